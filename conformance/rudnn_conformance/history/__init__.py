@@ -1,0 +1,43 @@
+"""Run records, and the histories that they form. See docs/history.md.
+
+The names here need only the standard library. Tables and comparisons, which need pandas, are in the submodules.
+"""
+
+from ._codec import HistoryError, read_run
+from ._environment import start_run
+from ._record import (
+    Accuracy,
+    Command,
+    Detection,
+    Element,
+    Evidence,
+    Failure,
+    HeatMap,
+    Outcome,
+    Peer,
+    Resources,
+    Run,
+    Series,
+    Timing,
+)
+from ._writer import Recorder
+
+__all__ = [
+    "Accuracy",
+    "Command",
+    "Detection",
+    "Element",
+    "Evidence",
+    "Failure",
+    "HeatMap",
+    "HistoryError",
+    "Outcome",
+    "Peer",
+    "Recorder",
+    "Resources",
+    "Run",
+    "Series",
+    "Timing",
+    "read_run",
+    "start_run",
+]
