@@ -1,0 +1,1 @@
+"""Exact models of rudnn's operations and components, with derived error bounds."""

@@ -1,0 +1,213 @@
+"""Midpoint and radius arithmetic. A model gets its error bound by being written in it.
+
+Every operator stands for one float32 step of a correct implementation and widens the radius by what that step may lose.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# A whole unit in the last place of float32, not half of one: tensor cores truncate as they accumulate.
+STEP = 2.0**-23
+# GPUs flush what lies under the smallest normal float32.
+FLUSH = 2.0**-126
+# Tensor cores add at least this many products before they truncate once.
+PRODUCTS_PER_TRUNCATION = 8
+
+
+@dataclass(frozen=True)
+class Ball:
+    """A tensor of exact values, each with the error that rounding can give it. All tensors are float64, of one shape.
+
+    mid: the exact value.
+    rad: no correct implementation is further from `mid` than this.
+    var: the squared error to expect if roundings are independent.
+    drift: the share of its own size by which a value may be off in one direction, where hardware truncates.
+    """
+
+    mid: Tensor
+    rad: Tensor
+    var: Tensor
+    drift: float = 0.0
+
+    @staticmethod
+    def exact(values: Tensor) -> Ball:
+        mid = values.detach().double()
+        zero = mid.new_zeros(()).expand(mid.shape)
+        return Ball(mid, zero, zero)
+
+    @staticmethod
+    def constant(value: float, device: torch.device) -> Ball:
+        """A Python number as a kernel receives it, in float32."""
+        ball = Ball.exact(torch.tensor(value, dtype=torch.float64, device=device))
+        return ball if ball.mid.float() == ball.mid else replace(ball.rounded(torch.float32), drift=STEP / 2)
+
+    @staticmethod
+    def cat(balls: Sequence[Ball], dim: int) -> Ball:
+        mid, rad, var = (torch.cat(part, dim) for part in zip(*((b.mid, b.rad, b.var) for b in balls), strict=True))
+        return Ball(mid, rad, var, max(ball.drift for ball in balls))
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.mid.shape
+
+    @property
+    def top(self) -> Tensor:
+        """The largest magnitude that an implementation may hold."""
+        return self.mid.abs() + self.rad
+
+    @property
+    def sigma(self) -> Tensor:
+        return self.var.sqrt()
+
+    def map(self, move: Callable[[Tensor], Tensor]) -> Ball:
+        """Rearrange the elements: `move` may reshape, index, pad with zeros or copy to a device, but not compute."""
+        return Ball(move(self.mid), move(self.rad), move(self.var), self.drift)
+
+    def __getitem__(self, index: Any) -> Ball:
+        return self.map(lambda part: part[index])
+
+    @property
+    def mT(self) -> Ball:
+        return self.map(lambda part: part.mT)
+
+    def where(self, keep: Tensor, otherwise: float = 0.0) -> Ball:
+        """Select, which is exact: nothing of an element that is dropped remains, not even a NaN."""
+        return Ball(self.mid.where(keep, otherwise), self.rad.where(keep, 0), self.var.where(keep, 0), self.drift)
+
+    def widened(self, rad: Tensor, var: Tensor | None = None, drift: float = 0.0) -> Ball:
+        """Add an error of at most `rad`, spread evenly over that range unless `var` says otherwise."""
+        finite = self.mid.isfinite()
+        total = (self.rad + rad).nan_to_num(nan=math.inf, posinf=math.inf).where(finite, 0)
+        spread = (self.var + (rad.square() / 3 if var is None else var)).where(finite, 0)
+        return Ball(self.mid, total, spread, self.drift + drift)
+
+    def either(self, other: Ball) -> Ball:
+        """Cover two ways to compute the same value."""
+        return Ball(self.mid, self.rad.maximum(other.rad), self.var.maximum(other.var), max(self.drift, other.drift))
+
+    def rounded(self, dtype: torch.dtype, times: int = 1) -> Ball:
+        """Round to nearest on the way, perhaps while scaled, so that only the relative error is known."""
+        return self._relative(torch.finfo(dtype).eps / 2, underflow(dtype), times)
+
+    def stored(self, dtype: torch.dtype) -> Ball:
+        """Round a result to nearest: half a unit in its own last place, or infinity past the type's range."""
+        info, top = torch.finfo(dtype), self.top
+        half_unit = torch.exp2(top.log2().floor()) * (info.eps / 2)
+        ball = self.widened(half_unit.maximum(top.clamp(max=underflow(dtype))))
+        limit = info.max * (1 + info.eps / 4)
+        overflows = self.mid.abs() - self.rad > limit * (1 + info.eps)
+        rad = ball.rad.masked_fill((top > limit) & self.mid.isfinite(), math.inf).masked_fill(overflows, 0)
+        return Ball(self.mid.where(~overflows, self.mid * math.inf), rad, ball.var, ball.drift)
+
+    def _relative(self, unit: float, floor: float = FLUSH, times: int = 1) -> Ball:
+        top = self.top
+        once = top.clamp(max=floor).add_(top, alpha=unit)
+        return self.widened(once * (times * (1 + unit) ** (times - 1)), once.square() * (times / 3))
+
+    def __neg__(self) -> Ball:
+        return replace(self, mid=-self.mid)
+
+    def __add__(self, other: Ball) -> Ball:
+        total = Ball(self.mid + other.mid, self.rad + other.rad, self.var + other.var, max(self.drift, other.drift))
+        return total.rounded(torch.float32)
+
+    def __sub__(self, other: Ball) -> Ball:
+        return self + -other
+
+    def __mul__(self, other: Ball | float) -> Ball:
+        if not isinstance(other, Ball):
+            other = Ball.constant(other, self.mid.device)
+        rad = self.rad * other.top + self.mid.abs() * other.rad
+        var = self.var * other.mid.square() + self.mid.square() * other.var
+        return Ball(self.mid * other.mid, rad, var, self.drift + other.drift).rounded(torch.float32)
+
+    def __truediv__(self, other: Ball) -> Ball:
+        """GPUs divide approximately, to two units in the last place."""
+        mid = self.mid / other.mid
+        rad = (self.rad + mid.abs() * other.rad) / (other.mid.abs() - other.rad).clamp(min=0)
+        var = (self.var + mid.square() * other.var) / other.mid.square()
+        return Ball(mid, rad, var, self.drift + other.drift + STEP)._relative(2 * STEP)
+
+    def __matmul__(self, other: Ball) -> Ball:
+        return accumulate(torch.matmul, self, other, terms=self.shape[-1])
+
+    def sum(self, dim: int | tuple[int, ...], keepdim: bool = False) -> Ball:
+        """A float32 sum in any order."""
+        mid, rad, var, top, squares = (
+            part.sum(dim, keepdim) for part in (self.mid, self.rad, self.var, self.top, self.mid.square())
+        )
+        return _summed(Ball(mid, rad, var, self.drift), top, squares, self.mid.numel() // max(mid.numel(), 1))
+
+    def sum_to(self, shape: Sequence[int]) -> Ball:
+        """Undo a broadcast from `shape`, as a gradient does."""
+        padded = (1,) * (len(self.shape) - len(shape)) + tuple(shape)
+        axes = tuple(axis for axis, size in enumerate(padded) if size != self.shape[axis])
+        return (self.sum(axes, keepdim=True) if axes else self).map(lambda part: part.reshape(tuple(shape)))
+
+    def exp(self) -> Ball:
+        """Also as exp2(x · log2 e): the argument is rounded twice more, and exp2 is good to two units."""
+        slack = (self.rad + STEP * self.top).where(self.mid.isfinite(), 0)
+        mid = self.mid.exp()
+        var = mid.square() * (self.var + (slack - self.rad).square() / 3)
+        return Ball(mid, (self.mid + slack).exp() - mid, var, self.drift + STEP)._relative(2 * STEP)
+
+    def tanh(self) -> Ball:
+        """Also as 2 · sigmoid(2x) − 1, whose error does not shrink with x."""
+        slope = 1 - (self.mid.abs() - self.rad).clamp(min=0).tanh().square()
+        ball = Ball(self.mid.tanh(), (self.rad * slope).clamp(max=2), self.var * slope.square(), self.drift + STEP)
+        return ball.widened(torch.full_like(self.mid, 4 * STEP))
+
+
+def underflow(dtype: torch.dtype) -> float:
+    """The absolute error of rounding a tiny value. Only float16 is sure to keep its subnormals."""
+    info = torch.finfo(dtype)
+    return info.tiny * info.eps / 2 if dtype == torch.float16 else FLUSH
+
+
+def accumulate(
+    product: Callable[[Tensor, Tensor], Tensor],
+    left: Ball,
+    right: Ball,
+    *,
+    terms: int | Tensor,
+    start: Ball | None = None,
+) -> Ball:
+    """`start` plus a sum of products, accumulated in float32 in any order.
+
+    `product` is any bilinear map that only multiplies and adds, such as a matrix product or a convolution.
+    `terms` is the most nonzero products in one element's sum: adding a zero is exact.
+    """
+    left_size, right_size = left.mid.abs(), right.mid.abs()
+    left_square, right_square = left.mid.square(), right.mid.square()
+    mid, size, squares = (
+        product(left.mid, right.mid),
+        product(left_size, right_size),
+        product(left_square, right_square),
+    )
+    rad = var = torch.zeros_like(mid)
+    if left.rad.any():
+        rad, var = product(left.rad, right.top), product(left.var, right_square)
+    if right.rad.any():
+        rad, var = rad + product(left_size, right.rad), var + product(left_square, right.var)
+    if start is not None:
+        mid, rad, var = mid + start.mid, rad + start.rad, var + start.var
+        size, squares = size + start.mid.abs(), squares + start.mid.square()
+    return _summed(Ball(mid, rad, var, left.drift + right.drift), size + rad, squares, terms)
+
+
+def _summed(total: Ball, size: Tensor, squares: Tensor, terms: int | Tensor) -> Ball:
+    """Add the error of summing `terms` numbers whose magnitudes add up to `size` and whose squares to `squares`."""
+    steps = terms + 4  # the products' own rounding, a starting value, and float32 emulated by three TF32 products
+    rad = steps * (STEP * size + FLUSH * (size > 0))
+    # Rounding to nearest grows with the root of the count. Truncation pulls one way, so it grows with the count.
+    pull = steps / PRODUCTS_PER_TRUNCATION * (STEP / 2)
+    var = (steps * (STEP**2 / 12) + pull**2) * (squares + total.mid.square()) / 2
+    most = pull if isinstance(pull, float) else float(pull.max()) if pull.numel() else 0.0
+    return total.widened(rad, var, most)
