@@ -1,0 +1,31 @@
+"""The conditions that a subject runs under, restored afterwards."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+@contextmanager
+def pinned_tf32(allowed: bool) -> Iterator[None]:
+    """Pin torch's two TF32 flags, whose defaults differ from each other."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    # Read through the newer names, which never raise; write through the older, which keep both in step.
+    before = matmul.fp32_precision == "tf32", cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+    matmul.allow_tf32 = cudnn.allow_tf32 = allowed
+    try:
+        yield
+    finally:
+        matmul.allow_tf32, cudnn.allow_tf32 = before
+
+
+@contextmanager
+def poisoned_allocations() -> Iterator[None]:
+    """Fill what `torch.empty` returns with NaN, so that an output which is never written cannot pass by luck."""
+    enabled, warn_only = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+    # The public setter also imports torch's compiler, which takes seconds.
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(enabled, warn_only=warn_only)

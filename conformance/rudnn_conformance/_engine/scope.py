@@ -1,0 +1,25 @@
+"""What a run asks of its subject."""
+
+from dataclasses import dataclass
+
+from rudnn_conformance._engine.supports import Supports
+
+PROFILES = {"quick": 1, "ci": 4, "nightly": 25}  # how many times each stratum's count is drawn
+PRECISIONS = ("strict", "relaxed")  # tightest first
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope:
+    profile: str = "quick"
+    seed: int = 0
+    device: str = "cpu"  # "cpu" or "cuda"
+    precision: str = "strict"  # the class required
+    foreign: bool = False  # the subject is someone else's function: torch's signature only, and no forced plans
+    supports: Supports = Supports()  # noqa: RUF009 (it is frozen)
+
+    def __post_init__(self) -> None:
+        for name, known in (("profile", PROFILES), ("precision", PRECISIONS), ("device", ("cpu", "cuda"))):
+            if getattr(self, name) not in known:
+                raise ValueError(f"{name} got {getattr(self, name)!r}; accepted are {', '.join(known)}")
+        if type(self.seed) is not int or self.seed < 0:
+            raise ValueError(f"seed got {self.seed!r}; accepted is an integer from 0 up")

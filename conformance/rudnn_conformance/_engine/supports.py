@@ -1,0 +1,96 @@
+"""What a subject declares that it can do."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+DTYPE_NAMES = ("float32", "float16", "bfloat16")
+LAYOUTS = ("contiguous", "transposed", "sliced", "strided", "broadcast", "misaligned", "huge")
+ALIGNMENTS = ("upper_left", "lower_right")
+DEFAULT_FEATURES = (
+    "mask",  # attention: a boolean attn_mask
+    "bias",  # attention: a floating attn_mask; linear and conv2d: the bias
+    "causal",
+    "scale",
+    "gqa",  # fewer key heads than query heads
+    "cross",  # Lq differs from Lk
+    "value_size",  # Dv differs from D
+    "ranks",  # tensors of other ranks than the usual, and batch axes that broadcast
+    "empty",  # axes of length 0
+    "stride",
+    "padding",
+    "dilation",
+    "groups",
+    "dim",  # softmax along another axis than the last
+)
+FEATURES = (*DEFAULT_FEATURES, "dropout")
+_ALIASES = {"attn_mask": "mask", "is_causal": "causal", "enable_gqa": "gqa", "dropout_p": "dropout"}
+
+
+@dataclass(frozen=True, init=False)
+class Supports:
+    """A subject is sent only what it declares. The defaults are what torch's math backend does, less dropout.
+
+    dtypes: torch types or their names.
+    head_sizes: the head sizes D and Dv; None means any from 1 to 256.
+    features: optional arguments and shapes, by the names in the manual.
+    gradients: whether results can be differentiated.
+    layouts: kinds of memory layout, by the names in the manual. Contiguous tensors are always sent.
+    align: where a causal mask sits when Lq differs from Lk, "upper_left" or "lower_right".
+    empty_rows: whether a row with no visible key gives zeros. If not, no such row is sent.
+    tf32: whether float32 products may be computed in TF32.
+    """
+
+    dtypes: tuple[str, ...] = DTYPE_NAMES
+    head_sizes: tuple[int, ...] | None = None
+    features: tuple[str, ...] = DEFAULT_FEATURES
+    gradients: bool = True
+    layouts: tuple[str, ...] = LAYOUTS
+    align: str = "upper_left"
+    empty_rows: bool = True
+    tf32: bool = False
+
+    def __init__(
+        self,
+        *,
+        dtypes: Iterable[Any] = DTYPE_NAMES,
+        head_sizes: Iterable[int] | None = None,
+        features: Iterable[str] = DEFAULT_FEATURES,
+        gradients: bool = True,
+        layouts: Iterable[str] = LAYOUTS,
+        align: str = "upper_left",
+        empty_rows: bool = True,
+        tf32: bool = False,
+    ) -> None:
+        flags = {"gradients": gradients, "empty_rows": empty_rows, "tf32": tf32}
+        for name, flag in flags.items():
+            if not isinstance(flag, bool):
+                raise TypeError(f"{name} must be True or False, got {flag!r}")
+        dtype_names = [str(dtype).removeprefix("torch.") for dtype in _listed(dtypes)]
+        if not dtype_names:
+            raise ValueError(f"dtypes is empty; name at least one of {', '.join(DTYPE_NAMES)}")
+        vars(self).update(
+            flags,
+            dtypes=_chosen("dtypes", dtype_names, DTYPE_NAMES),
+            head_sizes=None if head_sizes is None else _head_sizes(_listed(head_sizes)),
+            features=_chosen("features", [_ALIASES.get(name, name) for name in _listed(features)], FEATURES),
+            layouts=_chosen("layouts", ["contiguous", *_listed(layouts)], LAYOUTS),
+            align=_chosen("align", [align], ALIGNMENTS)[0],
+        )
+
+
+def _listed(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+
+
+def _chosen(argument: str, names: list[str], known: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if name not in known:
+            raise ValueError(f"{argument} got {name!r}; accepted are {', '.join(known)}")
+    return tuple(name for name in known if name in names)
+
+
+def _head_sizes(sizes: list[Any]) -> tuple[int, ...]:
+    if not sizes or not all(type(size) is int and 1 <= size <= 256 for size in sizes):
+        raise ValueError(f"head_sizes got {sizes!r}; accepted are one or more integers from 1 to 256, or None")
+    return tuple(sorted(set(sizes)))

@@ -1,0 +1,28 @@
+"""What came of one case."""
+
+from dataclasses import dataclass, field
+
+from rudnn_conformance.history import Element, HeatMap, Outcome
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    check: str  # exact, bound, statistics, law, signature, memory, exception, crash or hang
+    output: str  # the result or input that it concerns
+    message: str
+    symptom: str = ""  # tells failures of one check and output apart: "not finite", an exception's type
+    hints: tuple[str, ...] = ()  # known mistakes and other conventions that give the same result
+    worst: Element | None = None
+    heat_map: HeatMap | None = None
+
+
+@dataclass
+class Verdict:
+    outcome: Outcome = "passed"
+    mismatch: Mismatch | None = None
+    reason: str = ""  # why the case was unsupported or not run
+    worst_ratio: float | None = None  # the largest error / bound; None if no result had a bound
+    rms_error: float | None = None  # of the first bounded result, relative to that result's RMS
+    elements: int = 0  # how many were held to a bound
+    wide: int = 0  # how many of those had a bound too wide to prove anything
+    classes: set[str] = field(default_factory=lambda: {"strict", "relaxed"})  # precision classes not seen to fail

@@ -1,0 +1,40 @@
+"""The suites. Each package named here lists its own in `SUITES`."""
+
+import importlib
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rudnn_conformance._engine.suite import Suite
+
+PACKAGES = ("components", "softmax", "linear", "conv2d", "attention")
+
+
+def select(names: Sequence[str] = ()) -> list["Suite"]:
+    """The suites with these names or in these packages; all of them for no names."""
+    # Only the packages asked for are imported, where that is enough to tell.
+    packages = [package for package in PACKAGES if package in names] if names and {*names} <= {*PACKAGES} else PACKAGES
+    known = [(package, suite) for package in packages for suite in _suites_of(package)]
+    for name in names:
+        if not any(name in (package, suite.name) for package, suite in known):
+            choices = dict.fromkeys(word for package, suite in known for word in (package, suite.name))
+            raise ValueError(f"there is no suite named {name!r}; choose from {', '.join(choices)}")
+    return [suite for package, suite in known if not names or package in names or suite.name in names]
+
+
+def named(name: str) -> "Suite":
+    """The one suite with this name."""
+    for package in sorted(PACKAGES, key=lambda package: package not in name):
+        for suite in _suites_of(package):
+            if suite.name == name:
+                return suite
+    raise ValueError(f"there is no suite named {name!r}")
+
+
+def for_operation(operation: str) -> "Suite":
+    """The suite that takes someone else's function for this operation."""
+    return next(suite for suite in _suites_of(operation) if suite.operation == operation)
+
+
+def _suites_of(package: str) -> Iterator["Suite"]:
+    yield from importlib.import_module(f"{__name__}.{package}").SUITES
