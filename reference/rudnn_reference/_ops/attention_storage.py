@@ -1,0 +1,147 @@
+"""Models of attention over packed, paged and split keys, each by way of the dense model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rudnn_reference._ball import Ball
+from rudnn_reference._ops.attention import attention
+from rudnn_reference._precision import STRICT, Precision
+
+
+def varlen_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    *,
+    alibi_slopes: Tensor | None = None,
+    sinks: Tensor | None = None,
+    grad_out: Tensor | None = None,
+    grad_lse: Tensor | None = None,
+    dropout_keep: Tensor | None = None,
+    **options: Any,
+) -> dict[str, Ball]:
+    """Each sequence on its own. `dropout_keep` is (sequences, Hq, max_seqlen_q, max_seqlen_k).
+
+    Cumulative lengths are clamped to the tensors. A token that no sequence holds is a row that sees no key.
+    """
+    queries, keys = _spans(cu_seqlens_q, len(q)), _spans(cu_seqlens_k, len(k))
+    if any(
+        span.stop - span.start > most
+        for spans, most in ((queries, max_seqlen_q), (keys, max_seqlen_k))
+        for span in spans
+    ):
+        raise ValueError(f"a sequence is longer than max_seqlen_q = {max_seqlen_q} or max_seqlen_k = {max_seqlen_k}")
+    nothing = slice(0, 0)
+    # The tokens before and after all sequences take part too, unpaired, so that the results cover their tensors.
+    pairs = [
+        (slice(0, queries[0].start if queries else 0), nothing, None),
+        (nothing, slice(0, keys[0].start if keys else 0), None),
+        *((rows, cols, index) for index, (rows, cols) in enumerate(zip(queries, keys, strict=True))),
+        (slice(queries[-1].stop if queries else 0, len(q)), nothing, None),
+        (nothing, slice(keys[-1].stop if keys else 0, len(k)), None),
+    ]
+    parts = []
+    for rows, cols, index in pairs:
+        slopes, keep = alibi_slopes, dropout_keep
+        if slopes is not None and slopes.ndim == 2:
+            slopes = None if index is None else slopes[index]
+        if keep is not None:
+            keep = (
+                keep.new_ones(())
+                if index is None
+                else keep[index, :, : rows.stop - rows.start, : cols.stop - cols.start]
+            )
+        parts.append(
+            attention(
+                _as_batch(q, rows),
+                _as_batch(k, cols),
+                _as_batch(v, cols),
+                alibi_slopes=slopes,
+                sinks=None if sinks is None else sinks.float(),
+                grad_out=None if grad_out is None else _as_batch(grad_out, rows),
+                grad_lse=None if grad_lse is None else _as_batch(grad_lse, rows),
+                dropout_keep=keep,
+                **options,
+            )
+        )
+    results = {}
+    for name in parts[0]:
+        if name == "dsinks" and sinks is not None:
+            results[name] = Ball.cat([part[name][None] for part in parts], 0).sum(0).stored(sinks.dtype)
+        else:
+            results[name] = Ball.cat([part[name] for part in parts], 2).map(lambda part: part[0].transpose(0, 1))
+    return results
+
+
+def paged_attention(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    block_table: Tensor,
+    key_lengths: Tensor,
+    *,
+    align: str = "lower_right",
+    **options: Any,
+) -> dict[str, Ball]:
+    """Key j of item b is cache[block_table[b, j // page size], j % page size]. Page numbers and lengths are clamped."""
+    pages = block_table.long().clamp(0, len(k_cache) - 1)
+    k, v = (cache[pages].flatten(1, 2).transpose(1, 2) for cache in (k_cache, v_cache))
+    return attention(q, k, v, key_lengths=key_lengths, align=align, **options)
+
+
+def merge_attention(
+    outputs: Sequence[Tensor] | Tensor,
+    lses: Sequence[Tensor] | Tensor,
+    *,
+    precision: Precision = STRICT,
+    grad_out: Tensor | None = None,
+    grad_lse: Tensor | None = None,
+) -> dict[str, Ball]:
+    """A merge is attention for one query, with the parts as keys, their LSEs as scores and their outputs as values.
+
+    "doutputs" and "dlses" hold the parts along their first axis.
+    """
+    values, scores = torch.stack(list(outputs), -2), torch.stack(list(lses), -1)
+    *shape, parts, size = values.shape
+    rows = math.prod(shape)
+    values = values.where(scores[..., None] != -math.inf, 0).reshape(rows, 1, parts, size)
+    results = attention(
+        values.new_zeros((rows, 1, 1, 1)),
+        values.new_zeros((rows, 1, parts, 1)),
+        values,
+        bias=scores.reshape(rows, 1, 1, parts),
+        return_lse=True,
+        precision=precision,
+        grad_out=None if grad_out is None else grad_out.reshape(rows, 1, 1, size),
+        grad_lse=None if grad_lse is None else grad_lse.reshape(rows, 1, 1),
+    )
+    merged = {
+        "out": results["out"].map(lambda part: part.reshape(*shape, size)),
+        "lse": results["lse"].map(lambda part: part.reshape(shape)),
+    }
+    if "dv" in results:
+        merged["doutputs"] = results["dv"].map(lambda part: part.reshape(*shape, parts, size).movedim(-2, 0))
+        merged["dlses"] = results["dbias"].map(lambda part: part.reshape(*shape, parts).movedim(-1, 0))
+    return merged
+
+
+def _spans(cumulative: Tensor, tokens: int) -> list[slice]:
+    edges = cumulative.clamp(0, tokens).tolist()
+    if edges != sorted(edges):
+        raise ValueError(f"cumulative lengths must not decrease, got {cumulative.tolist()}")
+    return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+def _as_batch(packed: Tensor, span: slice) -> Tensor:
+    return packed[span].transpose(0, 1)[None]
