@@ -22,7 +22,10 @@ def pinned_tf32(allowed: bool) -> Iterator[None]:
 @contextmanager
 def poisoned_allocations() -> Iterator[None]:
     """Fill what `torch.empty` returns with NaN, so that an output which is never written cannot pass by luck."""
-    enabled, warn_only = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+    enabled, warn_only = (
+        torch.are_deterministic_algorithms_enabled(),
+        torch.is_deterministic_algorithms_warn_only_enabled(),
+    )
     # The public setter also imports torch's compiler, which takes seconds.
     torch._C._set_deterministic_algorithms(True, warn_only=True)
     try:

@@ -4,7 +4,7 @@ import dataclasses
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -39,6 +39,7 @@ class Trial:
     classify: bool = True  # also try the class that is not required, to name the tightest one met
     explain: bool = True  # look for a known mistake behind a failure
     observer: Observer | None = None
+    watch: Callable[[], AbstractContextManager[None]] = nullcontext  # around each call of the subject
     compile_only: bool = False  # launches compile and do not run, so there is nothing to compare
 
     def __post_init__(self) -> None:
@@ -46,6 +47,7 @@ class Trial:
         self.values = Values(self.case.seed)
         self.verdict = Verdict()
         self._placed: list[tuple[str, Placed, bool]] = []
+        self._plans: list[_runtime.PlanChoice] = []
 
     def place(
         self,
@@ -77,16 +79,18 @@ class Trial:
             stack.enter_context(warnings.catch_warnings(action="ignore"))
             stack.enter_context(torch.enable_grad())
             stack.enter_context(pinned_tf32(self.scope.supports.tf32 if tf32 is None else tf32))
+            self._plans = stack.enter_context(_runtime.recorded_plans())
             if self.case.plan:
-                stack.enter_context(_runtime.forced_plan(**dict(self.case.plan)))
+                stack.enter_context(_runtime.forced_plan(None, **dict(self.case.plan)))
             if not self.compile_only:
                 stack.enter_context(poisoned_allocations())
                 if self.device.type == "cpu":
                     stack.enter_context(_runtime.checked_interpreter())
             try:
-                yield
-                if self.device.type == "cuda":
-                    torch.cuda.synchronize()
+                with self.watch():
+                    yield
+                    if self.device.type == "cuda":
+                        torch.cuda.synchronize()
             except TrialOverError:
                 raise
             except (Exception, SystemExit) as error:
@@ -153,6 +157,10 @@ class Trial:
             self.fail(dataclasses.replace(mismatch, hints=hints), still_meets=("relaxed",) if only_relaxed else ())
 
     def fail(self, mismatch: Mismatch, still_meets: tuple[str, ...] = ()) -> NoReturn:
+        if mismatch.heat_map and self._plans:
+            plan = self._plans[0].plan
+            heat_map = dataclasses.replace(mismatch.heat_map, tile=(plan.rows, plan.cols))
+            mismatch = dataclasses.replace(mismatch, heat_map=heat_map)
         self.verdict.outcome, self.verdict.mismatch = "failed", mismatch
         self.verdict.classes.intersection_update(still_meets)
         raise TrialOverError

@@ -15,6 +15,10 @@ class Mismatch:
     worst: Element | None = None
     heat_map: HeatMap | None = None
 
+    @property
+    def kind(self) -> tuple[str, str, str]:
+        return self.check, self.output, self.symptom
+
 
 @dataclass
 class Verdict:

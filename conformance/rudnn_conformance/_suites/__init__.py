@@ -1,11 +1,12 @@
 """The suites. Each package named here lists its own in `SUITES`."""
 
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rudnn_conformance._engine.suite import Suite
+    from rudnn_conformance._engine.scope import Scope
+    from rudnn_conformance._engine.suite import Stratum, Suite
 
 PACKAGES = ("components", "softmax", "linear", "conv2d", "attention")
 
@@ -24,6 +25,8 @@ def select(names: Sequence[str] = ()) -> list["Suite"]:
 
 def named(name: str) -> "Suite":
     """The one suite with this name."""
+    if name == "captured_attention":
+        return captured()[0]
     for package in sorted(PACKAGES, key=lambda package: package not in name):
         for suite in _suites_of(package):
             if suite.name == name:
@@ -36,5 +39,11 @@ def for_operation(operation: str) -> "Suite":
     return next(suite for suite in _suites_of(operation) if suite.operation == operation)
 
 
-def _suites_of(package: str) -> Iterator["Suite"]:
-    yield from importlib.import_module(f"{__name__}.{package}").SUITES
+def captured() -> tuple["Suite", Callable[[str, "Scope"], Iterable["Stratum"]]]:
+    """The suite behind --inputs, and the function that makes its strata from a file."""
+    attention = importlib.import_module(f"{__name__}.attention")
+    return attention.CAPTURED, attention.captured_strata
+
+
+def _suites_of(package: str) -> Sequence["Suite"]:
+    return importlib.import_module(f"{__name__}.{package}").SUITES

@@ -1,0 +1,136 @@
+"""rudnn check: from the arguments to a job."""
+
+import math
+import re
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rudnn_conformance._cli import options
+from rudnn_conformance._engine.errors import CannotRunError
+from rudnn_conformance._engine.supports import DTYPE_NAMES, FEATURES, LAYOUTS, Supports
+
+
+class Precision(StrEnum):
+    strict = "strict"
+    relaxed = "relaxed"
+
+
+def _spec(like: str) -> Any:
+    return typer.Option(metavar="SPEC", help=f"Check your own function, with the signature of {like}.")
+
+
+def _declared(what: str) -> Any:
+    return typer.Option(metavar="A,B", help=f"Your function takes only these {what}.")
+
+
+def check(
+    suites: Annotated[list[str] | None, typer.Argument(metavar="SUITE", help="Default: all.")] = None,
+    attention: Annotated[str | None, _spec("F.scaled_dot_product_attention")] = None,
+    linear: Annotated[str | None, _spec("F.linear")] = None,
+    conv2d: Annotated[str | None, _spec("F.conv2d")] = None,
+    softmax: Annotated[str | None, _spec("torch.softmax")] = None,
+    inputs: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", exists=True, dir_okay=False, help="Check attention on captured safetensors."),
+    ] = None,
+    precision: Annotated[
+        Precision | None, typer.Option(help="The class required. Default: relaxed for yours, strict for rudnn's.")
+    ] = None,
+    dtypes: Annotated[str | None, _declared(f"types: {', '.join(DTYPE_NAMES)}")] = None,
+    head_sizes: Annotated[str | None, _declared("head sizes")] = None,
+    features: Annotated[str | None, _declared(f"features, or none: {', '.join(FEATURES)}")] = None,
+    layouts: Annotated[str | None, _declared(f"layouts: {', '.join(LAYOUTS)}")] = None,
+    align: Annotated[str, typer.Option(help="Its causal mask: upper_left or lower_right.")] = "upper_left",
+    gradients: Annotated[bool, typer.Option(help="Whether it has a backward pass.")] = True,
+    empty_rows: Annotated[bool, typer.Option(help="Whether it takes rows with no visible key.")] = True,
+    tf32: Annotated[bool, typer.Option(help="Whether it may compute float32 products in TF32.")] = False,
+    device: options.DeviceOption = options.Device.auto,
+    profile: options.ProfileOption = options.Profile.quick,
+    seed: options.SeedOption = 0,
+    history: options.HistoryOption = options.DEFAULT_HISTORY,
+    junit: options.JunitOption = None,
+    workers: options.WorkersOption = 1,
+    shard: Annotated[str, typer.Option(metavar="I/N", help="Run part I of N, counted from 1.")] = "1/1",
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", min=0.01, max=1e6, help="A call that takes longer has hung.")
+    ] = None,
+    time_limit: Annotated[
+        float | None, typer.Option(metavar="SECONDS", min=0, help="Stop then; what is left shows as not run.")
+    ] = None,
+) -> None:
+    """Run the conformance suites and record the run.
+
+    SUITE is components, attention, linear, conv2d or softmax, or one suite of the table.
+    SPEC is package.module:function or path/to/file.py:function.
+    """
+    deadline = math.inf if time_limit is None else time.time() + time_limit
+    given = {"attention": attention, "linear": linear, "conv2d": conv2d, "softmax": softmax}
+    specs = {operation: spec for operation, spec in given.items() if spec is not None}
+    lists = {"dtypes": dtypes, "head_sizes": head_sizes, "features": features, "layouts": layouts}
+    with options.bad_arguments():
+        declared: dict[str, Any] = {name: _split(text) for name, text in lists.items() if text is not None}
+        supports = Supports(**declared, align=align, gradients=gradients, empty_rows=empty_rows, tf32=tf32)
+    _refuse_conflicts(suites or [], specs, inputs, supports)
+    part = _parse_shard(shard)
+
+    from rudnn_conformance._engine.processes import start_server
+
+    start_server()
+
+    from rudnn_conformance import _suites
+    from rudnn_conformance._cli.check_run import run_job
+    from rudnn_conformance._engine.candidate import Candidate
+    from rudnn_conformance._engine.job import Job
+    from rudnn_conformance._engine.scope import Scope
+
+    scope = Scope(
+        profile=profile.value,
+        seed=seed,
+        device=options.chosen_device(device),
+        precision=precision.value if precision else "relaxed" if specs else "strict",
+        foreign=bool(specs),
+        supports=supports,
+    )
+    if inputs:
+        subjects = {_suites.captured()[0].name: attention or ""}
+    elif specs:
+        subjects = {_suites.for_operation(operation).name: spec for operation, spec in specs.items()}
+    else:
+        with options.bad_arguments():
+            subjects = {suite.name: "" for suite in _suites.select(suites or [])}
+    candidates = {name: Candidate(name, scope, spec, str(Path.cwd())) for name, spec in subjects.items()}
+    job = Job(candidates, str(inputs.resolve()) if inputs else "", part, workers, timeout, deadline)
+
+    selection = [*dict.fromkeys(suites or []), *(f"--{operation} {spec}" for operation, spec in specs.items())]
+    selection += [f"--inputs {inputs}"] if inputs else []
+    selection += [] if scope.precision == ("relaxed" if specs else "strict") else [f"--precision {scope.precision}"]
+    selection += [] if supports == Supports() else [str(supports)]
+    raise typer.Exit(run_job(job, scope, selection, history, junit))
+
+
+def _split(text: str) -> list[str | int]:
+    words = text.replace(",", " ").split()
+    return [int(word) if word.isdecimal() else word for word in words if word != "none"]
+
+
+def _refuse_conflicts(suites: list[str], specs: dict[str, str], inputs: Path | None, supports: Supports) -> None:
+    for operation, spec in specs.items():
+        if not re.fullmatch(r".+:.+", spec):
+            raise CannotRunError(f"--{operation} got {spec!r}; write package.module:function or path/file.py:function")
+    if {*suites} - {*specs} and (specs or inputs):
+        raise CannotRunError("SUITE chooses among rudnn's own kernels, so it does not go with a SPEC or --inputs")
+    if inputs and {*specs} - {"attention"}:
+        raise CannotRunError("--inputs holds the tensors of an attention call, so it goes with --attention only")
+    if supports != Supports() and not specs:
+        raise CannotRunError("declaring what is supported needs a function: --attention, --linear, --conv2d, --softmax")
+
+
+def _parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise CannotRunError(f"--shard got {text!r}; accepted is I/N with I from 1 to N, such as 2/4")
+    return int(match[1]), int(match[2])

@@ -1,0 +1,92 @@
+"""rudnn check: from a job to a table, a record and an exit status."""
+
+import dataclasses
+import time
+from contextlib import closing
+from pathlib import Path
+
+import typer
+
+from rudnn_conformance._cli import options, terminal
+from rudnn_conformance._engine.batches import SeriesKey
+from rudnn_conformance._engine.devices import gpu_name
+from rudnn_conformance._engine.errors import CannotRunError
+from rudnn_conformance._engine.isolation import Isolated
+from rudnn_conformance._engine.job import Job
+from rudnn_conformance._engine.precompile import precompile_for_gpu
+from rudnn_conformance._engine.report import Report
+from rudnn_conformance._engine.scope import Scope
+from rudnn_conformance._engine.session import run_pytest
+from rudnn_conformance._engine.tally import Tally
+from rudnn_conformance._engine.values import GENERATOR_VERSION
+from rudnn_conformance.history import Recorder, start_run
+
+_SAVE_EVERY_SECONDS = 2
+
+
+def run_job(job: Job, scope: Scope, selection: list[str], history: Path, junit: Path | None) -> int:
+    """The exit status."""
+    with options.bad_arguments():
+        whole_run, report = Report(job.candidates, job.all_batches), Report(job.candidates, job.batches)
+    _refuse_what_would_fail_late(job, junit)
+    gpu = gpu_name(scope.device)
+    run = start_run(
+        "check",
+        gpu=gpu,
+        selection=selection,
+        profile=scope.profile,
+        seed=scope.seed,
+        generator=GENERATOR_VERSION,
+        shard=job.shard,
+    )
+    recorder = Recorder(history, run)
+    elsewhere = "its shard left no record"
+    recorder.add(*(dataclasses.replace(series, reason=elsewhere) for series in whole_run.all_series()))
+    recorder.add(*report.all_series())
+
+    where = f"on {gpu}" if gpu else "on the CPU, with Triton kernels interpreted"
+    typer.echo(f"Checking {report.missed()} cases {where} ({scope.profile} profile, seed {scope.seed})", err=True)
+    try:
+        if gpu and not scope.foreign:
+            precompile_for_gpu(job)
+        _run_batches(job, report, recorder, junit)
+    finally:
+        recorder.add(*report.all_series())
+        empty_shard = bool(job.all_batches) and not job.batches
+        terminal.show("This shard has no cases: there are more shards than series." if empty_shard else str(report))
+        typer.echo(f"Recorded in {recorder.finish(complete=not report.missed())}")
+    if report.passed or empty_shard:
+        return 0
+    return 1 if report.failures else 2
+
+
+def _refuse_what_would_fail_late(job: Job, junit: Path | None) -> None:
+    with closing(Isolated(job.timeout)) as isolated:
+        for candidate in job.candidates.values():
+            if candidate.spec:
+                isolated.load(candidate)
+    if junit:
+        try:
+            junit.parent.mkdir(parents=True, exist_ok=True)
+            junit.open("a").close()
+        except OSError as error:
+            raise CannotRunError(f"--junit {junit} cannot be written: {error.strerror}") from error
+
+
+def _run_batches(job: Job, report: Report, recorder: Recorder, junit: Path | None) -> None:
+    unsaved: set[SeriesKey] = set()
+    saved_at, so_far = time.monotonic(), Tally()
+
+    def on_batch(key: SeriesKey, tally: Tally) -> None:
+        nonlocal saved_at
+        report.add(key, tally)
+        so_far.add(tally)
+        unsaved.add(key)
+        if tally.findings or time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
+            recorder.add(*map(report.series, unsaved))
+            unsaved.clear()
+            saved_at = time.monotonic()
+        advance(so_far.outcomes.total(), f"{so_far.outcomes['failed']} failed  {key.suite}")
+
+    with terminal.progress(report.missed(), "cases") as advance:
+        run_pytest(job, on_batch, junit)

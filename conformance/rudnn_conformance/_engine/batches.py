@@ -1,0 +1,66 @@
+"""A run's cases, drawn before any of them runs and dealt into batches and shards."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rudnn_conformance._engine.case import Case
+from rudnn_conformance._engine.scope import PROFILES, Scope
+from rudnn_conformance._engine.search import Draw, draw_cases
+from rudnn_conformance._engine.suite import Stratum, Suite
+
+
+class SeriesKey(NamedTuple):
+    suite: str
+    dtype: str
+    tracked_case: str = ""  # empty for the drawn cases, which share one series
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The cases of one stratum and type: one pytest test."""
+
+    suite: Suite
+    stratum: Stratum
+    dtype: str
+    draws: tuple[Draw, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.suite.name}/{self.stratum.name}/{self.dtype}"
+
+    @property
+    def series(self) -> SeriesKey:
+        return SeriesKey(self.suite.name, self.dtype, self.stratum.name if self.stratum.tracked else "")
+
+
+def drawn_cases(suite: Suite, scope: Scope) -> list[Case]:
+    """Every case that a run would send, in its order."""
+    return [draw.case for batch in draw_batches(suite, scope) for draw in batch.draws]
+
+
+def draw_batches(suite: Suite, scope: Scope) -> list[Batch]:
+    batches = []
+    for stratum in suite.strata(scope):
+        count = stratum.count * (1 if stratum.tracked or stratum.huge else PROFILES[scope.profile])
+        by_dtype = defaultdict(list)
+        for draw in draw_cases(stratum, count, scope.seed, suite.name):
+            if not scope.foreign or draw.case.dtype in scope.supports.dtypes:
+                by_dtype[draw.case.dtype].append(draw)
+        batches += [Batch(suite, stratum, dtype, tuple(draws)) for dtype, draws in by_dtype.items()]
+    return batches
+
+
+def interleave(suites_batches: Iterable[list[Batch]]) -> list[Batch]:
+    """All suites advance together, so that a run which is cut short has seen some of each."""
+    placed = [(index / len(batches), batch) for batches in suites_batches for index, batch in enumerate(batches)]
+    return [batch for _, batch in sorted(placed, key=lambda pair: pair[0])]
+
+
+def in_shard(batches: list[Batch], shard: tuple[int, int]) -> list[Batch]:
+    """Shard I of N. A series lies whole in one shard, so that the shards' records join without arithmetic."""
+    index, count = shard
+    series = sorted({batch.series for batch in batches}, key=lambda key: (bool(key.tracked_case), key))
+    mine = set(series[index - 1 :: count])
+    return [batch for batch in batches if batch.series in mine]

@@ -1,0 +1,91 @@
+"""Run batches of cases, and shrink each new kind of failure."""
+
+import dataclasses
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from rudnn_conformance._engine.batches import Batch
+from rudnn_conformance._engine.candidate import Candidate, Request
+from rudnn_conformance._engine.case import Case
+from rudnn_conformance._engine.findings import Finding
+from rudnn_conformance._engine.search import Draw, shrink
+from rudnn_conformance._engine.tally import Tally
+from rudnn_conformance._engine.verdict import Verdict
+from rudnn_conformance.history import Accuracy, Peer
+
+OUT_OF_TIME = "the time limit was reached"
+
+_SHRINK_SECONDS = 20.0  # for one failure at most
+_ALL_SHRINKS_SECONDS = 60.0  # after which each further failure gets only _BRIEF_SHRINK_SECONDS
+_BRIEF_SHRINK_SECONDS = 2.0
+_MOST_HANGS = 8  # of one kind; each costs a timeout, so further cases of that kind are not run
+
+
+class Checker:
+    """Remembers what it has found, so that a fault which fails many cases is shrunk once."""
+
+    def __init__(self, judge: Callable[[Request], Verdict], deadline: float = math.inf) -> None:
+        """`deadline` is on the clock of `time.time`, which workers share."""
+        self._judge, self._deadline = judge, deadline
+        self._times_seen: Counter[Finding] = Counter()
+        self._missed_strict: set[tuple[Candidate, str]] = set()
+        self._shrinking_seconds = 0.0
+
+    def run(self, candidate: Candidate, batch: Batch) -> Tally:
+        tally = Tally()
+        for draw in batch.draws:
+            verdict = self._verdict(candidate, draw.case)
+            tally.add(Tally.of(verdict, batch.stratum.name))
+            if verdict.mismatch:
+                tally.add(Tally(findings=[self._trace(Finding(candidate, draw.case, verdict.mismatch), batch, draw)]))
+            if batch.stratum.tracked and verdict.worst_ratio is not None:
+                tally.accuracy = Accuracy(verdict.worst_ratio, verdict.rms_error)
+                tally.peers = {name: self._peer(candidate, draw.case, name) for name in batch.suite.peers}
+        return tally
+
+    def _verdict(self, candidate: Candidate, case: Case) -> Verdict:
+        if time.time() > self._deadline:
+            return Verdict("not_run", reason=OUT_OF_TIME)
+        for known, times in self._times_seen.items():
+            hangs_often = known.mismatch.check == "hang" and times >= _MOST_HANGS
+            if hangs_often and known.candidate == candidate and known.lies_within(case):
+                return Verdict("not_run", reason=f"{times} cases like it hung")
+        # Once a subject that needs only relaxed has missed strict, trying strict again tells nothing.
+        settled = candidate.scope.precision == "relaxed" and (candidate, case.dtype) in self._missed_strict
+        verdict = self._judge(Request(candidate, case, classify=not settled))
+        if "strict" not in verdict.classes:
+            self._missed_strict.add((candidate, case.dtype))
+        return verdict
+
+    def _peer(self, candidate: Candidate, case: Case, name: str) -> Peer:
+        verdict = self._judge(Request(candidate, case, classify=False, explain=False, peer=name))
+        if verdict.worst_ratio is None:
+            return Peer(refusal=verdict.mismatch.message if verdict.mismatch else verdict.reason)
+        return Peer(accuracy=Accuracy(verdict.worst_ratio, verdict.rms_error))
+
+    def _trace(self, found: Finding, batch: Batch, draw: Draw) -> Finding:
+        """The known finding that explains this one, or else this one, shrunk."""
+        finding = next((known for known in self._times_seen if known.explains(found)), None)
+        if finding is None:
+            # A search among statistical cases would find the unlucky draw, and not the fault.
+            finding = found if found.mismatch.check == "statistics" else self._shrunk(found, batch, draw)
+        self._times_seen[finding] += 1
+        return finding
+
+    def _shrunk(self, found: Finding, batch: Batch, draw: Draw) -> Finding:
+        mismatches = {found.case: found.mismatch}
+
+        def fails_alike(case: Case) -> bool:
+            mismatch = self._judge(Request(found.candidate, case, classify=False, explain=False)).mismatch
+            if mismatch and mismatch.kind == found.mismatch.kind:
+                mismatches[case] = mismatch
+            return case in mismatches
+
+        allowed = _SHRINK_SECONDS if self._shrinking_seconds < _ALL_SHRINKS_SECONDS else _BRIEF_SHRINK_SECONDS
+        started = time.time()
+        case = shrink(batch.stratum, draw, fails_alike, min(allowed, self._deadline - started))
+        self._shrinking_seconds += time.time() - started
+        # The hints are those of the case as drawn: a tiny case fits too many mistakes by chance.
+        return Finding(found.candidate, case, dataclasses.replace(mismatches[case], hints=found.mismatch.hints))

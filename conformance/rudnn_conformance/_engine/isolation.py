@@ -1,0 +1,184 @@
+"""Judge cases in a child process, so that a crash, a hang or a poisoned CUDA context fails only that case."""
+
+import faulthandler
+import os
+import re
+import signal
+import tempfile
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import IO, Any
+
+import torch
+
+from rudnn_conformance import _suites
+from rudnn_conformance._engine.candidate import Candidate, Request
+from rudnn_conformance._engine.errors import CannotRunError
+from rudnn_conformance._engine.judge import judge_request
+from rudnn_conformance._engine.processes import CONTEXT
+from rudnn_conformance._engine.subjects import load_subject
+from rudnn_conformance._engine.verdict import Mismatch, Verdict
+
+_FIRST_CALL_SECONDS = 120.0  # loading a subject, or a first call, may compile
+_DEVICE_ERROR = re.compile(r"(CUDA|HIP) error|Error \[(CUDA|HIP)\]|CU(BLAS|DNN)_STATUS")
+
+
+@dataclass(frozen=True)
+class _Reply:
+    verdict: Verdict | None = None
+    error: Exception | None = None  # of the suite or of loading, so no verdict on the subject
+    seconds: float = 0.0  # the longest call of the subject
+    spent: bool = False  # the process can judge no further case
+
+
+class Isolated:
+    """A child process that is replaced whenever it dies."""
+
+    def __init__(self, timeout: float | None = None, worker: int = 0, workers: int = 1) -> None:
+        """Without a `timeout`, what counts as a hang follows from how long the subject's calls have taken."""
+        self._timeout, self._worker, self._workers = timeout, worker, workers
+        self._slowest: float | None = None
+        self._has_hung = False
+        self._process: Any = None
+        self._loaded: set[Candidate] = set()
+        self._log = tempfile.NamedTemporaryFile(prefix="rudnn-", suffix=".log")  # noqa: SIM115 (closed in close)
+
+    def load(self, candidate: Candidate) -> None:
+        """Raises CannotRunError if the subject cannot be loaded."""
+        if candidate not in self._loaded:
+            reply = self._ask(candidate, max(_FIRST_CALL_SECONDS, self._timeout or 0))
+            if isinstance(reply, Mismatch):
+                raise CannotRunError(f"cannot load {candidate.subject_name}: {reply.message}")
+            self._loaded.add(candidate)
+
+    def judge(self, request: Request) -> Verdict:
+        self.load(request.candidate)
+        reply = self._ask(request, self._timeout or self._patience(request.candidate))
+        if isinstance(reply, Mismatch):
+            self._has_hung |= reply.check == "hang"
+            return Verdict("failed", reply, classes=set())
+        self._slowest = max(self._slowest or 0.0, reply.seconds)
+        assert reply.verdict is not None
+        return reply.verdict
+
+    def close(self) -> None:
+        self._stop()
+        self._log.close()
+
+    def _patience(self, candidate: Candidate) -> float:
+        slowest = self._slowest or 0.0
+        if not candidate.scope.foreign:
+            return max(2 * _FIRST_CALL_SECONDS if candidate.scope.device == "cpu" else 60.0, 10 * slowest)
+        if self._has_hung:  # the run has failed already, and shrinking a hang takes many more
+            return max(1.0, 5 * slowest)
+        if self._slowest is None or candidate.scope.device == "cuda":
+            return max(_FIRST_CALL_SECONDS, 10 * slowest)
+        return max(30.0, 10 * slowest)
+
+    def _ask(self, question: Candidate | Request, seconds: float) -> _Reply | Mismatch:
+        if self._process is None:
+            self._pipe, theirs = CONTEXT.Pipe()
+            process = CONTEXT.Process(target=_serve, args=(theirs, self._log.name, self._worker, self._workers))
+            process.start()
+            self._process = process
+            theirs.close()
+        try:
+            self._pipe.send((question, seconds))
+            # A process that the subject started may hold the pipe open after the child has died.
+            while not self._pipe.poll(0.5):
+                if not self._process.is_alive():
+                    raise EOFError
+            reply: _Reply = self._pipe.recv()
+        except (EOFError, ConnectionError):
+            return self._cause_of_death(seconds)
+        if reply.spent:
+            self._stop()
+        if reply.error:
+            raise reply.error
+        return reply
+
+    def _cause_of_death(self, seconds: float) -> Mismatch:
+        self._process.join(5)
+        status, log = self._process.exitcode, Path(self._log.name).read_text(errors="replace")
+        self._stop()
+        # The main thread's stack comes last, with its innermost frame first.
+        frame = re.search(r'File "(.*)", line (\d+) in (.*)', log.rpartition("(most recent call first)")[2])
+        where = f", in {frame[3]} at {Path(frame[1]).name}:{frame[2]}" if frame else ""
+        if log.startswith("Timeout"):
+            return Mismatch("hang", "call", f"no answer within {seconds:.3g} s{where}; --timeout sets the limit")
+        cause = signal.strsignal(-status) if status and status < 0 else f"exit status {status}"
+        return Mismatch("crash", "call", f"the process died ({cause}){where}", str(cause))
+
+    def _stop(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.join()
+            self._pipe.close()
+        self._process = None
+        self._loaded.clear()
+
+
+def _serve(pipe: Connection, log_name: str, worker: int, workers: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then stops this process
+    if workers > 1:
+        torch.set_num_threads(max(1, torch.get_num_threads() // workers))
+    with Path(log_name).open("w") as log:
+        faulthandler.enable(log)
+        while True:
+            try:
+                question, seconds = pipe.recv()
+                pipe.send(_answer(question, seconds, log, worker))
+            except (EOFError, ConnectionError):
+                os._exit(0)  # the parent has gone; threads that the subject left must not keep this process alive
+
+
+def _answer(question: Candidate | Request, seconds: float, log: IO[str], worker: int) -> _Reply:
+    durations = [0.0]
+    watch = partial(_watchdog, seconds, log, durations)
+    try:
+        if isinstance(question, Candidate):
+            if question.scope.device == "cuda":
+                torch.cuda.set_device(worker % torch.cuda.device_count())
+            with watch():
+                _subject(question)
+            return _Reply()
+        candidate = question.candidate
+        verdict = judge_request(question, _suites.named(candidate.suite), _subject(candidate), watch=watch)
+    except CannotRunError as error:
+        return _Reply(error=error)
+    except Exception:
+        return _Reply(error=RuntimeError(f"the suite failed on {question}\n{traceback.format_exc()}"), spent=True)
+    poisoned = verdict.mismatch is not None and bool(_DEVICE_ERROR.search(verdict.mismatch.message))
+    return _Reply(verdict, seconds=max(durations), spent=poisoned or not _device_works(candidate))
+
+
+@cache
+def _subject(candidate: Candidate) -> Any:
+    return load_subject(candidate.spec, candidate.folder) if candidate.spec else None
+
+
+@contextmanager
+def _watchdog(seconds: float, log: IO[str], durations: list[float]) -> Iterator[None]:
+    """Ends the process after `seconds`, even inside native code that holds the interpreter's lock."""
+    started = time.monotonic()
+    faulthandler.dump_traceback_later(seconds, exit=True, file=log)
+    try:
+        yield
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+        durations.append(time.monotonic() - started)
+
+
+def _device_works(candidate: Candidate) -> bool:
+    try:
+        if candidate.scope.device == "cuda":
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return False
+    return True

@@ -1,0 +1,42 @@
+"""Run one case in this process."""
+
+import dataclasses
+from contextlib import suppress
+from typing import Any
+
+from rudnn import _runtime
+from rudnn_conformance._engine.candidate import Request
+from rudnn_conformance._engine.case import Case
+from rudnn_conformance._engine.layout import NoRoomError
+from rudnn_conformance._engine.scope import Scope
+from rudnn_conformance._engine.suite import Suite
+from rudnn_conformance._engine.trial import Trial, TrialOverError
+from rudnn_conformance._engine.verdict import Verdict
+
+
+def judge(suite: Suite, case: Case, scope: Scope, subject: Any = None, **options: Any) -> Verdict:
+    """The verdict on `subject`, or else on rudnn's own kernel. `options` are the optional fields of Trial."""
+    trial = Trial(case, scope, suite.subject if subject is None else subject, **options)
+    try:
+        suite.check(case, trial)
+    except TrialOverError:
+        pass
+    except NoRoomError as error:
+        return Verdict("not_run", reason=str(error))
+    return trial.verdict
+
+
+def judge_request(request: Request, suite: Suite, subject: Any, **options: Any) -> Verdict:
+    subject = suite.peers[request.peer] if request.peer else subject
+    options |= {"classify": request.classify, "explain": request.explain}
+    return judge(suite, request.case, request.candidate.scope, subject, **options)
+
+
+def compile_case(
+    suite: Suite, case: Case, scope: Scope, target: _runtime.Target | str, *, dry_run: bool = False
+) -> list[_runtime.Build]:
+    """Build for `target` each kernel that the case launches. Nothing runs, so this needs no GPU."""
+    trial = Trial(case, dataclasses.replace(scope, device="cpu"), suite.subject, compile_only=True)
+    with _runtime.compile_only(target, dry_run=dry_run) as builds, suppress(TrialOverError):
+        suite.check(case, trial)
+    return list(builds)

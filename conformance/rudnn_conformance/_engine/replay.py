@@ -1,0 +1,79 @@
+"""Version 1 of the case format: one case with all that is needed to run it again, as JSON or packed into a token."""
+
+import base64
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+from rudnn_conformance import _suites
+from rudnn_conformance._engine.candidate import Candidate
+from rudnn_conformance._engine.case import Case, from_plain, to_plain
+from rudnn_conformance._engine.errors import CannotRunError
+from rudnn_conformance._engine.scope import Scope
+from rudnn_conformance._engine.supports import Supports
+from rudnn_conformance._engine.values import GENERATOR_VERSION
+
+FORMAT, VERSION = "rudnn-case", 1
+_PREFIX = "case-"
+_LONGEST = 2**16  # bytes of JSON; a real case takes a few hundred
+
+
+def document(candidate: Candidate, case: Case) -> dict[str, Any]:
+    scope = candidate.scope
+    fields = {"format": FORMAT, "version": VERSION, "generator": GENERATOR_VERSION}
+    fields |= {"suite": candidate.suite, "precision": scope.precision, "case": to_plain(case)}
+    if scope.foreign:
+        fields |= {"subject": candidate.spec, "folder": candidate.folder}
+    if supports := to_plain(scope.supports):
+        fields["supports"] = supports
+    return fields
+
+
+def replay_command(candidate: Candidate, case: Case) -> str:
+    packed = zlib.compress(json.dumps(document(candidate, case), separators=(",", ":")).encode(), 9)
+    token = _PREFIX + base64.urlsafe_b64encode(packed).decode().rstrip("=")
+    unnamed = candidate.scope.foreign and not candidate.spec
+    return f"rudnn replay {token}" + (" --subject FILE.py:FUNCTION" if unnamed else "")
+
+
+def read_case(token_or_file: str, device: str) -> tuple[Candidate, Case]:
+    """From a token, or from a file that holds a token or the JSON."""
+    try:
+        text = token_or_file
+        if not text.startswith(_PREFIX) or "." in text or (len(text) < 64 and Path(text).exists()):
+            with Path(text).open(encoding="utf-8-sig") as file:
+                text = file.read(_LONGEST).strip()
+        return _from_document(json.loads(_unpack(text) if text.startswith(_PREFIX) else text), device)
+    except OSError as error:
+        raise CannotRunError(f"{token_or_file} is neither a token nor a readable file: {error.strerror}") from error
+    except KeyError as error:
+        raise CannotRunError(f"cannot replay this case: it lacks the field {error}") from error
+    except (ValueError, TypeError, RecursionError) as error:
+        raise CannotRunError(f"cannot replay this case: {error}") from error
+
+
+def _unpack(token: str) -> bytes:
+    unpacker = zlib.decompressobj()
+    try:
+        text = unpacker.decompress(base64.urlsafe_b64decode(token.removeprefix(_PREFIX) + "=="), _LONGEST)
+    except (ValueError, zlib.error) as error:
+        raise ValueError("the token is damaged") from error
+    if not unpacker.eof:
+        raise ValueError("the token is cut short")
+    return text
+
+
+def _from_document(fields: Any, device: str) -> tuple[Candidate, Case]:
+    if not isinstance(fields, dict) or fields.get("format") != FORMAT:
+        raise ValueError("it is not a rudnn case")
+    if (fields["version"], fields["generator"]) != (VERSION, GENERATOR_VERSION):
+        raise ValueError(
+            f"it has format version {fields['version']} and generator version {fields['generator']}, "
+            f"and this rudnn reads {VERSION} and {GENERATOR_VERSION}"
+        )
+    supports = from_plain(Supports, fields.get("supports", {}))
+    scope = Scope(device=device, precision=fields["precision"], foreign="subject" in fields, supports=supports)
+    suite = _suites.named(from_plain(str, fields["suite"]))
+    spec, folder = (from_plain(str, fields.get(name, "")) for name in ("subject", "folder"))
+    return Candidate(suite.name, scope, spec, folder), from_plain(suite.case_type, fields["case"])

@@ -1,0 +1,81 @@
+"""Run a suite in this process: the Python entry points."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+from rudnn_conformance import _suites
+from rudnn_conformance._engine.batches import draw_batches
+from rudnn_conformance._engine.candidate import Candidate, Request
+from rudnn_conformance._engine.checker import Checker
+from rudnn_conformance._engine.devices import resolve_device
+from rudnn_conformance._engine.judge import judge_request
+from rudnn_conformance._engine.report import Report
+from rudnn_conformance._engine.scope import Scope
+from rudnn_conformance._engine.subjects import spec_of
+from rudnn_conformance._engine.suite import Suite
+from rudnn_conformance._engine.supports import Supports
+from rudnn_conformance._engine.verdict import Verdict
+
+_EVERYTHING = Supports()
+
+
+def run_suite(suite: Suite, scope: Scope, subject: Callable[..., Any] | None = None) -> Report:
+    """Check `subject`, or else rudnn's own kernel."""
+
+    def judge(request: Request) -> Verdict:
+        return judge_request(request, suite, subject)
+
+    candidate = Candidate(suite.name, scope, spec_of(subject) if subject else "", str(Path.cwd()))
+    batches = draw_batches(suite, scope)
+    report, checker = Report({suite.name: candidate}, batches), Checker(judge)
+    for batch in batches:
+        report.add(batch.series, checker.run(candidate, batch))
+    return report
+
+
+class CheckFunction(Protocol):
+    def __call__(
+        self,
+        fn: Callable[..., Any],
+        *,
+        profile: str = "quick",
+        precision: str = "relaxed",
+        seed: int = 0,
+        device: str = "auto",
+        supports: Supports = _EVERYTHING,
+    ) -> Report: ...
+
+
+def _check_function(operation: str, signature: str) -> CheckFunction:
+    def check(
+        fn: Callable[..., Any],
+        *,
+        profile: str = "quick",
+        precision: str = "relaxed",
+        seed: int = 0,
+        device: str = "auto",
+        supports: Supports = _EVERYTHING,
+    ) -> Report:
+        if not callable(fn):
+            raise TypeError(f"fn must be a function like {signature}, got {type(fn).__name__}")
+        if not isinstance(supports, Supports):
+            raise TypeError(f"supports must be a rudnn_conformance.Supports, got {type(supports).__name__}")
+        device = resolve_device(device)
+        scope = Scope(profile=profile, seed=seed, device=device, precision=precision, foreign=True, supports=supports)
+        return run_suite(_suites.for_operation(operation), scope, fn)
+
+    check.__name__ = check.__qualname__ = f"check_{operation}"
+    check.__doc__ = f"""Hold `fn`, which has the signature of {signature}, to the exact model.
+
+    profile: "quick", "ci" or "nightly". precision: the class required, "strict" or "relaxed".
+    device: "auto", "cpu" or "cuda". supports: what `fn` declares; it is sent nothing else.
+    Returns a report with `.passed` and a readable `str()`.
+    """
+    return check
+
+
+check_attention = _check_function("attention", "torch.nn.functional.scaled_dot_product_attention")
+check_linear = _check_function("linear", "torch.nn.functional.linear")
+check_conv2d = _check_function("conv2d", "torch.nn.functional.conv2d")
+check_softmax = _check_function("softmax", "torch.softmax")
