@@ -9,6 +9,8 @@ from typing import Any
 import typer
 
 from rudnn_conformance._cli.check import check
+from rudnn_conformance._cli.compare import compare
+from rudnn_conformance._cli.dashboard import dashboard
 from rudnn_conformance._cli.replay import replay
 from rudnn_conformance._engine.errors import CannotRunError
 from rudnn_conformance.history import HistoryError
@@ -16,6 +18,8 @@ from rudnn_conformance.history import HistoryError
 COMMANDS: tuple[Callable[..., None], ...] = (
     check,
     replay,
+    compare,
+    dashboard,
 )
 
 app = typer.Typer(

@@ -29,6 +29,12 @@ DeviceOption = Annotated[Device, typer.Option("--device", help="auto takes a GPU
 ProfileOption = Annotated[Profile, typer.Option("--profile", help="How many cases to draw.")]
 SeedOption = Annotated[int, typer.Option("--seed", min=0, metavar="N", help="The same seed draws the same cases.")]
 HistoryOption = Annotated[Path, typer.Option("--history", metavar="DIR", help="The folder of run records.")]
+HistoriesOption = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--history", metavar="DIR", help=f"A folder of run records; may be repeated. Default: {DEFAULT_HISTORY}"
+    ),
+]
 JunitOption = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Also write JUnit XML.")]
 WorkersOption = Annotated[int, typer.Option("-n", "--workers", min=1, max=256, metavar="N", help="Worker processes.")]
 

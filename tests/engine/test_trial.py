@@ -1,0 +1,133 @@
+import math
+
+import pytest
+import torch
+
+from rudnn_conformance._engine import comparisons
+from rudnn_conformance._engine.layout import Layout
+from rudnn_reference._ball import Ball
+
+
+def twice_rounded(x, y):
+    return x * 3 * y / 3
+
+
+def test_a_correct_subject_passes_close_to_its_bound(toy_verdict):
+    verdict = toy_verdict(torch.mul, dtype="bfloat16")
+    assert (verdict.outcome, verdict.classes, verdict.elements) == ("passed", {"strict", "relaxed"}, 256)
+    assert 0.9 < verdict.worst_ratio <= 1
+    assert 0 < verdict.rms_error < 2**-8
+
+
+@pytest.mark.parametrize(("required", "outcome"), [("strict", "failed"), ("relaxed", "passed")])
+def test_the_tightest_class_is_named_whichever_is_required(toy_verdict, required, outcome):
+    verdict = toy_verdict(twice_rounded, required, dtype="bfloat16")
+    assert (verdict.outcome, verdict.classes) == (outcome, {"relaxed"})
+
+
+@pytest.mark.parametrize(("required", "outcome"), [("strict", "failed"), ("relaxed", "passed")])
+def test_failing_a_strict_only_case_costs_only_the_strict_class(toy_verdict, required, outcome):
+    verdict = toy_verdict(lambda x, y: x * math.nan, required, overflows=True)
+    assert (verdict.outcome, verdict.classes) == (outcome, {"relaxed"})
+
+
+def test_a_failure_names_the_worst_element(toy_verdict):
+    def one_wrong(x, y):
+        out = x * y
+        out[70, 3] += 1
+        return out
+
+    mismatch = toy_verdict(one_wrong, rows=130).mismatch
+    assert mismatch.worst.index == (70, 3)
+    assert mismatch.worst.got == pytest.approx(mismatch.worst.expected + 1)
+    assert "1 of 2080 elements" in mismatch.message
+    heat = torch.tensor(mismatch.heat_map.cells)
+    assert mismatch.heat_map.step == (4, 1)
+    assert (heat > 1).nonzero().tolist() == [[17, 3]]
+
+
+def test_a_known_mistake_is_named_only_where_it_fits(toy_verdict):
+    assert toy_verdict(lambda x, y: -x * y).mismatch.hints == ("The sign is flipped.",)
+    assert toy_verdict(lambda x, y: 2 * x * y).mismatch.hints == ()
+
+
+def writes_past_the_row(x, y):
+    x.as_strided((1,), (1,), x.storage_offset() + x.shape[1]).zero_()
+    return x * y
+
+
+def leaves(x, y):
+    raise SystemExit(0)
+
+
+@pytest.mark.parametrize(
+    ("subject", "kind"),
+    [
+        (lambda x, y: torch.empty_like(x), ("bound", "out", "not finite")),
+        (lambda x, y: x.mul_(y), ("memory", "x", "")),
+        (writes_past_the_row, ("memory", "x", "")),
+        (lambda x, y: (x * y).double(), ("signature", "out", "dtype")),
+        (lambda x, y: (x * y)[None], ("signature", "out", "shape")),
+        (lambda x, y: None, ("signature", "out", "type")),
+    ],
+)
+def test_kinds_of_failure(toy_verdict, subject, kind):
+    assert toy_verdict(subject, layout=Layout(gaps=(0, 1))).mismatch.kind == kind
+
+
+def test_a_subject_that_exits_fails(toy_verdict):
+    assert toy_verdict(leaves).mismatch.check == "exception"
+
+
+def test_only_a_foreign_subject_may_decline(toy_verdict):
+    def declines(x, y):
+        raise NotImplementedError("no thanks")
+
+    assert (toy_verdict(declines).outcome, toy_verdict(declines).reason) == ("unsupported", "no thanks")
+    assert toy_verdict(declines, foreign=False).outcome == "failed"
+
+
+def test_torch_is_left_as_it_was_found(toy_verdict):
+    def state():
+        backends = torch.backends
+        return torch.are_deterministic_algorithms_enabled(), backends.cuda.matmul.allow_tf32, backends.cudnn.allow_tf32
+
+    before, during = state(), []
+    toy_verdict(lambda x, y: during.append(state()))
+    assert during == [(True, False, False)]
+    assert state() == before
+
+
+@pytest.mark.parametrize(
+    ("got", "mid", "rad", "passes"),
+    [
+        (math.nan, 1.0, math.inf, False),
+        (math.nan, math.nan, 0.0, True),
+        (1.0, math.nan, 0.0, False),
+        (-0.0, 0.0, 0.0, True),
+        (1e-7, 0.0, 0.0, False),
+        (math.inf, math.inf, 0.0, True),
+        (-math.inf, math.inf, 0.0, False),
+        (math.inf, 65000.0, 1000.0, True),
+        (-math.inf, 65000.0, 1000.0, False),
+        (math.inf, 1.0, 1000.0, False),
+    ],
+)
+def test_special_values_against_a_bound(got, mid, rad, passes):
+    ball = Ball(*(torch.tensor(value, dtype=torch.float64) for value in (mid, rad, 0.0)))
+    result = torch.tensor(got, dtype=torch.float16)
+    mismatch = comparisons.bound_mismatch("out", result, ball, comparisons.error_ratios(result, ball), "bound")
+    assert (mismatch is None) == passes
+
+
+def test_exact_means_equal_zeros_and_nans_but_nothing_else():
+    values = torch.tensor([0.0, math.nan, 1.0])
+    assert comparisons.exact_mismatch("out", values, torch.tensor([-0.0, -math.nan, 1.0]), "exact") is None
+    assert comparisons.exact_mismatch("out", values, values * (1 + 2**-23), "exact").worst.index == (2,)
+    large = torch.tensor([2**60])
+    assert comparisons.exact_mismatch("out", large, large + 1, "exact") is not None
+
+
+def test_a_bound_above_every_value_counts_as_too_wide():
+    mid = torch.tensor([0.1, 0.2, 0.0], dtype=torch.float64)
+    assert comparisons.count_wide(Ball(mid, torch.tensor([0.01, 0.3, math.inf]).double(), mid)) == 2
