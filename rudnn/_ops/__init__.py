@@ -1,0 +1,1 @@
+"""Per operation: the public function, its kernels and its launch plans."""

@@ -1,0 +1,32 @@
+"""Launching kernels: on a GPU, interpreted, or compile only. The one package that knows Triton's private names."""
+
+from rudnn._runtime.component import Component, Constant, Value, builtin
+from rudnn._runtime.interpreter import OutOfBoundsError, Work, checked_interpreter
+from rudnn._runtime.launch import launch
+from rudnn._runtime.offline import Build, compile_only
+from rudnn._runtime.plans import Plan, PlanChoice, forced_plan, planner, recorded_plans
+from rudnn._runtime.resources import Resources
+from rudnn._runtime.targets import TARGETS, Target, planning_for, target_of
+
+__all__ = [
+    "TARGETS",
+    "Build",
+    "Component",
+    "Constant",
+    "OutOfBoundsError",
+    "Plan",
+    "PlanChoice",
+    "Resources",
+    "Target",
+    "Value",
+    "Work",
+    "builtin",
+    "checked_interpreter",
+    "compile_only",
+    "forced_plan",
+    "launch",
+    "planner",
+    "planning_for",
+    "recorded_plans",
+    "target_of",
+]

@@ -1,0 +1,81 @@
+"""Triton's interpreter, mended to round, wrap and fail as a GPU does, and switched on per launch.
+
+The mends load on first use, so that GPU launches never depend on them.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+import torch
+import triton
+
+from rudnn._runtime.arguments import tensors_in
+from rudnn._runtime.driver import stand_in_driver
+from rudnn._runtime.internals import TRITON_LOCK, Patch, patched, private_names
+from rudnn._runtime.interpreter.watch import OutOfBoundsError, Watch, Work
+from rudnn._runtime.targets import target_of
+
+__all__ = ["OutOfBoundsError", "Work", "checked_interpreter", "is_checking", "run"]
+
+_watches: list[Watch] = []
+
+
+def is_checking() -> bool:
+    return bool(_watches)
+
+
+def run(kernel: Any, grid: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    """Interpret one launch. Bounds are checked even when nobody asked: a stray store would corrupt this process."""
+    with TRITON_LOCK:
+        _executor().execute(kernel.fn, grid, args, keywords, list(_watches) or [Watch()])
+
+
+@contextlib.contextmanager
+def checked_interpreter(*, whole_buffers: bool = False, end_programs: int | None = None) -> Iterator[Work]:
+    """Interpret any jit kernel that is launched on CPU tensors meanwhile, and count its work.
+
+    An access outside a tensor's own elements raises `OutOfBoundsError`; with `whole_buffers`, outside its storage.
+    With `end_programs`, only that many programs at each end of a grid run. Blocks nest, and their options add up.
+    """
+    watch = Watch(whole_buffers, end_programs)
+    with contextlib.ExitStack() as stack:
+        if not _watches:
+            stack.enter_context(patched(_launch_patches()))
+            if not torch.cuda.is_available():
+                stack.enter_context(stand_in_driver(target_of(torch.device("cpu"))))
+        _watches.append(watch)
+        stack.callback(_watches.pop)
+        yield watch.work
+
+
+def _executor() -> ModuleType:
+    with private_names("running kernels on the CPU"):
+        from rudnn._runtime.interpreter import executor
+    return executor
+
+
+def _on_cpu(*arguments: Any) -> bool:
+    return all(tensor.device.type == "cpu" for tensor in tensors_in(arguments))
+
+
+def _launch_patches() -> list[Patch]:
+    def diverted(stock_run: Callable[..., Any]) -> Callable[..., Any]:
+        def run_kernel(kernel: Any, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> Any:
+            if warmup or not _on_cpu(*args, *keywords.values()):
+                return stock_run(kernel, *args, grid=grid, warmup=warmup, **keywords)
+            return run(kernel, grid, args, keywords)
+
+        return run_kernel
+
+    def prune_configs(tuner: Any, keywords: dict[str, Any]) -> list[Any]:
+        # Timings mean nothing here, but two trial runs still show a kernel that does not survive being rerun.
+        configs = stock_prune(tuner, keywords)
+        return configs[:2] if _on_cpu(*tuner.nargs.values(), *keywords.values()) else configs
+
+    stock_prune = triton.runtime.Autotuner.prune_configs
+    return [
+        *((kind, "run", diverted(kind.run)) for kind in _executor().KERNEL_KINDS),
+        (triton.runtime.Autotuner, "prune_configs", prune_configs),
+    ]

@@ -1,0 +1,103 @@
+"""Runs the programs of one launch, one after another."""
+
+import inspect
+import math
+import types
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+import triton.language as tl
+from triton.runtime.interpreter import InterpretedFunction, TensorHandle
+from triton.runtime.jit import JITFunction, TensorWrapper, mangle_type
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from rudnn._runtime.internals import patched
+from rudnn._runtime.interpreter.language import as_value, builder, language_patches, semantic
+from rudnn._runtime.interpreter.memory import OwnedPointer
+from rudnn._runtime.interpreter.rewrite import interpreted
+from rudnn._runtime.interpreter.watch import Region, Watch, Work
+
+KERNEL_KINDS = (JITFunction, InterpretedFunction)  # the second under TRITON_INTERPRET=1
+_GRID_LIMITS = (2**31 - 1, 65_535, 65_535)  # CUDA's
+
+
+def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return interpreted(function.fn)(*args, **kwargs)
+
+
+def _bind(function: Any, instance: Any, owner: Any = None) -> Any:
+    return function if instance is None else types.MethodType(interpreted(function.fn), instance)
+
+
+_PATCHES = [*language_patches(), *((kind, "__call__", _call) for kind in KERNEL_KINDS), (JITFunction, "__get__", _bind)]
+
+
+def execute(function: Any, grid: Any, args: tuple[Any, ...], keywords: dict[str, Any], watches: list[Watch]) -> None:
+    signature = inspect.signature(function)
+    bound = signature.bind(*args, **{name: value for name, value in keywords.items() if name in signature.parameters})
+    bound.apply_defaults()
+    sizes = _checked_grid(grid(bound.arguments) if callable(grid) else grid)
+    whole_buffers = any(watch.whole_buffers for watch in watches)
+    builder.regions, builder.work = [], Work()
+    builder.set_grid_dim(*sizes)
+    try:
+        with patched(_PATCHES), np.errstate(all="ignore"):
+            arguments = {
+                name: _unwrapped(value)
+                if "constexpr" in str(signature.parameters[name].annotation)
+                else _device_value(name, value, whole_buffers)
+                for name, value in bound.arguments.items()
+            }
+            for program in _programs(math.prod(sizes), watches):
+                builder.set_grid_idx(*map(int, np.unravel_index(program, sizes, order="F")))
+                interpreted(function)(**arguments)
+    finally:
+        builder.regions = []
+    for watch in watches:
+        watch.work.launches += 1
+        watch.work.flops += builder.work.flops
+        watch.work.stored_bytes += builder.work.stored_bytes
+        watch.work.loads += builder.work.loads
+
+
+def _checked_grid(grid: Iterable[Any]) -> tuple[int, ...]:
+    sizes = tuple(map(int, grid))
+    if len(sizes) > 3 or any(not 0 <= size <= limit for size, limit in zip(sizes, _GRID_LIMITS, strict=False)):
+        raise ValueError(f"a GPU cannot launch the grid {sizes}: CUDA's limits are {_GRID_LIMITS}")
+    return sizes + (1,) * (3 - len(sizes))
+
+
+def _programs(count: int, watches: list[Watch]) -> Iterable[int]:
+    ends = min((watch.end_programs for watch in watches if watch.end_programs), default=count)
+    return range(count) if 2 * ends >= count else [*range(ends), *range(count - ends, count)]
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.value if isinstance(value, tl.constexpr) else value
+
+
+def _device_value(name: str, value: Any, whole_buffers: bool) -> Any:
+    """The argument with the type that a launch would give it."""
+    if isinstance(value, torch.Tensor | TensorWrapper):
+        region = Region(name, value if isinstance(value, torch.Tensor) else value.base, whole_buffers)
+        builder.regions.append(region)
+        kind = tl.str_to_ty(mangle_type(value), None)
+        return tl.tensor(TensorHandle(np.array([region.start], np.uint64), OwnedPointer(kind.element_ty, region)), kind)
+    if isinstance(value, TensorDescriptor):
+        return semantic.make_tensor_descriptor(
+            _device_value(name, value.base, whole_buffers),
+            [as_value(size) for size in value.shape],
+            [*(semantic.scalar_constant(stride, tl.int64) for stride in value.strides[:-1]), tl.constexpr(1)],
+            [tl.constexpr(size) for size in value.block_shape],
+            value.padding,
+        )
+    if isinstance(value, tuple):
+        items = [_device_value(name, item, whole_buffers) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    if isinstance(value, float):
+        return tl.tensor(builder.get_fp32(value), tl.float32)
+    if isinstance(value, int):
+        return semantic.scalar_constant(value, tl.int64) if 2**31 <= value < 2**32 else as_value(value)
+    return _unwrapped(value)

@@ -1,0 +1,87 @@
+"""The interpreter's loads, stores and atomics, checked and counted."""
+
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.runtime.interpreter import TensorHandle
+
+from rudnn._runtime.interpreter.arithmetic import FaithfulArithmetic, rounded
+from rudnn._runtime.interpreter.watch import OutOfBoundsError, Region, Work
+
+
+class OwnedPointer(tl.pointer_type):
+    """A pointer type that remembers its tensor. The interpreter hands a type on through all address arithmetic."""
+
+    def __init__(self, element: Any, region: Region) -> None:
+        super().__init__(element)
+        self.region = region
+
+
+class CheckedBuilder(FaithfulArithmetic):
+    regions: list[Region]
+    work: Work
+
+    def _touch(self, pointers: TensorHandle, mask: Any, verb: str) -> tuple[int, int]:
+        """Check an access, and give the address of its tensor and its size in bytes."""
+        active = np.broadcast_to(mask, pointers.data.shape)
+        addresses = pointers.data if active.all() else pointers.data[active.astype(bool)]
+        if addresses.size == 0:
+            return 0, 0
+        width = max(1, pointers.get_element_ty().primitive_bitwidth // 8)
+        owners = [pointers.dtype.region] if isinstance(pointers.dtype, OwnedPointer) else self.regions
+        for region in owners:
+            if region.holds(addresses, width):
+                return region.start, addresses.size * width
+        nearest = min(owners, key=lambda region: abs(int(addresses.min()) - region.start))
+        raise OutOfBoundsError(f"out-of-bounds {verb} in program {self.grid_idx}: {nearest.explain(addresses, width)}")
+
+    def create_masked_load(
+        self, pointers: TensorHandle, mask: TensorHandle, other: TensorHandle | None, *args: Any, **kwargs: Any
+    ) -> TensorHandle:
+        # Descriptor loads pass a bare array as their mask, and an array has `data` too.
+        tensor, size = self._touch(pointers, np.asarray(mask.data), "load")
+        self.work.loads[tensor] += size
+        if other is None and pointers.get_element_ty().is_floating():
+            other = rounded(np.full(pointers.data.shape, np.nan, np.float32), pointers.get_element_ty())
+        return super().create_masked_load(pointers, mask, other, *args, **kwargs)
+
+    def create_masked_store(self, pointers: TensorHandle, value: TensorHandle, mask: TensorHandle, *args: Any) -> None:
+        self.work.stored_bytes += self._touch(pointers, np.asarray(mask.data), "store")[1]
+        super().create_masked_store(pointers, value, mask, *args)
+
+    def create_atomic_cas(self, pointers: TensorHandle, *args: Any) -> TensorHandle:
+        self.work.stored_bytes += self._touch(pointers, True, "atomic")[1]
+        return super().create_atomic_cas(pointers, *args)
+
+    def create_atomic_rmw(
+        self, op: Any, pointers: TensorHandle, value: TensorHandle, mask: TensorHandle, *args: Any
+    ) -> TensorHandle:
+        self.work.stored_bytes += self._touch(pointers, mask.data, "atomic")[1]
+        if value.dtype.scalar.is_bf16():
+            return self._atomic_add_bfloat16(pointers, value, mask)
+        return super().create_atomic_rmw(op, pointers, value, mask, *args)
+
+    def _atomic_add_bfloat16(self, pointers: TensorHandle, value: TensorHandle, mask: TensorHandle) -> TensorHandle:
+        """Adds in rounds, each to distinct addresses, so that no addend is lost."""
+        pending = np.broadcast_to(mask.data, pointers.data.shape).copy()
+        previous = np.zeros_like(value.data)
+        while pending.any():
+            turn = np.zeros(pending.shape, bool)
+            turn.flat[np.flatnonzero(pending)[np.unique(pointers.data[pending], return_index=True)[1]]] = True
+            chosen = TensorHandle(turn, tl.int1)
+            held = super().create_masked_load(pointers, chosen, None, None, None, False)
+            super().create_masked_store(pointers, self.create_fadd(held, value), chosen, None, None)
+            previous = np.where(turn, held.data, previous)
+            pending &= ~turn
+        return TensorHandle(previous, tl.bfloat16)
+
+    def create_select(self, condition: TensorHandle, lhs: TensorHandle, rhs: TensorHandle) -> TensorHandle:
+        result = super().create_select(condition, lhs, rhs)
+        if isinstance(result.dtype, OwnedPointer) and lhs.dtype is not rhs.dtype:
+            result.dtype = tl.pointer_type(result.dtype.element_ty)
+        return result
+
+    def create_dot(self, lhs: TensorHandle, rhs: TensorHandle, *args: Any) -> TensorHandle:
+        self.work.flops += 2 * lhs.data.size * rhs.data.shape[-1]
+        return super().create_dot(lhs, rhs, *args)

@@ -1,0 +1,40 @@
+"""The one way that rudnn starts a kernel."""
+
+import functools
+import warnings
+from typing import Any
+
+import torch
+
+from rudnn._runtime import interpreter, offline
+from rudnn._runtime.arguments import require_flat, tensors_in
+from rudnn._runtime.internals import TRITON_LOCK
+from rudnn._runtime.plans import Plan
+
+
+def launch(kernel: Any, grid: tuple[int, ...], plan: Plan, *args: Any, **keywords: Any) -> None:
+    """Run `kernel` where its tensors are: compiled on their GPU and current stream, or interpreted on the CPU."""
+    if 0 in grid:
+        return
+    arguments = (*args, *keywords.values())
+    device = next(tensors_in(arguments)).device
+    # Without fusion a GPU rounds where the interpreter does. Kernels call `tl.fma` where they want it.
+    options = {"num_warps": plan.warps, "num_stages": plan.stages, "enable_fp_fusion": False}
+    if offline.is_compiling_only():
+        require_flat(arguments)
+        offline.build(kernel, grid, plan, args, keywords | options)
+    elif device.type == "cuda":
+        with TRITON_LOCK, torch.cuda.device(device):
+            kernel[grid](*args, **keywords, **options)
+    elif device.type == "cpu":
+        require_flat(arguments)
+        if not interpreter.is_checking():
+            _warn_of_slowness()
+        interpreter.run(kernel, grid, args, keywords)
+    else:
+        raise ValueError(f"rudnn runs on CUDA and CPU tensors, got tensors on {device}")
+
+
+@functools.cache
+def _warn_of_slowness() -> None:
+    warnings.warn("rudnn is interpreting its kernels because the tensors are on the CPU; this is slow", stacklevel=3)

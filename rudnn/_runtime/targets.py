@@ -1,0 +1,70 @@
+"""The GPUs that launch plans are made for."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    shared_memory: int  # bytes that one program may use
+    multiprocessors: int
+    l2_cache: int  # bytes
+
+    @property
+    def is_nvidia(self) -> bool:
+        return self.name.startswith("sm_")
+
+    @property
+    def has_descriptors(self) -> bool:
+        """Whether the hardware copies tiles by itself (TMA)."""
+        return self.is_nvidia and int(self.name.removeprefix("sm_")) >= 90
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("sm_80", 166_912, 108, 40 << 20),  # A100
+        Target("sm_90", 232_448, 132, 50 << 20),  # H100
+        Target("sm_100", 232_448, 148, 126 << 20),  # B200
+        Target("gfx942", 65_536, 304, 4 << 20),  # MI300X
+    )
+}
+
+_planned_for = [TARGETS["sm_90"]]
+
+
+def as_target(target: Target | str) -> Target:
+    if isinstance(target, Target):
+        return target
+    if target not in TARGETS:
+        raise ValueError(f"target must be one of {', '.join(TARGETS)}, got {target!r}")
+    return TARGETS[target]
+
+
+@contextlib.contextmanager
+def planning_for(target: Target | str) -> Iterator[None]:
+    """Give calls on CPU tensors, in every thread, the plans of this target instead of an H100's."""
+    _planned_for.append(as_target(target))
+    try:
+        yield
+    finally:
+        _planned_for.pop()
+
+
+def target_of(device: torch.device) -> Target:
+    return _gpu_target(device) if device.type == "cuda" else _planned_for[-1]
+
+
+@functools.cache
+def _gpu_target(device: torch.device) -> Target:
+    gpu = torch.cuda.get_device_properties(device)
+    if torch.version.hip:
+        name, shared_memory = gpu.gcnArchName.partition(":")[0], gpu.shared_memory_per_block
+    else:
+        name, shared_memory = f"sm_{gpu.major}{gpu.minor}", gpu.shared_memory_per_block_optin
+    return Target(name, shared_memory, gpu.multi_processor_count, gpu.L2_cache_size)
