@@ -1,0 +1,195 @@
+"""Views that hide from a kernel where its operands live."""
+
+from typing import Self
+
+import torch
+import triton
+import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from rudnn._runtime import Component, Value, builtin
+from rudnn.components._matrix import MatrixView, PagedRows
+
+_VECTOR_BYTES = 16
+_MAX_DESCRIPTOR_RANK = 5
+
+
+class _TensorView(Component):
+    """On the host, `state` and `tensor_map` make a kernel's arguments. In the kernel, `new` makes the view."""
+
+    pointer: Value
+    descriptor: Value
+    vector: int
+    wide: bool
+    writable: bool
+    buffer_scalars: Value
+    sizes: Value
+    strides: Value
+
+    _is_output = False
+
+    @staticmethod
+    def state(tensor: torch.Tensor | None, *, fixed_width: bool = False) -> tuple[Value, ...] | None:
+        """The tensor as one kernel argument, with no copy. `fixed_width` compiles its last size into the kernel."""
+        if tensor is None:
+            return None
+        sizes: list[Value] = list(tensor.shape)
+        strides = tensor.stride()
+        wide = sum((size - 1) * stride for size, stride in zip(sizes[-2:], strides[-2:], strict=True)) >= 2**31
+        buffer_scalars = tensor.untyped_storage().nbytes() // tensor.element_size() - tensor.storage_offset()
+        if fixed_width:
+            sizes[-1] = tl.constexpr(sizes[-1])
+        return (tensor, tl.constexpr(_vector_size(tensor)), tl.constexpr(wide), buffer_scalars, *sizes, *strides)
+
+    @staticmethod
+    def tensor_map(tensor: torch.Tensor | None, rows: int, cols: int) -> TensorDescriptor | None:
+        """A descriptor for rows × cols tiles of the last two axes where the layout permits one, else None."""
+        if tensor is None or not 2 <= tensor.dim() <= _MAX_DESCRIPTOR_RANK or tensor.numel() == 0:
+            return None
+        vector = _VECTOR_BYTES // tensor.element_size()
+        if _vector_size(tensor) < vector or cols < vector or tensor.dtype == torch.bool or max(tensor.shape) >= 2**31:
+            return None
+        *sizes, width = tensor.shape
+        strides = tensor.stride()[:-1]
+        if strides[-1] == 0 and sizes[-1] > 1:
+            return None
+        # The hardware has no stride 0: a broadcast axis gets one index, and `matrix` always asks for that one.
+        sizes = [size if stride else 1 for size, stride in zip(sizes, strides, strict=True)]
+        steps = [stride if size > 1 else width for size, stride in zip(sizes, strides, strict=True)]
+        return TensorDescriptor(tensor, [*sizes, width], [*steps, 1], [1] * (tensor.dim() - 2) + [rows, cols])
+
+    @classmethod
+    @builtin
+    def new(cls, state: Value, tensor_map: Value = None, _semantic: Value = None) -> Self | None:
+        """A view of what `state` described, or None for None."""
+        if state is None or isinstance(state, tl.constexpr):
+            return None
+        pointer, vector, wide, buffer_scalars, *axes = state
+        sizes, strides = tuple(axes[: len(axes) // 2]), tuple(axes[len(axes) // 2 :])
+        fields = (pointer, tensor_map, vector, wide, cls._is_output, buffer_scalars, sizes, strides)
+        return cls(*fields, _semantic=_semantic)  # type: ignore[call-arg]
+
+    # Plain methods, so that what is known at compile time stays so.
+
+    def rank(self) -> int:
+        return tl.constexpr(len(self.sizes))
+
+    def shape(self, axis: int) -> Value:
+        return self.sizes[axis]
+
+    def stride(self, axis: int) -> Value:
+        return self.strides[axis]
+
+    def vector_size(self) -> int:
+        return self.vector
+
+    def as_tensor_map(self) -> Value:
+        return self.descriptor
+
+    @triton.jit
+    def len(self) -> Value:
+        scalars = tl.cast(1, tl.int64)
+        for axis in tl.static_range(self.rank()):
+            scalars *= self.sizes[axis]
+        return scalars // self.vector
+
+    @triton.jit
+    def buffer_len(self) -> Value:
+        return self.buffer_scalars // self.vector
+
+    @triton.jit
+    def read(self, index: Value) -> Value:
+        """Vector `index` of the buffer, with no strides applied; zeros outside the buffer."""
+        return tl.reshape(self.read_window(index, index + 1, 1), (self.vector,))
+
+    @triton.jit
+    def read_window(self, start: Value, end: Value, capacity: tl.constexpr) -> Value:
+        """Vectors `start` to `end` − 1 as the first rows of a capacity × vector_size block, and zeros after them."""
+        index = tl.cast(start, tl.int64) + tl.arange(0, capacity)[:, None]
+        inside = (index >= 0) & (index < end) & (index < self.buffer_len())
+        return tl.load(self.pointer + index * self.vector + tl.arange(0, self.vector)[None, :], inside, 0)
+
+    @triton.jit
+    def write(self, index: Value, vector: Value) -> None:
+        tl.static_assert(self.writable, "only a TensorOutput can be written")
+        pointers = self.pointer + tl.cast(index, tl.int64) * self.vector + tl.arange(0, self.vector)
+        tl.store(pointers, vector.to(self.pointer.dtype.element_ty), (index >= 0) & (index < self.buffer_len()))
+
+    @triton.jit
+    def matrix(self, index: Value = None) -> Value:
+        """The last two axes at `index`, a tuple with an entry for each other axis. Rank 1 gives one row."""
+        leading: tl.constexpr = 0 if index is None else len(index)
+        tl.static_assert(leading == self.rank() - 2 or self.rank() == 1, "index needs an entry for each leading axis")
+        base = self.pointer
+        coordinates = ()
+        for axis in tl.static_range(leading):
+            base += tl.cast(index[axis], tl.int64) * self._whole_vectors(self.strides[axis])
+            if self.descriptor is not None:
+                coordinates += (tl.where(self.strides[axis] == 0, 0, index[axis]).to(tl.int32),)  # type: ignore
+        last: tl.constexpr = self.rank() - 1
+        return MatrixView(
+            base=base,
+            rows=self.sizes[last - 1] if last > 0 else 1,
+            cols=self._whole_vectors(self.sizes[last]),
+            row_stride=self._whole_vectors(self.strides[last - 1]) if last > 0 else 0,
+            col_stride=self.strides[last],
+            wide=self.wide,
+            writable=self.writable,
+            row_map=None,
+            descriptor=self.descriptor,
+            descriptor_index=coordinates,
+            descriptor_row=None,
+        )
+
+    @triton.jit
+    def grouped(self, matrix: Value, group: tl.constexpr) -> Value:
+        """`matrix`, one head of this view, together with the `group` − 1 heads after it, query by query."""
+        if group == 1:
+            return matrix
+        else:
+            return matrix.group_heads(group, self._whole_vectors(self.strides[self.rank() - 3]))
+
+    @triton.jit
+    def paged(self, head: Value, table: Value, length: Value, page_size: tl.constexpr) -> Value:
+        """`length` rows of a (pages, heads, page_size, width) cache. `table` is a matrix whose row lists the pages."""
+        row_map = PagedRows(table, page_size, self.sizes[0], self._whole_vectors(self.strides[0]))
+        return self.matrix((0, head)).replace(rows=length, row_map=row_map, descriptor=None)
+
+    @triton.jit
+    def _whole_vectors(self, scalars: Value) -> Value:
+        """The same number, in a form from which the compiler sees that wide accesses are safe."""
+        return scalars // self.vector * self.vector
+
+
+class TensorQuery(_TensorView):
+    """A read-only view of the queries, or of any left operand."""
+
+
+class TensorKey(_TensorView):
+    """A read-only view of the keys, or of any right operand."""
+
+
+class TensorValue(_TensorView):
+    """A read-only view of the values."""
+
+
+class TensorMask(_TensorView):
+    """A read-only view of a mask or a bias."""
+
+
+class TensorOutput(_TensorView):
+    """The one view that can be written."""
+
+    _is_output = True
+
+
+def _vector_size(tensor: torch.Tensor) -> int:
+    """The most scalars, up to 16 bytes, that the address, the width and every stride in use are multiples of."""
+    if tensor.dim() == 0 or tensor.stride(-1) != 1:
+        return 1
+    item = tensor.element_size()
+    bits = _VECTOR_BYTES // item | tensor.data_ptr() // item | tensor.shape[-1]
+    for size, stride in zip(tensor.shape, tensor.stride()[:-1], strict=False):
+        if size > 1:
+            bits |= stride
+    return bits & -bits
