@@ -6,5 +6,8 @@ It returns, by name, each result as float64 values (`mid`) with the most that ro
 
 from rudnn_reference._ops.attention import attention, scaled_dot_product_attention
 from rudnn_reference._ops.attention_storage import merge_attention, paged_attention, varlen_attention
+from rudnn_reference._ops.conv2d import conv2d
+from rudnn_reference._ops.linear import linear
+from rudnn_reference._ops.softmax import softmax
 
-__all__ = ["attention", "merge_attention", "paged_attention", "scaled_dot_product_attention", "varlen_attention"]
+__all__ = ["attention", "conv2d", "linear", "merge_attention", "paged_attention", "scaled_dot_product_attention", "softmax", "varlen_attention"]

@@ -1,0 +1,10 @@
+"""The suite of conv2d, for rudnn's kernel or any function like torch.nn.functional.conv2d."""
+
+from torch.nn import functional
+
+import rudnn
+from rudnn_conformance._engine.suite import Suite
+from rudnn_conformance._suites.conv2d.check import Conv2dCase, check
+from rudnn_conformance._suites.conv2d.strata import strata
+
+SUITES = (Suite("conv2d", Conv2dCase, strata, check, rudnn.conv2d, "conv2d", {"torch": functional.conv2d}),)

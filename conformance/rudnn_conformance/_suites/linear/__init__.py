@@ -1,0 +1,10 @@
+"""The suite of linear, for rudnn's kernel or any function like torch.nn.functional.linear."""
+
+from torch.nn import functional
+
+import rudnn
+from rudnn_conformance._engine.suite import Suite
+from rudnn_conformance._suites.linear.check import LinearCase, check
+from rudnn_conformance._suites.linear.strata import strata
+
+SUITES = (Suite("linear", LinearCase, strata, check, rudnn.linear, "linear", {"torch": functional.linear}),)

@@ -1,0 +1,54 @@
+"""One case of linear."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+import rudnn_reference
+from rudnn_conformance._engine.strategies import TILES
+from rudnn_conformance._engine.trial import Trial
+from rudnn_conformance._suites.calls import PAST_GRID_LIMIT, OperationModel, forward_only
+from rudnn_conformance._suites.products import ProductCase, Shapes, check_product, make_call
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearCase(ProductCase):
+    rows: tuple[int, ...] = (1,)  # the input's shape without its last axis
+    depth: int = 1  # K
+    cols: int | None = 1  # N; None for a weight of one axis
+    scalar_bias: bool = False
+    nan_row: bool = False  # one input element is NaN, which must show in its own row and in no other
+
+
+def check(case: LinearCase, trial: Trial) -> None:
+    outputs = () if case.cols is None else (case.cols,)
+    bias = () if case.scalar_bias else outputs
+    shapes = Shapes((*case.rows, case.depth), (*outputs, case.depth), bias, (*case.rows, *outputs), channel_axis=-1)
+    call = make_call(case, trial, shapes, trial.subject, rudnn_reference.linear, _mistakes(case), nan=case.nan_row)
+    if case.rows and case.rows[0] >= PAST_GRID_LIMIT:
+        call.check_ends(case, trial)
+    else:
+        check_product(call, case, trial)
+
+
+def _mistakes(case: LinearCase) -> dict[str, OperationModel]:
+    def changing(name: str, change: OperationModel) -> OperationModel:
+        return forward_only(lambda **inputs: rudnn_reference.linear(**inputs | {name: change(inputs[name])}))
+
+    def without_tail(tile: int) -> OperationModel:
+        kept = case.depth // tile * tile
+        return changing("input", lambda input: input * (torch.arange(case.depth, device=input.device) < kept))
+
+    def bias_by_row(input: Tensor, weight: Tensor, bias: Tensor, **options: object) -> object:
+        swapped = rudnn_reference.linear(weight, input, bias, **options)
+        return {"out": swapped["out"].mT}
+
+    tails = {case.depth % tile: tile for tile in reversed(TILES) if tile < case.depth and case.depth % tile}
+    mistakes = {f"The last {tail} terms of each sum are left out.": without_tail(tile) for tail, tile in tails.items()}
+    if case.cols == case.depth > 1:
+        mistakes["The weight is read as (in, out), where torch's is (out, in)."] = changing("weight", torch.t)
+    if case.bias and not case.scalar_bias and case.rows == (case.cols,) and math.prod(case.rows) > 1:
+        mistakes["The bias is added along the rows, not the columns."] = forward_only(bias_by_row)
+    return mistakes

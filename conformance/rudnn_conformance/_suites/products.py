@@ -1,0 +1,199 @@
+"""What the suites of linear and conv2d share: regimes of values, and the strata that do not depend on the shape."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from hypothesis import strategies as st
+from torch import Tensor
+
+from rudnn_conformance._engine import strategies
+from rudnn_conformance._engine.layout import CONTIGUOUS, Layout
+from rudnn_conformance._engine.scope import Scope
+from rudnn_conformance._engine.suite import Stratum
+from rudnn_conformance._engine.trial import Trial
+from rudnn_conformance._engine.values import Values
+from rudnn_conformance._suites import calls
+from rudnn_conformance._suites.calls import Call, CallCase, OperationModel, drawn, forward_only
+
+OPERANDS = ("input", "weight", "bias")
+# These give sums of small integers, which have exactly one right answer.
+EXACT_REGIMES = (
+    "integers",
+    "ones",  # the answer is K + bias
+    "zero input",  # the answer is the bias, once
+    "cancelling",  # partial sums pass float16's range, and come back
+)
+REGIMES = (
+    "normal",
+    *EXACT_REGIMES,
+    "selection",  # each filter is a single 1, so the output is a copy of the input
+    "positive",  # sums only grow, as after a ReLU
+    "outliers",  # channels of very different sizes, as in a language model's activations
+    "large",  # results near the top of the type's range
+    "tiny",  # results near its bottom
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProductCase(CallCase):
+    regime: str = "normal"
+    bias: bool = False
+    float32_bias: bool = False  # beside half-precision inputs; rudnn's own kernels only
+    input_layout: Layout = CONTIGUOUS
+    weight_layout: Layout = CONTIGUOUS
+    bias_layout: Layout = CONTIGUOUS
+
+
+@dataclass(frozen=True)
+class Shapes:
+    input: tuple[int, ...]
+    weight: tuple[int, ...]  # (outputs, channels, ...)
+    bias: tuple[int, ...]
+    out: tuple[int, ...]
+    channel_axis: int  # of the input, counted from the end
+
+
+def make_call(
+    case: ProductCase,
+    trial: Trial,
+    shapes: Shapes,
+    function: Callable[..., Tensor],
+    model: OperationModel,
+    mistakes: Mapping[str, OperationModel],
+    nan: bool = False,
+) -> Call:
+    input, weight, bias, grad_out = _operands(case, shapes, trial.values)
+    if nan:
+        input.view(-1)[input.numel() // 2] = math.nan
+    inputs = {
+        "input": trial.place("input", input, case.input_layout, writable=case.again),
+        "weight": trial.place("weight", weight, case.weight_layout, writable=case.again),
+    }
+    if case.bias:
+        dtype = torch.float32 if case.float32_bias else None
+        inputs["bias"] = trial.place("bias", bias, case.bias_layout, dtype=dtype, writable=case.again)
+        mistakes = {**mistakes, **_bias_mistakes(model)}
+    return Call(function, model, inputs, calls.upstream(case, trial, grad_out), mistakes)
+
+
+def check_product(call: Call, case: ProductCase, trial: Trial) -> None:
+    got = call.check(case, trial, "exact" if case.regime in EXACT_REGIMES else "bound")
+    if case.regime == "selection" and not (case.bias or case.again or case.tf32 or trial.scope.supports.tf32):
+        trial.exact("out", got["out"], call.model(**call.inputs)["out"].mid, check="law")
+
+
+def _bias_mistakes(model: OperationModel) -> dict[str, OperationModel]:
+    def times(count: int) -> OperationModel:
+        return forward_only(lambda bias, **arguments: model(bias=bias.float() * count, **arguments))
+
+    repeats = {
+        f"The bias is added {count} times: once for each split of the sum?": times(count) for count in (2, 3, 4, 8)
+    }
+    return {"The bias is left out.": times(0), "The bias is subtracted.": times(-1), **repeats}
+
+
+def _operands(case: ProductCase, shapes: Shapes, values: Values) -> tuple[Tensor, ...]:
+    """float64 values of the input, weight, bias and upstream gradient."""
+    named = {"input": shapes.input, "weight": shapes.weight, "bias": shapes.bias, "grad_out": shapes.out}
+    if case.regime in EXACT_REGIMES:
+        limits = {"input": 3, "weight": 3, "bias": 100, "grad_out": 2}
+        whole = (values.integers(name, named[name], -limit, limit).double() for name, limit in limits.items())
+        input, weight, bias, grad_out = whole
+    else:
+        input, weight, bias, grad_out = (values.normal(name, shape) for name, shape in named.items())
+    weight_axis = min(1, weight.ndim - 1)
+    channels, terms = weight.shape[weight_axis], math.prod(shapes.weight[weight_axis:])
+    along_channels = (-1, *[1] * (-1 - shapes.channel_axis))
+    half_precision_range = case.dtype == "float16"
+
+    match case.regime:
+        case "ones":
+            input, weight = torch.ones_like(input), torch.ones_like(weight)
+        case "zero input":
+            input = torch.zeros_like(input)
+        case "cancelling" if channels > 1:
+            # The second half of each group's channels undoes the first, but for a few units.
+            half = channels // 2
+            source = torch.arange(input.shape[shapes.channel_axis]).reshape(-1, channels)
+            input = (input + 24).index_select(shapes.channel_axis, source[:, torch.arange(channels) % half].flatten())
+            sign = torch.tensor([1] * half + [-1] * half + [0] * (channels % 2))
+            rare = values.booleans("rare", weight.shape, 2 / terms)
+            weight = weight * rare + 24 * sign.reshape(along_channels)
+        case "selection" if weight.numel():
+            input = (input * 2**14).round() / 2**14  # few enough bits for a float32 product made of TF32 ones
+            picks = values.integers("picks", (weight.numel() // terms, 1), 0, terms - 1)
+            weight = (torch.arange(terms) == picks).double().reshape(weight.shape)
+        case "positive":
+            input, weight, grad_out = input.abs() + 1, (weight.abs() + 1) / 8, (grad_out.abs() + 1) / 8
+        case "outliers":
+            sizes = 2.0 ** (values.normal("sizes", (input.shape[shapes.channel_axis],)) * 3).clamp(-8, 8)
+            input, weight = input * sizes.reshape(along_channels), weight / 8
+        case "large":
+            top = 2.0**12 if half_precision_range else 2.0**110
+            input, bias, grad_out = input * top, bias * top, grad_out / (8 * math.sqrt(max(input.numel(), 1)))
+            weight = weight / math.sqrt(max(terms, 1))
+        case "tiny":
+            small = 2.0**-10 if half_precision_range else 2.0**-50
+            input, weight, bias, grad_out = input * small, weight * small, bias * small**2, grad_out * small
+    return input, weight, bias, grad_out
+
+
+def shared_fields(scope: Scope) -> dict[str, st.SearchStrategy[Any]]:
+    """Strategies for the fields that any ProductCase has, whatever its shape."""
+    supports, flag = scope.supports, st.booleans()
+    rarely = st.sampled_from([False] * 5 + [True])
+    fields: dict[str, st.SearchStrategy[Any]] = {
+        "seed": strategies.seeds,
+        "dtype": st.sampled_from(supports.dtypes),
+        "regime": st.sampled_from(["normal", "integers"]),
+        "bias": flag if "bias" in supports.features else st.just(False),
+        "bias_layout": calls.any_layout(scope, 1),
+        "gradients": st.sampled_from([(), every_gradient(scope)]),
+    }
+    if not scope.foreign:
+        fields |= {"float32_bias": rarely, "plan": st.one_of(st.just(()), small_plans(splits=(1, 2, 3)))}
+    return fields
+
+
+def small_plans(splits: tuple[int, ...]) -> st.SearchStrategy[Any]:
+    return strategies.plans(rows=(32, 16, 64), cols=(32, 16, 64), depth=(32, 16), splits=splits, descriptors=(0, 1))
+
+
+def every_gradient(scope: Scope) -> tuple[str, ...]:
+    return OPERANDS if scope.supports.gradients else ()
+
+
+def shared_strata(
+    scope: Scope, cases: Callable[..., st.SearchStrategy[Any]], rank: int, deep: Mapping[str, Any]
+) -> Iterator[Stratum]:
+    """`cases(**pinned)` draws a case whose tensors all have `rank` axes. `deep` pins it to one with a long sum."""
+    supports = scope.supports
+    has_bias = "bias" in supports.features
+    complete = {"bias": has_bias, "gradients": every_gradient(scope)}
+    for regime in REGIMES:
+        pinned = {"bias": False} if regime == "selection" else {"bias": has_bias} if regime == "zero input" else {}
+        pinned |= deep if regime in ("cancelling", "positive") else {}
+        for name, each in calls.by_dtype(scope, regime, cases(regime=regime, **pinned)):
+            yield Stratum(name, each, 2 if scope.foreign else 1)
+
+    ranks = {"input": rank, "weight": rank, "bias": has_bias * 1, "grad": supports.gradients * rank}
+    for name, pinned in calls.layout_choices(scope, ranks):
+        huge = name.startswith(calls.HUGE)
+        yield Stratum(name, cases(**complete, **pinned, few=huge), 3 if scope.foreign and not huge else 1, huge=huge)
+
+    if supports.gradients:
+        for wanted in calls.subsets(OPERANDS if has_bias else OPERANDS[:2])[:-1]:
+            yield Stratum(f"gradient of {' and '.join(wanted)} only", cases(bias=has_bias, gradients=wanted, few=True))
+        if "broadcast" in supports.layouts:
+            yield drawn(scope, "gradient of a sum", cases(**complete, grad_of_sum=True))
+    plain = dict.fromkeys(("input_layout", "weight_layout", "bias_layout"), CONTIGUOUS)
+    yield drawn(scope, "repeated calls", cases(**complete, **plain, again=True, regime="normal", few=True))
+    if "float32" in supports.dtypes:
+        yield drawn(scope, "float32 accuracy", cases(**complete, dtype="float32", regime="normal"))
+    if not scope.foreign:
+        yield Stratum("TF32", cases(dtype="float32", regime="normal", tf32=True))
+        yield Stratum("float32 bias", cases(**complete, dtype="bfloat16", regime="normal", float32_bias=True))
+        yield Stratum("split sums", cases(**complete, **deep, regime="integers", plan=small_plans(splits=(2, 3, 4))))

@@ -1,0 +1,10 @@
+"""The suite of softmax, for rudnn's kernel or any function like torch.softmax."""
+
+import torch
+
+import rudnn
+from rudnn_conformance._engine.suite import Suite
+from rudnn_conformance._suites.softmax.check import SoftmaxCase, check
+from rudnn_conformance._suites.softmax.strata import strata
+
+SUITES = (Suite("softmax", SoftmaxCase, strata, check, rudnn.softmax, "softmax", {"torch": torch.softmax}),)
