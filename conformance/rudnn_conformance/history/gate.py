@@ -1,0 +1,175 @@
+"""Judge one run against earlier ones of its kind."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ._record import Series
+from ._statistics import COARSE_STEP, FULL_HISTORY, expect
+from .tables import History, RecordedRun
+from .text import counted, duration, printable
+from .trends import judged_times
+
+REGRESSIONS = ("new failure", "vanished", "less accurate", "slower", "new spills")
+IMPROVEMENTS = ("fixed", "more accurate", "faster", "fewer spills")
+
+_WINDOW = 2 * FULL_HISTORY  # leaves room for runs that were cut short
+# Fixed inputs give the same error every time, but a new order of summation moves it, the worst element's most.
+# Column: its name, the factor that counts as a change, and the least difference that does.
+_ACCURACY_STEPS = {"rms": ("RMS error", 1.25, 1e-12), "bound_share": ("error / bound", 1.5, 0.01)}
+
+
+@dataclass(frozen=True)
+class Finding:
+    change: str  # one of REGRESSIONS or IMPROVEMENTS
+    series: str
+    evidence: str
+    before: str
+    after: str
+    detail: str = ""
+    replay: str = ""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    base: RecordedRun | None  # None for the first run of its kind
+    head: RecordedRun
+    findings: list[Finding]  # regressions first
+    notes: list[str]  # our own words, never a record's
+
+    @property
+    def regressions(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.change in REGRESSIONS]
+
+    @property
+    def verdict(self) -> str:
+        if self.base is None:
+            return "Nothing to compare with"
+        return counted(len(self.regressions), "regression") if self.regressions else "No regression"
+
+
+def compare_with_history(history: History, head: RecordedRun) -> Comparison:
+    return compare_runs(history, [run for run in history.like(head) if run.number < head.number], head)
+
+
+def compare_with_base(history: History, base: RecordedRun, head: RecordedRun) -> Comparison:
+    """The runs before the base only say how noisy each series is."""
+    earlier = [run for run in history.like(base) if run.number <= base.number and run is not head]
+    return compare_runs(history, earlier, head, base)
+
+
+def compare_runs(
+    history: History, earlier: Sequence[RecordedRun], head: RecordedRun, base: RecordedRun | None = None
+) -> Comparison:
+    """`earlier` holds runs of the head's kind, oldest first. Without a base, the last complete one serves."""
+    notes = [f"The newer run is incomplete: {head.gaps}."] if head.gaps else []
+    if not earlier:
+        notes.append("No earlier run has this command, selection, profile and hardware.")
+        return Comparison(None, head, [], notes)
+    anchored = base is not None
+    base = base or last_complete(earlier)
+    before, after = history.results_of(base), history.results_of(head)
+    failed = after["outcome"] == "failed"
+    details = history.details(head) if (after["outcome"] != "passed").any() else {}
+    findings = [
+        *_outcome_changes(before, after, details),
+        *_vanished(before, after, details),
+        *_accuracy_changes(before, after),
+        *_speed_changes(history, [*earlier[-_WINDOW:], head], before, after, anchored, notes),
+        *_spill_changes(before, after),
+    ]
+    if still_failing := int((before["outcome"].reindex(after.index[failed]) == "failed").sum()):
+        notes.append(f"{counted(still_failing, 'series')} failed in both runs.")
+    if added := len(after.index.difference(before.index)):
+        notes.append(f"{counted(added, 'series')} appeared.")
+    findings.sort(key=lambda finding: (REGRESSIONS + IMPROVEMENTS).index(finding.change))
+    return Comparison(base, head, findings, notes)
+
+
+def last_complete(runs: Sequence[RecordedRun]) -> RecordedRun:
+    """The last run that has no gaps, or else the last."""
+    return next((run for run in reversed(runs) if not run.gaps), runs[-1])
+
+
+def _finding(change: str, row: pd.Series, before: str, after: str, detail: str = "", replay: str = "") -> Finding:
+    return Finding(change, row["name"], row["evidence"], before, after, printable(detail), printable(replay))
+
+
+def _outcome_changes(before: pd.DataFrame, after: pd.DataFrame, details: dict[int, Series]) -> Iterator[Finding]:
+    was = before["outcome"].astype(str).reindex(after.index, fill_value="absent").str.replace("_", " ")
+    for number in after.index[(after["outcome"] == "failed") & (was != "failed")]:
+        failures = details[number].failures if number in details else ()
+        detail = (failures[0].message.strip().partition("\n")[0], failures[0].replay) if failures else ()
+        yield _finding("new failure", after.loc[number], was[number], "failed", *detail)
+    for number in after.index[(after["outcome"] == "passed") & (was == "failed")]:
+        yield _finding("fixed", after.loc[number], "failed", "passed")
+
+
+def _vanished(before: pd.DataFrame, after: pd.DataFrame, details: dict[int, Series]) -> Iterator[Finding]:
+    """What ran and no longer does. Hardware is left out, since shards may change machines."""
+    identity = ["name", "evidence"]
+    ran, runs = (table[table["outcome"].isin(["passed", "failed"])] for table in (before, after))
+    gone = ran[~pd.MultiIndex.from_frame(ran[identity]).isin(pd.MultiIndex.from_frame(runs[identity]))]
+    suites_left = set(zip(runs["subject"], runs["suite"], strict=True))
+    for (subject, suite), group in gone.groupby(["subject", "suite"], sort=False):
+        now = after["outcome"].astype(str).reindex(group.index, fill_value="absent").str.replace("_", " ")
+        if (subject, suite) not in suites_left and len(group) > 1:
+            name = str(suite) if subject == "rudnn" else f"{subject} · {suite}"
+            evidence = group["evidence"].iloc[0]
+            yield Finding("vanished", name, evidence, counted(len(group), "series"), now.iloc[0], "the whole suite")
+            continue
+        for number in group.index:
+            reason = details[number].reason if number in details else ""
+            yield _finding("vanished", group.loc[number], str(group.at[number, "outcome"]), now[number], reason)
+
+
+def _accuracy_changes(before: pd.DataFrame, after: pd.DataFrame) -> Iterator[Finding]:
+    reported: set[int] = set()
+    for change in ("less accurate", "more accurate"):
+        for column, (measure, factor, least) in _ACCURACY_STEPS.items():
+            old, new = before[column].reindex(after.index), after[column]
+            larger, smaller = (new, old) if change == "less accurate" else (old, new)
+            for number in after.index[(larger > factor * smaller) & (larger > smaller + least)].difference(reported):
+                reported.add(number)
+                yield _finding(change, after.loc[number], f"{old[number]:.3g}", f"{new[number]:.3g}", measure)
+
+
+def _spill_changes(before: pd.DataFrame, after: pd.DataFrame) -> Iterator[Finding]:
+    old, new = before["spill_bytes"].reindex(after.index), after["spill_bytes"]
+    for number in after.index[(new - old).abs() > 0]:
+        change = "new spills" if new[number] > old[number] else "fewer spills"
+        yield _finding(change, after.loc[number], f"{old[number]:,.0f} B", f"{new[number]:,.0f} B")
+
+
+def _speed_changes(
+    history: History,
+    runs: list[RecordedRun],
+    before: pd.DataFrame,
+    after: pd.DataFrame,
+    anchored: bool,
+    notes: list[str],
+) -> list[Finding]:
+    timed = after[after["median"].notna()]
+    if (timed["evidence"] != "gpu").any():
+        notes.append("Interpreter timings say nothing about GPU speed, and are not judged.")
+    times, peers = judged_times(history, runs, timed.index[timed["evidence"] == "gpu"])
+    times = times.loc[:, times.iloc[-1].notna() & times.iloc[:-1].notna().any()]
+    if times.empty:
+        return []
+    expected = expect(times.to_numpy()[:-1], anchored=anchored)
+    if few := int((expected.runs < FULL_HISTORY).sum()):
+        notes.append(
+            f"Fewer than {FULL_HISTORY} earlier runs for {counted(few, 'series')}, "
+            f"so only steps over {COARSE_STEP:.0%} are flagged there."
+        )
+    findings = []
+    for number, step, limit in zip(times.columns, times.to_numpy()[-1] - expected.level, expected.limit, strict=True):
+        if abs(step) > limit:
+            measure = f"time against {peers[number]}" if number in peers else "time"
+            detail = f"{measure} {np.expm1(step):+.0%}, where {np.expm1(limit):.0%} is allowed"
+            old, new = before["median"].get(number, np.nan), after.loc[number]
+            shown = duration(old) if old > 0 else "not timed"
+            findings.append(_finding("slower" if step > 0 else "faster", new, shown, duration(new["median"]), detail))
+    return findings

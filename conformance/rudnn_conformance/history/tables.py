@@ -1,0 +1,142 @@
+"""A history as runs and pandas tables."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ._codec import HistoryError, read_run
+from ._parts import OUTCOMES, PEER_COLUMNS, RESULT_COLUMNS, Part, PartReader, SeriesKey
+from ._record import Run, Series
+from .text import printable
+
+
+@dataclass(frozen=True, eq=False)
+class RecordedRun:
+    """A run in a history, with its shards brought together."""
+
+    number: int  # its place in the history, oldest first
+    run_id: str
+    parts: tuple[Part, ...]
+
+    @property
+    def header(self) -> Run:
+        return self.parts[0].header
+
+    @cached_property
+    def hardware(self) -> str:
+        """What its results belong to. A compiled kernel is the same whichever machine compiled it."""
+        names = sorted({part.header.hardware for part in self.parts})
+        return "" if self.header.command == "compile" else printable(" + ".join(names))
+
+    @cached_property
+    def kind(self) -> dict[str, object]:
+        """What two runs must share to be compared."""
+        shared = {name: getattr(self.header, name) for name in ("command", "selection", "profile", "generator")}
+        return {**shared, "hardware": self.hardware}
+
+    def differences_from(self, other: "RecordedRun") -> str:
+        pairs = ((name, mine, other.kind[name]) for name, mine in self.kind.items())
+        return "; ".join(f"{name} {mine!r} against {theirs!r}" for name, mine, theirs in pairs if mine != theirs)
+
+    @cached_property
+    def gaps(self) -> str:
+        """What is missing from it, or nothing if it is complete."""
+        count = self.header.shard[1]
+        missing = sorted(set(range(1, count + 1)) - {part.header.shard[0] for part in self.parts})
+        gaps = [f"shard {', '.join(map(str, missing))} of {count} not run"] if missing else []
+        if not all(part.header.finished for part in self.parts):
+            gaps.append("not finished")
+        return "; ".join(gaps)
+
+    @cached_property
+    def commit(self) -> str:
+        """The short commit, starred if the working tree had changes."""
+        return printable(self.header.commit[:8] + "*" * self.header.dirty) or "no commit"
+
+    @cached_property
+    def subject(self) -> str:
+        """The commit's subject."""
+        return printable(self.header.commit_subject)
+
+    @cached_property
+    def time(self) -> str:
+        return f"{self.parts[0].started:%Y-%m-%d %H:%M}"
+
+    @cached_property
+    def label(self) -> str:
+        what = printable(" ".join((self.header.command, *self.header.selection)))
+        return " · ".join(filter(None, (what, self.commit, self.time, self.hardware, f"run {self.run_id}")))
+
+
+class History:
+    """Runs, and three tables that refer to runs and series by number.
+
+    `series` has a row per series, `results` one per run and series, and `peers` one per run, series and peer.
+    """
+
+    def __init__(self, runs: list[RecordedRun], reader: PartReader, warnings: list[str]) -> None:
+        self.runs = runs
+        self.warnings = warnings
+        self.partial = False  # whether older files are still to be read
+        self._reader = reader
+        self.results = _table([_merged(run, "results", keys=1) for run in runs], RESULT_COLUMNS)
+        self.results["outcome"] = pd.Categorical.from_codes(self.results["outcome"].astype(int), pd.Index(OUTCOMES))
+        self.peers = _table([_merged(run, "peers", keys=2) for run in runs], PEER_COLUMNS)
+        names = pd.Categorical([printable(name) for name in reader.peer_numbers])
+        self.peers["peer"] = names.take(self.peers["peer"].to_numpy(int))
+        self.series = _series_table(reader.series_numbers)
+
+    def results_of(self, run: RecordedRun) -> pd.DataFrame:
+        """One run's results by series number, with the series' names."""
+        return self.results[self.results["run"] == run.number].set_index("series").join(self.series)
+
+    def series_with(self, figures: list[str]) -> np.ndarray:
+        """The numbers of the series that have had any of these figures."""
+        return np.flatnonzero(np.bincount(self.results["series"][self.results[figures].notna().any(axis=1)]))
+
+    def like(self, run: RecordedRun) -> list[RecordedRun]:
+        """The runs that may be compared with this one, itself among them."""
+        return [other for other in self.runs if other.kind == run.kind]
+
+    def details(self, run: RecordedRun) -> dict[int, Series]:
+        """One run's series in full, by number. Failures, notes and the like are read only when asked for."""
+        found: list[tuple[int | None, Series]] = []
+        for part in run.parts:
+            try:
+                found += [(self._reader.number_of(part.header, item), item) for item in read_run(part.path).series]
+            except HistoryError as error:
+                if (warning := printable(str(error))) not in self.warnings:
+                    self.warnings.append(warning)
+        found.sort(key=lambda pair: OUTCOMES.index(pair[1].outcome))
+        return {number: item for number, item in found if number is not None}
+
+
+def _merged(run: RecordedRun, table: str, keys: int) -> np.ndarray:
+    """A run's rows, one for each value of the first `keys` columns: the one that sorts last by the next column."""
+    rows = np.concatenate([getattr(part, table) for part in run.parts])
+    rows = rows[np.lexsort(rows[:, keys::-1].T)]
+    return rows[np.diff(rows[:, :keys], axis=0, append=np.inf).any(axis=1)] if len(rows) else rows
+
+
+def _table(blocks: list[np.ndarray], columns: tuple[str, ...]) -> pd.DataFrame:
+    table = pd.DataFrame(np.concatenate([np.empty((0, len(columns))), *blocks]), columns=list(columns), copy=False)
+    table["series"] = table["series"].astype(int)
+    table["run"] = np.repeat(np.arange(len(blocks)), [len(block) for block in blocks])
+    return table
+
+
+def _series_table(keys: Iterable[tuple[object, ...]]) -> pd.DataFrame:
+    rows = [[printable(item) if isinstance(item, str) else item for item in key] for key in keys]
+    table = pd.DataFrame(rows, columns=list(SeriesKey._fields)).astype({"length": float})
+    table["name"] = [_series_name(SeriesKey._make(row)) for row in rows]
+    return table
+
+
+def _series_name(key: SeriesKey) -> str:
+    subject = "" if key.subject == "rudnn" else key.subject
+    length = "" if key.length is None else f"length {key.length}"
+    target = key.hardware if key.evidence == "compiled" else ""
+    return " · ".join(filter(None, (subject, key.suite, key.case, length, key.dtype, target)))

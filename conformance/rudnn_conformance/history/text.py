@@ -1,0 +1,38 @@
+"""Keep text from records as text, wherever it is shown."""
+
+import re
+
+import pandas as pd
+
+
+def printable(text: str) -> str:
+    """One line, without the control characters that would drive a terminal."""
+    return text if text.isprintable() else "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def code_span(text: str) -> str:
+    """Markdown that shows the text as it is. Only inside code are links, mentions and emoji all left alone."""
+    text = printable(text).strip()
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " if len(fence) > 1 else ""
+    return f"{fence}{padding}{text}{padding}{fence}" if text else ""
+
+
+def csv_text(table: pd.DataFrame) -> str:
+    """CSV in which no cell is a formula to a spreadsheet."""
+    return table.map(_defuse).rename(columns=_defuse).to_csv(index=False)
+
+
+def _defuse(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def duration(seconds: float) -> str:
+    for scale, unit in ((1.0, "s"), (1e-3, "ms")):
+        if seconds >= scale:
+            return f"{seconds / scale:.4g} {unit}"
+    return f"{seconds * 1e6:.4g} µs"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 or noun.endswith("s") else f"{number:,} {noun}s"

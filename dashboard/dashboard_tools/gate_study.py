@@ -1,0 +1,60 @@
+"""Simulate the speed gate: how often it cries wolf, and how often it catches a step at once.
+
+python -m dashboard_tools.gate_study [--trials 5000]
+"""
+
+import argparse
+from collections.abc import Callable
+
+import numpy as np
+
+from rudnn_conformance.history._statistics import FULL_HISTORY, expect
+
+SERIES = 300
+STEP = 0.15
+
+Noise = Callable[[np.random.Generator, tuple[int, int]], np.ndarray]
+
+
+def _after_a_speedup(draw: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+    noise = draw.normal(0, 0.02, shape)
+    noise[: shape[0] // 2, ::10] += 0.3
+    return noise
+
+
+SCENARIOS: dict[str, Noise] = {
+    "2% noise": lambda draw, shape: draw.normal(0, 0.02, shape),
+    "0.5% to 4% noise, by series": lambda draw, shape: draw.normal(0, np.geomspace(0.005, 0.04, shape[1]), shape),
+    "2% noise, three series at 10%": lambda draw, shape: draw.normal(
+        0, np.where(np.arange(shape[1]) < 3, 0.1, 0.02), shape
+    ),
+    "2% noise, a tenth sped up halfway": _after_a_speedup,
+    "2% noise with heavy tails (t, 5 degrees)": lambda draw, shape: draw.standard_t(5, shape) * 0.02 * np.sqrt(3 / 5),
+}
+
+
+def simulate(noise: Noise, trials: int, earlier: int = FULL_HISTORY, seed: int = 0) -> tuple[float, float]:
+    """The share of runs with a false alarm, and of series in which a step in the same run would be caught."""
+    draw = np.random.default_rng(seed)
+    alarms = caught = 0.0
+    for _ in range(trials):
+        times = np.log1p(noise(draw, (earlier + 1, SERIES)))
+        expected = expect(times[:-1])
+        excess = times[-1] - expected.level - expected.limit
+        alarms += (excess > 0).any()
+        caught += (excess + np.log1p(STEP) > 0).mean()
+    return alarms / trials, caught / trials
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=5000)
+    trials = parser.parse_args().trials
+    print(f"{SERIES} series, {FULL_HISTORY} earlier runs, {trials} trials")
+    for name, noise in SCENARIOS.items():
+        alarms, caught = simulate(noise, trials)
+        print(f"{name:<42} false alarm in {alarms:6.2%} of runs, {STEP:.0%} step caught {caught:6.1%}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

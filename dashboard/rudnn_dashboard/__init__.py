@@ -1,0 +1,1 @@
+"""The Streamlit pages behind `rudnn dashboard`. See docs/dashboard.md."""

@@ -1,0 +1,196 @@
+"""Vega-Lite charts. Text from records reaches them only as data or as JSON strings, never as code or field names."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import streamlit as st
+
+from rudnn_conformance.history.trends import Step
+
+from ._style import BLUE, GREEN, GREY, PEER_COLOURS, RED
+
+Spec = dict[str, Any]
+
+_HEIGHT = 340
+
+
+def time_chart(
+    points: pd.DataFrame,
+    column: str,
+    title: str,
+    *,
+    band: tuple[str, str] | None = None,
+    steps: Sequence[Step] = (),
+    rule: float | None = None,
+    stepped: bool = False,
+) -> None:
+    """One line for the subject and one for each peer, run by run. Runs that did not pass are marked at the foot."""
+    runs = points.drop_duplicates("position").sort_values("position")
+    data = points.assign(value=points[column].where(np.isfinite(points[column])))
+    few = len(runs) <= 40
+    across = _run_axis(runs)
+    highest = data[["value", *(band or ())]].max(axis=None)
+    scale = {"domain": [0, 1.08 * max(highest if 0 < highest < np.inf else 1, rule or 0)], "nice": False}
+    up = {"field": "value", "type": "quantitative", "title": None, "scale": scale, "axis": _value_axis(data)}
+    colour = _colour(data[data["value"].notna()])
+    about = [{"field": name} for name in ("who", "outcome", "commit", "commit subject", "time")]
+    tooltip = [{"field": "value", "type": "quantitative", "format": ".4~g"}, *about]
+    line = {"type": "line", "interpolate": "step-after" if stepped else "linear", "invalid": "filter"}
+    width = {"condition": {"test": "datum.own", "value": 2.4 if few else 1.8}, "value": 1.2}
+    layers: list[Spec] = [
+        {"mark": line, "encoding": {"x": across, "y": up, "color": colour, "strokeWidth": width}},
+        {
+            "mark": {"type": "circle", "size": 55, "opacity": 1 if few else 0},
+            "encoding": {"x": across, "y": up, "color": colour, "tooltip": tooltip},
+        },
+        {
+            "transform": [{"filter": "datum.own && datum.outcome != 'passed'"}],
+            "mark": {"type": "text", "text": "✕", "fontSize": 14, "y": "height", "dy": -9},
+            "encoding": {"x": across, "fill": _if("datum.outcome == 'failed'", RED, GREY), "tooltip": about},
+        },
+    ]
+    if band:
+        spread = {"x": across, "y": {**up, "field": band[0]}, "y2": {"field": band[1]}, "color": colour}
+        layers.insert(
+            0, {"mark": {"type": "rule" if few else "area", "opacity": 0.6 if few else 0.2}, "encoding": spread}
+        )
+    if rule is not None:
+        layers.insert(0, _level(rule))
+    layers += _step_marks(steps, runs, across)
+    fields = ["position", "value", "own", *(band or ()), *(entry["field"] for entry in about)]
+    _show(data[fields], {"layer": layers}, title)
+
+
+def scaling_chart(points: pd.DataFrame, title: str) -> None:
+    """`value` against `length`, for each `who`."""
+    ticks = {"values": sorted(points["length"].unique().tolist()), "format": ",d"}
+    encoding = {
+        "x": {
+            "field": "length",
+            "type": "quantitative",
+            "scale": {"type": "log", "padding": 24, "nice": False},
+            "axis": ticks,
+        },
+        "y": {"field": "value", "type": "quantitative", "title": None},
+        "color": _colour(points),
+        "tooltip": [{"field": "who"}, {"field": "length"}, {"field": "value", "format": ".4~g"}],
+    }
+    _show(points, {"mark": {"type": "line", "point": {"size": 55}}, "encoding": encoding}, title)
+
+
+def case_chart(points: pd.DataFrame, title: str, *, rule: float | None = None, log: bool = False) -> None:
+    """A row for each `case`, with a dot at the `value` of each `who`."""
+    points = points[np.isfinite(points["value"]) & ((points["value"] > 0) | (not log))]
+    scale = {"type": "log"} if log else {"zero": True}
+    encoding = {
+        "y": {"field": "case", "title": None, "sort": None, "axis": {"labelLimit": 300, "grid": True}},
+        "x": {
+            "field": "value",
+            "type": "quantitative",
+            "title": None,
+            "scale": scale,
+            "axis": _value_axis(points),
+        },
+        "color": _colour(points),
+        "size": _if("datum.own", 130, 45),
+        "tooltip": [{"field": "case"}, {"field": "who"}, {"field": "value", "format": ".3~g"}],
+    }
+    layers = [{"mark": {"type": "circle", "opacity": 0.9}, "encoding": encoding}]
+    marks = [_level(rule, "x")] if rule is not None else []
+    _show(points, {"layer": marks + layers}, title, 110 + 24 * points["case"].nunique())
+
+
+def share_chart(shares: pd.DataFrame, title: str) -> None:
+    """Bars of `value`, from 0 to 1, for each `who` within each `case`."""
+    encoding = {
+        "y": {"field": "case", "title": None, "sort": None, "axis": {"labelLimit": 240}},
+        "yOffset": {"field": "who", "sort": None},
+        "x": {
+            "field": "value",
+            "type": "quantitative",
+            "title": None,
+            "axis": {"format": "%"},
+            "scale": {"domain": [0, 1]},
+        },
+        "color": _colour(shares),
+        "tooltip": [{"field": "case"}, {"field": "who"}, {"field": "value", "format": ".0%"}],
+    }
+    _show(shares, {"mark": "bar", "encoding": encoding}, title, 110 + 14 * len(shares) + 10 * shares["case"].nunique())
+
+
+def _show(data: pd.DataFrame, spec: Spec, title: str, height: int = _HEIGHT) -> None:
+    st.markdown(f"**{title}**")
+    st.vega_lite_chart(data, {**spec, "height": height}, width="stretch")
+
+
+def _value_axis(data: pd.DataFrame) -> Spec:
+    return {"format": "~e" if 0 < data["value"].max() < 1e-3 else ",~r", "grid": True, "tickCount": 5}
+
+
+def _if(test: str, then: object, otherwise: object) -> Spec:
+    return {"condition": {"test": test, "value": then}, "value": otherwise}
+
+
+def _colour(points: pd.DataFrame) -> Spec:
+    """The subject is always blue, and its peers keep their order."""
+    own = points.loc[points["own"], "who"].unique().tolist()
+    peers = sorted(set(points["who"]) - set(own))
+    colours = [BLUE] * len(own) + [PEER_COLOURS[index % len(PEER_COLOURS)] for index in range(len(peers))]
+    legend = {"orient": "top", "offset": 4, "title": None, "labelLimit": 260, "symbolOpacity": 1} if peers else None
+    return {"field": "who", "scale": {"domain": own + peers, "range": colours}, "legend": legend}
+
+
+def _run_axis(runs: pd.DataFrame) -> Spec:
+    """Runs at even spacing, with a few of them named by commit and day."""
+    named = runs.iloc[np.unique(np.linspace(0, len(runs) - 1, min(len(runs), 4)).round().astype(int))]
+    one_day = named["time"].str[:10].nunique() == 1
+    labels = {row.position: [row.commit, row.time[11:] if one_day else row.time[:10]] for row in named.itertuples()}
+    axis = {
+        "values": list(labels),
+        "labelExpr": f"{json.dumps(labels)}[datum.value]",
+        "grid": False,
+        "labelFlush": False,
+    }
+    first, last = int(runs["position"].min()), int(runs["position"].max())
+    margin = max(0.5, (last - first) * 0.08)
+    scale = {"domain": [first - margin, last + margin], "nice": False}
+    return {"field": "position", "type": "quantitative", "title": None, "axis": axis, "scale": scale}
+
+
+def _level(value: float, channel: str = "y") -> Spec:
+    mark = {"type": "rule", "color": GREY, "strokeDash": [2, 3]}
+    encoding = {channel: {"field": "value", "type": "quantitative"}}
+    return {"data": {"values": [{"value": value}]}, "mark": mark, "encoding": encoding}
+
+
+def _step_marks(steps: Sequence[Step], runs: pd.DataFrame, across: Spec) -> list[Spec]:
+    positions = dict(zip(runs["run"], runs["position"], strict=True))
+    rows = [
+        {
+            "position": positions[step.first_after.number] - 0.5,
+            "label": step.first_after.commit,
+            "change": f"{step.measure} {step.factor:.2f}×",
+            "commits": step.commits,
+            "worse": step.factor > 1,
+        }
+        for step in steps
+    ]
+    tooltip = [{"field": "change"}, {"field": "commits"}]
+    colour = _if("datum.worse", RED, GREEN)
+    rule = {"type": "rule", "strokeDash": [5, 4], "strokeWidth": 1.5}
+    label = {"type": "text", "y": "height", "angle": 270, "align": "left", "dx": 22, "dy": -8}
+    return (
+        [
+            {"data": {"values": rows}, "mark": rule, "encoding": {"x": across, "stroke": colour, "tooltip": tooltip}},
+            {
+                "data": {"values": rows},
+                "mark": label,
+                "encoding": {"x": across, "fill": colour, "text": {"field": "label"}},
+            },
+        ]
+        if rows
+        else []
+    )

@@ -1,0 +1,96 @@
+"""Is everything right, and what has changed?"""
+
+import pandas as pd
+import streamlit as st
+
+from rudnn_conformance.history.gate import Comparison, compare_with_history
+from rudnn_conformance.history.tables import History, RecordedRun
+from rudnn_conformance.history.text import printable
+from rudnn_conformance.history.trends import change_points, steps_table
+from rudnn_dashboard._filters import choose
+from rudnn_dashboard._source import shown_history
+from rudnn_dashboard._status import show_cards, show_grid
+from rudnn_dashboard._tables import findings_table, outcomes, show_table
+
+_COMMANDS = ("check", "bench", "compile")
+_MOST_RUNS = 6
+_RECENT_RUNS = 60
+
+
+def newest_runs(history: History) -> list[RecordedRun]:
+    """The newest run of each command on each machine, for each subject."""
+    subjects = (
+        history.results.drop_duplicates("run").set_index("run")["series"].map(history.series["subject"]).to_dict()
+    )
+    runs = [run for run in history.runs if run.header.command in _COMMANDS]
+    newest = {(run.header.command, run.hardware, subjects.get(run.number)): run for run in runs}
+    recent = sorted(newest.values(), key=lambda run: -run.number)[:_MOST_RUNS]
+    return sorted(recent, key=lambda run: _COMMANDS.index(run.header.command)) or history.runs[-1:]
+
+
+def show_changes(history: History, comparisons: list[Comparison]) -> None:
+    st.subheader("What changed")
+    tables = [
+        findings_table(comparison.findings).assign(commits=f"{comparison.base.commit}..{comparison.head.commit}")
+        for comparison in comparisons
+        if comparison.base and comparison.findings
+    ]
+    if tables:
+        show_table(pd.concat(tables).drop(columns="replay"), "changes", coloured=("change",))
+    elif any(comparison.base for comparison in comparisons):
+        st.success("Nothing has changed since the runs before these.")
+    else:
+        st.info("There is no earlier run of the same kind to compare with yet.")
+    for note in dict.fromkeys(note for comparison in comparisons if comparison.base for note in comparison.notes):
+        st.caption(note)
+    steps = [step for comparison in comparisons for step in change_points(history, comparison.head, _RECENT_RUNS)]
+    if steps:
+        st.subheader(f"Lasting steps in the last {_RECENT_RUNS} runs")
+        show_table(steps_table(history, steps), "change-points")
+
+
+def show_everything(history: History, runs: list[RecordedRun]) -> None:
+    with st.expander("Every series"):
+        tables = []
+        for run in runs:
+            results = history.results_of(run)
+            table = results[["command", "name", "evidence", "cases"]].assign(outcome=outcomes(results))
+            table["error / bound"] = results[["worst_share", "bound_share"]].max(axis=1)
+            details = history.details(run)
+            table["reason"] = pd.Series({number: printable(item.reason) for number, item in details.items()})
+            table["reached"] = pd.Series(
+                {number: printable(", ".join(item.strata)) for number, item in details.items()}
+            )
+            tables.append(table.rename(columns={"name": "series"}))
+        show_table(pd.concat(tables), "series", {"cases": "%d"}, coloured=("outcome",))
+    with st.expander("Where these runs come from"):
+        rows = [
+            {
+                "run": run.label,
+                "commit subject": run.subject,
+                "seed": str(run.header.seed if run.header.seed is not None else ""),
+                **{name: printable(getattr(run.header, name)) for name in ("branch", "profile", "driver")},
+                **{printable(name): printable(version) for name, version in run.header.versions.items()},
+            }
+            for run in runs
+        ]
+        show_table(pd.DataFrame(rows), "runs")
+
+
+def show(history: History) -> None:
+    by_id = {run.run_id: run for run in reversed(history.runs)}
+    options = {"newest": "The newest run of each command and machine"} | {
+        name: run.label for name, run in by_id.items()
+    }
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        st.header("Overview", anchor=False)
+        choice = choose("Run", "run", options, width=660)
+    runs = [by_id[choice]] if choice in by_id else newest_runs(history)
+    comparisons = [compare_with_history(history, run) for run in runs]
+    show_cards(history, comparisons)
+    show_grid(history, runs)
+    show_changes(history, comparisons)
+    show_everything(history, runs)
+
+
+show(shown_history())
