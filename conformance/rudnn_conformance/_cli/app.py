@@ -8,16 +8,22 @@ from typing import Any
 
 import typer
 
+from rudnn_conformance._cli.bench import bench
 from rudnn_conformance._cli.check import check
 from rudnn_conformance._cli.compare import compare
+from rudnn_conformance._cli.compile import compile
 from rudnn_conformance._cli.dashboard import dashboard
 from rudnn_conformance._cli.replay import replay
+from rudnn_conformance._cli.tune import tune
 from rudnn_conformance._engine.errors import CannotRunError
 from rudnn_conformance.history import HistoryError
 
 COMMANDS: tuple[Callable[..., None], ...] = (
     check,
     replay,
+    compile,
+    bench,
+    tune,
     compare,
     dashboard,
 )

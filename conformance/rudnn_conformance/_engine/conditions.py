@@ -20,6 +20,18 @@ def pinned_tf32(allowed: bool) -> Iterator[None]:
 
 
 @contextmanager
+def float32_reductions() -> Iterator[None]:
+    """By default cuBLAS may add the partial sums of a half-precision product in half, which no class allows."""
+    matmul = torch.backends.cuda.matmul
+    before = matmul.allow_fp16_reduced_precision_reduction, matmul.allow_bf16_reduced_precision_reduction
+    matmul.allow_fp16_reduced_precision_reduction = matmul.allow_bf16_reduced_precision_reduction = False
+    try:
+        yield
+    finally:
+        matmul.allow_fp16_reduced_precision_reduction, matmul.allow_bf16_reduced_precision_reduction = before
+
+
+@contextmanager
 def poisoned_allocations() -> Iterator[None]:
     """Fill what `torch.empty` returns with NaN, so that an output which is never written cannot pass by luck."""
     enabled, warn_only = (

@@ -36,7 +36,7 @@ class Finding:
     def lies_within(self, case: Case) -> bool:
         theirs = _size_classes(case)
         no_larger = all(size <= theirs.get(name, 0) for name, size in _size_classes(self.case).items())
-        return no_larger and self.case.traits() <= case.traits()
+        return no_larger and _traits(self.case) <= _traits(case)
 
     def as_failure(self) -> Failure:
         mismatch = self.mismatch
@@ -71,7 +71,12 @@ def distinct(findings: Iterable[Finding]) -> list[Finding]:
 
 def _simplicity(finding: Finding) -> tuple[object, ...]:
     case = finding.case
-    return len(case.traits()), sum(_size_classes(case).values()), not finding.mismatch.hints, len(str(case)), str(case)
+    return len(_traits(case)), sum(_size_classes(case).values()), not finding.mismatch.hints, len(str(case)), str(case)
+
+
+def _traits(case: Case) -> set[str]:
+    """The two half types count as one, since shrinking turns one into the other."""
+    return {trait.replace("bfloat16", "float16") for trait in case.traits()}
 
 
 def _size_classes(case: Case) -> dict[str, int]:

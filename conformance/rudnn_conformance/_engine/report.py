@@ -135,6 +135,8 @@ class Report:
             return f"FAILED: {total.outcomes['failed']} of {checked} failed, in {ways}. {met}"
         if missed := self.missed():
             return f"INCOMPLETE: {_cases(missed)} not run; no failure in the {checked} checked."
+        if total.tightest_class == "relaxed":
+            met += " Require strict precision to see why."
         return f"PASSED: {checked}. {met}" if total.checked else "NOTHING CHECKED: no case could be run."
 
 

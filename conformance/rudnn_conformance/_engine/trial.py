@@ -13,7 +13,7 @@ import torch
 from rudnn import _runtime
 from rudnn_conformance._engine import comparisons
 from rudnn_conformance._engine.case import Case
-from rudnn_conformance._engine.conditions import pinned_tf32, poisoned_allocations
+from rudnn_conformance._engine.conditions import float32_reductions, pinned_tf32, poisoned_allocations
 from rudnn_conformance._engine.layout import CONTIGUOUS, Layout, Placed
 from rudnn_conformance._engine.scope import PRECISIONS, Scope
 from rudnn_conformance._engine.statistics import statistical_mismatch
@@ -79,6 +79,7 @@ class Trial:
             stack.enter_context(warnings.catch_warnings(action="ignore"))
             stack.enter_context(torch.enable_grad())
             stack.enter_context(pinned_tf32(self.scope.supports.tf32 if tf32 is None else tf32))
+            stack.enter_context(float32_reductions())
             self._plans = stack.enter_context(_runtime.recorded_plans())
             if self.case.plan:
                 stack.enter_context(_runtime.forced_plan(None, **dict(self.case.plan)))
