@@ -1,0 +1,1 @@
+"""Speed and resources: one catalogue of workloads, which `rudnn compile`, `bench` and `tune` share."""

@@ -1,0 +1,106 @@
+"""`make gpu`: check and benchmark a bare checkout within a time limit, and leave the records in one folder.
+
+Each step is a command of its own that records as it goes, so a step that crashes or overruns loses nothing and
+costs the others nothing. The most valuable steps come first, and time that one leaves goes to the rest.
+"""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Annotated
+
+import typer
+
+from rudnn_conformance._cli.options import Device
+
+_WIND_DOWN = 12.0  # seconds of a step's share in which it must start up, report and end
+_LEAST_USEFUL = 20.0
+_MOST_WORKERS = 16
+_SUMMARY_LINES = 16
+
+
+@dataclass(frozen=True)
+class Step:
+    title: str
+    arguments: tuple[str, ...]
+    weight: float  # its claim on the time that is left
+
+
+def steps_for(tune: bool) -> list[Step]:
+    steps = [Step("check", ("check",), 4), Step("bench", ("bench", "--no-flex"), 3.5)]
+    if tune:
+        return [*steps, Step("tune", ("tune",), 4), Step("bench with the tuned plans", ("bench", "--no-flex"), 2.5)]
+    # FlexAttention's compile times are beyond our control, so it comes last, in a run that times its rivals again.
+    return [*steps, Step("bench beside FlexAttention", ("bench", "attention/", "decode/dense"), 2.5)]
+
+
+def run_steps(steps: list[Step], shared: list[str], seconds: float, log: IO[str]) -> dict[str, tuple[int, str]]:
+    """Each step's exit status and output, by title."""
+    deadline = time.monotonic() + seconds
+    results = {}
+    for position, step in enumerate(steps):
+        share = (deadline - time.monotonic()) * step.weight / sum(later.weight for later in steps[position:])
+        if share < _LEAST_USEFUL:
+            results[step.title] = (2, "No time was left for it.")
+            continue
+        command = [*step.arguments, *shared, "--time-limit", f"{share - _WIND_DOWN:.0f}"]
+        typer.echo(f"rudnn {' '.join(command)}")
+        log.write(f"\n$ rudnn {' '.join(command)}\n")
+        log.flush()
+        start = log.tell()
+        status = run_command([sys.executable, "-m", "rudnn_conformance", *command], share, log)
+        log.seek(start)
+        results[step.title] = (status, log.read())
+    return results
+
+
+def run_command(command: list[str], seconds: float, log: IO[str]) -> int:
+    """Ask it to stop shortly before its time is up; then end it, and whatever it started."""
+    with subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True) as process:
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(seconds - _WIND_DOWN / 3)
+        finally:
+            process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_WIND_DOWN / 3)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    return process.returncode if process.returncode in (0, 1) else 2
+
+
+def main(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the records and the log.")],
+    tune: Annotated[bool, typer.Option(help="Search plans too, in place of timing FlexAttention.")] = False,
+    device: Annotated[Device, typer.Option(help="cpu rehearses the run in the interpreter.")] = Device.cuda,
+    seconds: Annotated[float, typer.Option(min=0, help="The time limit of the whole run.")] = 470,
+) -> None:
+    """Check and benchmark within a time limit. Exit status: 0 all passed, 1 something failed, 2 incomplete."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        log = (out / "log.txt").open("a+", encoding="utf-8", errors="replace")
+    except OSError as error:
+        typer.echo(f"{out} cannot be written: {error.strerror}", err=True)
+        raise typer.Exit(2) from error
+    if tune:
+        os.environ["RUDNN_PLANS"] = str(out.resolve() / "plans.json")
+    workers = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+    shared = ["--device", device.value, "--history", str(out), "-n", str(workers)]
+    with log:
+        results = run_steps(steps_for(tune), shared, seconds, log)
+    for title, (status, output) in results.items():
+        typer.echo(f"\n== {title}: {('passed', 'FAILED', 'INCOMPLETE')[status]}")
+        typer.echo("\n".join(line[:160] for line in output.splitlines()[-_SUMMARY_LINES:]))
+    typer.echo(f"\nThe records and the whole log are in {out}")
+    statuses = {status for status, _ in results.values()}
+    raise typer.Exit(1 if 1 in statuses else max(statuses))
+
+
+if __name__ == "__main__":
+    typer.run(main)

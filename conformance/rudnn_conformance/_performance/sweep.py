@@ -1,0 +1,62 @@
+"""What `rudnn compile` builds."""
+
+import dataclasses
+import random
+from collections.abc import Iterator, Sequence
+
+from rudnn_conformance import _suites
+from rudnn_conformance._engine.batches import drawn_cases
+from rudnn_conformance._engine.scope import Scope
+from rudnn_conformance._performance.building import TUNED_TARGET, DrawnJob, WorkloadJob
+from rudnn_conformance._performance.variants import RecompileJob, recompile_jobs
+from rudnn_conformance._performance.workers import JobError, Pool
+from rudnn_conformance._performance.workloads import benchmarks, matching, plan_probes
+from rudnn_conformance.history import Failure, Series
+
+CompileJob = WorkloadJob | DrawnJob | RecompileJob
+
+_DRAWN_PER_SUITE = {"quick": 0, "ci": 4, "nightly": 40}
+
+
+def compile_jobs(patterns: Sequence[str], targets: Sequence[str], profile: str, seed: int) -> list[CompileJob]:
+    """The probes for every target, every benchmark shape for an H100, and in the longer profiles some drawn cases."""
+    named: dict[str, list[CompileJob]] = {}
+    for workload in benchmarks():
+        named[workload.name] = [WorkloadJob(workload, TUNED_TARGET, is_benchmark=True)] * (TUNED_TARGET in targets)
+    for workload in plan_probes():
+        jobs = named.setdefault(workload.name, [])
+        others = [target for target in targets if not (jobs and target == TUNED_TARGET)]
+        jobs += [WorkloadJob(workload, target, is_benchmark=False) for target in others]
+    for job in recompile_jobs():
+        named[f"{job.workload.suite}/{job.workload.case}/lengths"] = [job] * (TUNED_TARGET in targets)
+    for drawn in drawn_jobs(targets, _DRAWN_PER_SUITE[profile], seed):
+        named.setdefault(f"{drawn.suite}/drawn", []).append(drawn)
+    chosen = [job for jobs in matching(patterns, named).values() for job in jobs]
+    if not chosen:
+        raise ValueError(f"those workloads are built for {TUNED_TARGET} only")
+    return chosen
+
+
+def drawn_jobs(targets: Sequence[str], per_suite: int, seed: int) -> Iterator[DrawnJob]:
+    """A seeded sample of the cases that `rudnn check` runs, dealt out to the targets in turn."""
+    dealer, turn = random.Random(seed), seed
+    for suite in _suites.select() if per_suite else ():
+        cases = drawn_cases(suite, Scope(seed=seed))
+        for number, case in enumerate(dealer.sample(cases, min(per_suite, len(cases))), 1):
+            turn += 1
+            yield DrawnJob(suite.name, case, number, targets[turn % len(targets)])
+
+
+def run_jobs(jobs: Sequence[CompileJob], workers: int) -> Iterator[tuple[CompileJob, list[Series]]]:
+    with Pool(workers) as pool:
+        for job, result in pool.map(_run, jobs):
+            if isinstance(result, JobError):
+                case = repr(job.case) if isinstance(job, DrawnJob) else ""
+                failures = (Failure("build", f"does not build: {result}", case=case),)
+                yield job, [dataclasses.replace(job.blank, outcome="failed", reason="", failures=failures)]
+            else:
+                yield job, result
+
+
+def _run(job: CompileJob) -> list[Series]:
+    return job.run()

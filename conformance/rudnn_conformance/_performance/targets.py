@@ -1,0 +1,36 @@
+"""Measured speed against a workload's targets."""
+
+from collections.abc import Sequence
+
+from rudnn_conformance._performance.workloads.base import Target, Workload
+from rudnn_conformance.history import Series
+
+FIRST_TARGET, GOAL = "first target", "goal"
+
+
+def speed_ratio(series: Series, peers: Sequence[str]) -> float | None:
+    """rudnn's speed as a multiple of the fastest of these peers; None if none of them was timed."""
+    medians = [peer.timing.median for name, peer in series.peers.items() if name in peers and peer.timing]
+    return min(medians) / series.timing.median if medians and series.timing else None
+
+
+def standing(workload: Workload, series: Series) -> tuple[dict[str, float], dict[str, str]]:
+    """For the record: the share reached of the hardest part of each level, and every part in words.
+
+    A level with a part that could not be judged gets a share only if another part has missed it already.
+    """
+    figures, notes = {}, {}
+    for level, targets in ((FIRST_TARGET, workload.first_targets), (GOAL, workload.goals)):
+        ratios = {target: speed_ratio(series, target.peers) for target in targets}
+        shares = [ratio / target.ratio for target, ratio in ratios.items() if ratio is not None]
+        if shares and (len(shares) == len(targets) or min(shares) < 1):
+            figures[f"share of {level}"] = min(shares)
+        if targets:
+            notes[level] = "; ".join(_in_words(target, ratio) for target, ratio in ratios.items())
+    return figures, notes
+
+
+def _in_words(target: Target, ratio: float | None) -> str:
+    if ratio is None:
+        return f"{target}: not timed"
+    return f"{target}: {'met' if ratio >= target.ratio else 'missed'} at {ratio:.3g}×"

@@ -1,0 +1,126 @@
+"""Clocks and memory gauges. Contenders take turns in a shuffled order, so that a drifting GPU favours none."""
+
+import math
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+import torch
+from torch import Tensor
+
+Results = dict[str, Tensor]
+Timed = Callable[[], Results]
+Samples = dict[str, list[float]]  # seconds per call, by contender
+
+_SECONDS_PER_WORKLOAD = 0.3
+_FEWEST_ROUNDS, _MOST_ROUNDS = 9, 51
+_MOST_FLUSHES = 64
+_CALLS_PER_HOST_ROUND = 20  # few enough that the GPU's queue never fills and blocks the host
+
+
+def interpreter_seconds(calls: Mapping[str, Timed], effort: int, seed: int) -> Samples:
+    samples: Samples = {name: [] for name in calls}
+    for name in _turns(calls, 3 * effort, seed):
+        samples[name].append(_wall_seconds(calls[name], 1))
+    return samples
+
+
+def host_seconds(calls: Mapping[str, Timed], effort: int, seed: int) -> Samples:
+    """How long a call keeps Python busy, whatever the GPU does meanwhile."""
+    samples: Samples = {name: [] for name in calls}
+    for name in _turns(calls, _MOST_ROUNDS * effort, seed):
+        torch.cuda.synchronize()
+        samples[name].append(_wall_seconds(calls[name], _CALLS_PER_HOST_ROUND))
+    return samples
+
+
+def device_seconds(calls: Mapping[str, Timed], effort: int, seed: int) -> Samples:
+    """The time between device events around each call, from a cold L2 cache."""
+    # Reading evicts as well as writing does, and leaves no dirty lines for the timed kernel to write back.
+    cache_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
+    flush = torch.zeros(max(5 * cache_bytes, 2**28), dtype=torch.uint8, device="cuda").view(torch.float32).sum
+    flush_seconds = min(_probe(flush)[1] for _ in range(3))
+    probes = {name: min(_probe(call) for _ in range(2)) for name, call in calls.items()}
+    # Flush for longer than the host needs to launch the call, or the GPU would idle between the events.
+    flushes = {name: min(1 + math.ceil(2 * host / flush_seconds), _MOST_FLUSHES) for name, (host, _) in probes.items()}
+    affordable = int(_SECONDS_PER_WORKLOAD / sum(device for _, device in probes.values()))
+    rounds = effort * min(max(affordable, _FEWEST_ROUNDS), _MOST_ROUNDS)
+    warm_up = rounds // 4
+
+    events: dict[str, list[tuple[torch.cuda.Event, torch.cuda.Event]]] = {name: [] for name in calls}
+    for name in _turns(calls, warm_up + rounds, seed):
+        for _ in range(flushes[name]):
+            flush()
+        events[name].append(_between_events(calls[name]))
+    torch.cuda.synchronize()
+    return {name: [start.elapsed_time(end) / 1e3 for start, end in pairs[warm_up:]] for name, pairs in events.items()}
+
+
+def captured(call: Timed) -> Timed:
+    """The call as a CUDA graph. Its results hold NaN until the graph has written them."""
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    # Entered here too, since a capture that fails does not restore the stream.
+    with torch.cuda.stream(side):
+        call()  # libraries set up a workspace for each new stream, which a capture forbids
+        with torch.cuda.graph(graph, stream=side):
+            results = call()
+    torch.cuda.synchronize()
+    for result in results.values():
+        result.fill_(math.nan)
+
+    def replay() -> Results:
+        graph.replay()
+        return results
+
+    return replay
+
+
+def peak_bytes(call: Timed, device: str) -> int:
+    """The most memory that the call holds beyond its inputs and its results."""
+    if device == "cuda":
+        # Requested bytes, since the allocator may hand out a cached block that is megabytes too large.
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+        results = call()
+        peak = torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
+    else:
+        with torch.autograd.profiler.profile(profile_memory=True) as profile:
+            results = call()
+        changes = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+        held = peak = 0
+        for change in sorted(changes, key=lambda event: event.start_ns()):
+            held += change.nbytes()
+            peak = max(peak, held)
+    return max(0, peak - sum(result.nbytes for result in results.values()))
+
+
+def _turns(calls: Mapping[str, Timed], rounds: int, seed: int) -> Iterator[str]:
+    shuffler = random.Random(seed)
+    for _ in range(rounds):
+        yield from shuffler.sample(list(calls), len(calls))
+
+
+def _wall_seconds(call: Timed, repeats: int) -> float:
+    started = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - started) / repeats
+
+
+def _between_events(call: Callable[[], object]) -> tuple[torch.cuda.Event, torch.cuda.Event]:
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start.record()
+    call()
+    end.record()
+    return start, end
+
+
+def _probe(call: Callable[[], object]) -> tuple[float, float]:
+    """Rough seconds on the host and on the device, starting from an idle GPU."""
+    torch.cuda.synchronize()
+    started = time.perf_counter()
+    start, end = _between_events(call)
+    host = time.perf_counter() - started
+    torch.cuda.synchronize()
+    return host, start.elapsed_time(end) / 1e3

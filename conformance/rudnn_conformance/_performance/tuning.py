@@ -1,0 +1,231 @@
+"""Search for faster plans: from the plan in use, try its neighbours, and move to the best while that pays.
+
+A candidate is tried as an entry of the tuned table, so it acts on a call exactly as it will once it is saved.
+"""
+
+import dataclasses
+import statistics
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
+from typing import Any
+from unittest import mock
+
+from rudnn._runtime import Plan, Target, compile_only, recorded_plans
+from rudnn._runtime.tuned import Table, loaded_table, table_key
+from rudnn_conformance._performance.arena import Arena
+from rudnn_conformance._performance.building import builds_of, faults_of, inspected, plan_text
+from rudnn_conformance._performance.measuring import arena_for, begin
+from rudnn_conformance._performance.timing import Results, Timed
+from rudnn_conformance._performance.workers import JobError, OutOfTimeError, Pool, Worker
+from rudnn_conformance._performance.workloads.base import Workload
+from rudnn_conformance.history import Failure, Series, Timing
+
+_MOST_STEPS = 4
+_LEAST_GAIN = 1.02
+_RANGES = {"rows": (16, 256), "cols": (16, 256), "depth": (16, 128), "warps": (1, 16), "splits": (1, 256)}
+# Fields that trade against each other in registers or shared memory, so that neither could move alone.
+_PAIRS = (("rows", "warps"), ("rows", "cols"), ("cols", "stages"))
+
+
+@dataclass
+class Search:
+    """The state of the search for one entry of the table."""
+
+    workload: Workload
+    kernel: str
+    key: str
+    first: Plan
+    best: Plan
+    gain: float = 1.0  # the speed of the whole call under `best`, over that under `first`
+    steps: int = 0
+    seconds: list[float] = field(default_factory=list)  # under `best`
+    tried: set[Plan] = field(default_factory=set)
+    verdicts: Counter[str] = field(default_factory=Counter)
+    problems: list[str] = field(default_factory=list)  # wrong results and crashes: every plan should be right
+
+    def as_series(self) -> Series:
+        workload, timing = self.workload, None
+        if self.seconds:
+            low, median, high = statistics.quantiles(self.seconds)
+            timing = Timing(median, low, high, len(self.seconds))
+        verdicts = ", ".join(f"{count} {verdict}" for verdict, count in self.verdicts.items())
+        return Series(
+            workload.suite,
+            "gpu",
+            "failed" if self.problems else "passed",
+            case=f"{workload.case}, {self.kernel}",
+            length=workload.length,
+            dtype=workload.type_name,
+            cases=self.verdicts["checked"],
+            timing=timing,
+            flops=workload.flops,
+            bytes_moved=workload.bytes_moved,
+            failures=tuple(Failure("plan", problem) for problem in self.problems),
+            figures={"speed-up": self.gain},
+            notes={
+                "plan": plan_text(self.best),
+                "first plan": plan_text(self.first),
+                "key": self.key,
+                "candidates": verdicts,
+            },
+        )
+
+
+def neighbours(plan: Plan) -> list[Plan]:
+    moves: dict[str, list[Any]] = {
+        "stages": [stages for stages in (plan.stages - 1, plan.stages + 1) if 1 <= stages <= 6],
+        "descriptors": [not plan.descriptors],
+    }
+    for name, (least, most) in _RANGES.items():
+        value = getattr(plan, name)
+        # A value past the usual range, such as the width of a softmax row, may still halve or double.
+        moves[name] = [moved for moved in (value // 2, value * 2) if min(least, value) <= moved <= most or value > most]
+    changes = [{name: value} for name, values in moves.items() for value in values]
+    changes += [dict(zip(pair, values, strict=True)) for pair in _PAIRS for values in product(*map(moves.get, pair))]  # type: ignore[arg-type]
+    return [dataclasses.replace(plan, **change) for change in changes]
+
+
+@dataclass
+class Tuner:
+    target: Target
+    device: str
+    pool: Pool  # compiles
+    timer: Worker  # the one process that uses the GPU
+    effort: int = 1
+    seed: int = 0
+    table: Table = field(default_factory=dict)  # what has been found so far
+
+    def searches(self, workloads: Sequence[Workload]) -> Iterator[Search]:
+        """Each search after each of its steps. All take a first step before any takes a second."""
+        waiting: deque[Search] = deque()
+        keys: set[str] = set()
+        try:
+            found = dict(self.pool.map(partial(_plans_in_use, self.target), workloads))
+            for workload in workloads:
+                plans = found[workload]
+                if isinstance(plans, JobError):
+                    raise plans
+                waiting += [Search(workload, kernel, key, plan, plan) for kernel, key, plan in plans if key not in keys]
+                keys.update(key for _, key, _ in plans)
+            while waiting:
+                search = waiting.popleft()
+                if self._step(search) and search.steps < _MOST_STEPS:
+                    waiting.append(search)
+                yield search
+        except OutOfTimeError:
+            return
+
+    def _step(self, search: Search) -> bool:
+        """Whether a faster plan was found."""
+        candidates = self._buildable(search)
+        samples = self._timed(search, candidates) if candidates else {}
+        search.steps += 1
+        if search.best not in samples:
+            return False
+        search.seconds = before = samples[search.best]
+        winner = min(samples, key=lambda plan: statistics.median(samples[plan]))
+        gain = statistics.median(before) / statistics.median(samples[winner])
+        if gain < _LEAST_GAIN or statistics.quantiles(samples[winner])[2] >= statistics.quantiles(before)[0]:
+            return False
+        search.best, search.gain, search.seconds = winner, search.gain * gain, samples[winner]
+        self.table[search.key] = dataclasses.asdict(winner)
+        return True
+
+    def _buildable(self, search: Search) -> list[Plan]:
+        """The untried neighbours that build, fit, do not spill, and differ from each other in what they launch."""
+        plans = [search.best, *(plan for plan in neighbours(search.best) if plan not in search.tried)]
+        search.tried.update(plans)
+        built = dict(self.pool.map(partial(_inspect, search.workload, self.target, self.table, search.key), plans))
+        if late := [result for result in built.values() if isinstance(result, OutOfTimeError)]:
+            raise late[0]
+        incumbent = built[search.best]
+        if isinstance(incumbent, JobError):
+            search.problems.append(f"{search.best} does not build: {incumbent}")
+            return []
+        kept, launched = [], {tuple(incumbent)}
+        for plan in plans[1:]:
+            launches = built[plan]
+            if isinstance(launches, JobError):
+                search.verdicts["do not build"] += 1
+            elif tuple(launches) not in launched:
+                launched.add(tuple(launches))
+                # The call's other kernels are not this plan's doing.
+                faults = [launch.fault for launch in launches if launch.fault and launch not in incumbent]
+                search.verdicts[faults[0] if faults else "checked"] += 1
+                kept += [plan] * (not faults)
+        return kept
+
+    def _timed(self, search: Search, candidates: list[Plan]) -> dict[Plan, list[float]]:
+        """A candidate that takes the process down is left out, and the rest are tried again."""
+        plans = {repr(plan): plan for plan in (search.best, *candidates)}
+        while repr(search.best) in plans:
+            job = (search.workload, self.device, self.table, search.key, plans, self.effort, self.seed)
+            try:
+                samples, wrong = self.timer.call(_check_and_time, *job)
+            except OutOfTimeError:
+                raise
+            except JobError as error:
+                search.problems.append(f"{error.stage}: {error}")
+                if plans.pop(error.stage, None) is None:
+                    break
+            else:
+                search.problems += wrong
+                return {plans[name]: seconds for name, seconds in samples.items()}
+        return {}
+
+
+@dataclass(frozen=True)
+class _Launch:
+    variant: str
+    grid: tuple[int, ...]
+    fault: str
+
+
+def _in_table(table: Table, key: str, plan: Plan) -> AbstractContextManager[Any]:
+    return mock.patch.dict(loaded_table(), table | {key: dataclasses.asdict(plan)})
+
+
+def _plans_in_use(target: Target, workload: Workload) -> list[tuple[str, str, Plan]]:
+    arena = Arena(workload, "cpu", blank=True)
+    with compile_only(target, dry_run=True):
+        call = arena.prepare(workload.subject)
+        with recorded_plans() as choices:
+            call()
+    return [*{(choice.kernel, table_key(choice.kernel, choice.problem, target), choice.plan): 0 for choice in choices}]
+
+
+def _inspect(workload: Workload, target: Target, table: Table, key: str, plan: Plan) -> list[_Launch]:
+    begin("compiling", "cuda")  # a plan that takes longer to compile is one that spills
+    with _in_table(table, key, plan):
+        builds = builds_of(workload, target)[1]
+    launches = []
+    for build in builds:
+        fault = "do not fit" if faults_of(build, None) else "spill" if inspected(build).resources.spilled_bytes else ""
+        launches.append(_Launch(build.variant, build.grid, fault))
+    return launches
+
+
+def _check_and_time(
+    workload: Workload, device: str, table: Table, key: str, plans: dict[str, Plan], effort: int, seed: int
+) -> tuple[dict[str, list[float]], list[str]]:
+    def under(plan: Plan, call: Callable[[], Results]) -> Results:
+        with _in_table(table, key, plan):
+            return call()
+
+    calls: dict[str, Timed] = {}
+    wrong = []
+    with arena_for(workload, device) as arena:
+        for name, plan in plans.items():
+            begin(name, device)
+            with _in_table(table, key, plan):
+                entry = arena.enter(workload.subject, is_subject=True)
+            if entry.failure:
+                wrong.append(f"{name}: {entry.failure.message}")
+            else:
+                calls[name] = partial(under, plan, entry.call)
+        begin("timing", device, effort)
+        return arena.time(calls, effort, seed) if calls else {}, wrong

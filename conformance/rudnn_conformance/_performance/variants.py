@@ -1,0 +1,67 @@
+"""How many kernels a stream of new sequence lengths makes Triton compile."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from rudnn_conformance._performance.building import TUNED_TARGET, blank_series, builds_of
+from rudnn_conformance._performance.workloads.attention import Attention
+from rudnn_conformance._performance.workloads.base import Workload
+from rudnn_conformance._performance.workloads.serving import Decode, Varlen
+from rudnn_conformance.history import Failure, Series
+
+VARIANTS = "variants compiled"
+_MOST_PER_KERNEL = 8
+_LENGTHS = (*range(1, 20), *range(20, 600, 13), *range(600, 4097, 152), 1024, 2048, 4096)
+
+
+@dataclass(frozen=True)
+class RecompileJob:
+    workload: Workload
+
+    @property
+    def blank(self) -> Series:
+        workload = self.workload
+        return blank_series(workload.suite, f"{workload.case}, new lengths", workload.type_name, TUNED_TARGET)
+
+    def run(self) -> list[Series]:
+        page = getattr(self.workload, "page_size", 0) or 1
+        lengths = {length * page for length in _LENGTHS}
+        counts = count_variants(dataclasses.replace(self.workload, length=length) for length in lengths)
+        failures = tuple(
+            Failure(
+                "recompiles", f"{len(lengths)} lengths compile {kernel} {count} times; the limit is {_MOST_PER_KERNEL}"
+            )
+            for kernel, count in counts.items()
+            if count > _MOST_PER_KERNEL
+        )
+        figures = {"lengths": len(lengths), VARIANTS: sum(counts.values()), "most of one kernel": max(counts.values())}
+        outcome: Any = "failed" if failures else "passed"
+        return [
+            dataclasses.replace(
+                self.blank, outcome=outcome, reason="", cases=len(lengths), failures=failures, figures=figures
+            )
+        ]
+
+
+def recompile_jobs() -> list[RecompileJob]:
+    shape: dict[str, Any] = {"length": 0, "heads": 16, "head_size": 128}
+    workloads = (
+        Attention(batch=2, pattern="causal", backward=True, **shape),
+        Attention(batch=2, pattern="padded", option="mask", **shape),
+        Varlen(**shape),
+        Decode(batch=2, length=0),
+        Decode(batch=2, length=0, page_size=16),
+    )
+    return [RecompileJob(workload) for workload in workloads]
+
+
+def count_variants(workloads: Iterable[Workload]) -> Counter[str]:
+    """By kernel. Nothing is compiled: a dry run only names the variant that each launch would need."""
+    variants = set()
+    for workload in workloads:
+        forward, timed = builds_of(workload, TUNED_TARGET, dry_run=True)
+        variants |= {(build.kernel, build.variant) for build in forward + timed}
+    return Counter(kernel for kernel, _ in variants)

@@ -1,0 +1,134 @@
+"""What a workload is: inputs, rudnn's call, its peers, its cost, its targets, and a sample that the model can check."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor
+
+from rudnn_reference._ball import Ball
+
+Inputs = dict[str, Any]
+Fill = Callable[..., Tensor]  # fill(*shape) gives a tensor of the workload's type on the run's device
+Call = Callable[[], Tensor]
+Contender = Callable[[Inputs], Call]  # does the work that is not timed, and returns the call that is
+Index = tuple[Sequence[int] | None, ...]  # the positions kept along each leading axis; None keeps all
+
+SUBJECT = "rudnn"
+COPY = "copy"  # the peer that only moves as many bytes as the workload must
+FLEX = "flex"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A speed, as a multiple of that of the fastest of some peers."""
+
+    ratio: float
+    peers: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.ratio:g}× {self.peers[0] if len(self.peers) == 1 else 'best of ' + '/'.join(self.peers)}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload(ABC):
+    suite: ClassVar[str]
+    differentiated: ClassVar[tuple[str, ...]] = ()
+
+    length: int | None = None
+    dtype: torch.dtype = torch.bfloat16
+    backward: bool = False  # time the gradients alone, after one forward pass
+    clock: Literal["device", "graph", "host"] = "device"
+    first_targets: tuple[Target, ...] = ()
+    goals: tuple[Target, ...] = ()
+
+    @abstractmethod
+    def traits(self) -> list[str]:
+        """Words that tell this workload from the others of its suite, less its length, type and direction."""
+
+    @abstractmethod
+    def inputs(self, fill: Fill) -> Inputs: ...
+
+    @abstractmethod
+    def subject(self, inputs: Inputs) -> Call: ...
+
+    @abstractmethod
+    def peers(self) -> dict[str, Contender]: ...
+
+    @abstractmethod
+    def sample(self) -> dict[str, Index]:
+        """The part of each result ("out", "dq"...) that is checked. The model of a whole one would not fit."""
+
+    @abstractmethod
+    def model(self, inputs: Inputs, grad_out: Tensor | None) -> dict[str, Ball]:
+        """The sampled results. `grad_out` is zero outside the sample of "out"."""
+
+    @property
+    def flops(self) -> float | None:
+        """Set where arithmetic limits the speed."""
+        return None
+
+    @property
+    def bytes_moved(self) -> int | None:
+        """Set where memory does."""
+        return None
+
+    @property
+    def has_large_products(self) -> bool:
+        """Whether the products fill the 64 rows of Hopper's warpgroup instruction."""
+        return self.flops is not None
+
+    @property
+    def allows_wide_loads(self) -> bool:
+        """Whether the operands' rows are whole 16-byte vectors."""
+        return True
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether peers compute the very same function, so that their error can be measured."""
+        return True
+
+    def gradient_names(self) -> tuple[str, ...]:
+        return self.differentiated if self.backward else ()
+
+    @property
+    def case(self) -> str:
+        return "-".join([*self.traits(), *["backward"] * self.backward])
+
+    @property
+    def type_name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+    @property
+    def name(self) -> str:
+        parts = (self.suite, self.case, self.length, None if self.dtype == torch.bfloat16 else self.type_name)
+        return "/".join(str(part) for part in parts if part)
+
+
+def take(tensor: Tensor, index: Index) -> Tensor:
+    tensor = tensor.detach()
+    for axis, kept in enumerate(index):
+        if kept is not None:
+            tensor = tensor.index_select(axis, torch.tensor(kept, device=tensor.device))
+    return tensor
+
+
+def zero_outside(tensor: Tensor, index: Index) -> Tensor:
+    """A copy with the same strides."""
+    tensor = tensor.clone()
+    for axis, kept in enumerate(index):
+        if kept is not None:
+            others = sorted(set(range(tensor.shape[axis])) - set(kept))
+            tensor.index_fill_(axis, torch.tensor(others, dtype=torch.long, device=tensor.device), 0)
+    return tensor
+
+
+def ends(size: int) -> list[int]:
+    return sorted({0, size - 1})
+
+
+def spread(size: int, count: int = 128) -> list[int]:
+    """About `count` positions from first to last. The step is odd, so that they fall all over a tile."""
+    return sorted({*range(0, size, size // count | 1), size - 1})

@@ -1,0 +1,173 @@
+"""Attention as a server runs it: decoding from dense or paged caches, packed sequences, and merging partial results."""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+import rudnn
+import rudnn_reference
+from rudnn_conformance._performance.peers import flex, sdpa_backends
+from rudnn_conformance._performance.workloads.attention import document_edges
+from rudnn_conformance._performance.workloads.base import (
+    FLEX,
+    Call,
+    Contender,
+    Fill,
+    Index,
+    Inputs,
+    Workload,
+    ends,
+    spread,
+    take,
+)
+from rudnn_reference._ball import Ball
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decode(Workload):
+    suite = "decode"
+
+    batch: int
+    length: int
+    heads: int = 32
+    key_heads: int = 8
+    head_size: int = 128
+    page_size: int = 0  # 0 for a dense cache
+
+    def traits(self) -> list[str]:
+        return [f"paged{self.page_size}" if self.page_size else "dense", f"batch{self.batch}"]
+
+    @property
+    def bytes_moved(self) -> int:
+        """K and V, once."""
+        return 2 * self.batch * self.key_heads * self.length * self.head_size * self.dtype.itemsize
+
+    def inputs(self, fill: Fill) -> Inputs:
+        q = fill(self.batch, self.heads, 1, self.head_size)
+        if not self.page_size:
+            return {"q": q} | {name: fill(self.batch, self.key_heads, self.length, self.head_size) for name in "kv"}
+        pages = self.batch * self.length // self.page_size
+        scattered = torch.randperm(pages, dtype=torch.int32, generator=torch.Generator().manual_seed(0))
+        return {
+            "q": q,
+            "k_cache": fill(pages, self.page_size, self.key_heads, self.head_size),
+            "v_cache": fill(pages, self.page_size, self.key_heads, self.head_size),
+            "block_table": scattered.view(self.batch, -1).to(q.device),
+            "key_lengths": torch.full((self.batch,), self.length, dtype=torch.int32, device=q.device),
+        }
+
+    def subject(self, inputs: Inputs) -> Call:
+        return partial(rudnn.paged_attention if self.page_size else rudnn.attention, **inputs)
+
+    def peers(self) -> dict[str, Contender]:
+        if self.page_size:
+            return {}  # torch's kernels read no pages: the copy is the only yardstick
+        peers = sdpa_backends(
+            lambda given: {"query": given["q"], "key": given["k"], "value": given["v"], "enable_gqa": True}
+        )
+        return peers | {FLEX: lambda inputs: flex(**inputs)}
+
+    def sample(self) -> dict[str, Index]:
+        return {"out": (ends(self.batch), ends(self.heads))}
+
+    def model(self, inputs: Inputs, grad_out: Tensor | None) -> dict[str, Ball]:
+        items, key_heads = ends(self.batch), ends(self.key_heads)
+        q = take(inputs["q"], self.sample()["out"])
+        if not self.page_size:
+            return rudnn_reference.attention(q, *(take(inputs[name], (items, key_heads)) for name in "kv"))
+        k_cache, v_cache = (take(inputs[name], (None, None, key_heads)) for name in ("k_cache", "v_cache"))
+        table, lengths = (take(inputs[name], (items,)) for name in ("block_table", "key_lengths"))
+        return rudnn_reference.paged_attention(q, k_cache, v_cache, table, lengths)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Varlen(Workload):
+    """The packed mask's eight causal documents, given by their cumulative lengths."""
+
+    suite = "varlen"
+    differentiated = ("q", "k", "v")
+
+    length: int  # tokens in all
+    heads: int
+    head_size: int
+
+    def traits(self) -> list[str]:
+        return ["causal", f"d{self.head_size}"]
+
+    @property
+    def _lengths(self) -> list[int]:
+        return [stop - start for start, stop in pairwise(document_edges(self.length))]
+
+    @property
+    def flops(self) -> float:
+        cells = sum(length * (length + 1) // 2 for length in self._lengths)
+        return 4 * self.heads * cells * self.head_size * (2.5 if self.backward else 1)
+
+    def inputs(self, fill: Fill) -> Inputs:
+        inputs: Inputs = {name: fill(self.length, self.heads, self.head_size) for name in "qkv"}
+        return inputs | {
+            "edges": torch.tensor(document_edges(self.length), dtype=torch.int32, device=inputs["q"].device)
+        }
+
+    def _arguments(self, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, int, int]:
+        longest = max(self._lengths)
+        return inputs["q"], inputs["k"], inputs["v"], inputs["edges"], inputs["edges"], longest, longest
+
+    def subject(self, inputs: Inputs) -> Call:
+        return partial(rudnn.varlen_attention, *self._arguments(inputs), causal=True)
+
+    def peers(self) -> dict[str, Contender]:
+        def varlen_attn(inputs: Inputs) -> Call:
+            from torch.nn.attention import varlen
+
+            return partial(varlen.varlen_attn, *self._arguments(inputs), window_size=(-1, 0))  # type: ignore[return-value]
+
+        return {"varlen_attn": varlen_attn}
+
+    def sample(self) -> dict[str, Index]:
+        last_document = (range(*document_edges(self.length)[-2:]), ends(self.heads))
+        return dict.fromkeys(("out", "dq", "dk", "dv"), last_document)
+
+    def model(self, inputs: Inputs, grad_out: Tensor | None) -> dict[str, Ball]:
+        index, length = self.sample()["out"], self._lengths[-1]
+        q, k, v = (take(inputs[name], index) for name in "qkv")
+        edges = torch.tensor([0, length])
+        grad_out = None if grad_out is None else take(grad_out, index)
+        return rudnn_reference.varlen_attention(q, k, v, edges, edges, length, length, causal=True, grad_out=grad_out)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Merge(Workload):
+    suite = "merge"
+
+    length: int
+    heads: int
+    head_size: int
+    parts: int = 4
+
+    def traits(self) -> list[str]:
+        return [f"parts{self.parts}", f"d{self.head_size}"]
+
+    @property
+    def bytes_moved(self) -> int:
+        return (self.parts + 1) * self.heads * self.length * (self.head_size * self.dtype.itemsize + 4)
+
+    def inputs(self, fill: Fill) -> Inputs:
+        shape = (self.parts, 1, self.heads, self.length)
+        return {"outputs": fill(*shape, self.head_size), "lses": fill(*shape).float()}
+
+    def subject(self, inputs: Inputs) -> Call:
+        return lambda: rudnn.merge_attention(**inputs)[0]
+
+    def peers(self) -> dict[str, Contender]:
+        return {}
+
+    def sample(self) -> dict[str, Index]:
+        return {"out": (None, ends(self.heads), spread(self.length))}
+
+    def model(self, inputs: Inputs, grad_out: Tensor | None) -> dict[str, Ball]:
+        index = (None, *self.sample()["out"])
+        return rudnn_reference.merge_attention(take(inputs["outputs"], index), take(inputs["lses"], index))

@@ -1,0 +1,64 @@
+"""The driver behind `make gpu`."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from rudnn_conformance._performance import gpu_run
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def log(tmp_path):
+    with (tmp_path / "log.txt").open("a+") as log:
+        yield log
+
+
+def test_a_step_that_ignores_the_request_to_stop_is_ended_with_its_children(log, monkeypatch):
+    monkeypatch.setattr(gpu_run, "_WIND_DOWN", 1.5)
+    assert gpu_run.run_command(["sh", "-c", "trap '' TERM; sleep 600 & echo $!; wait"], 1.5, log) == 2
+    log.seek(0)
+    status = Path(f"/proc/{int(log.read())}/status")
+    for _ in range(100):
+        if not status.exists() or "zombie" in status.read_text():
+            return
+        time.sleep(0.1)
+    pytest.fail("the step's child is still running")
+
+
+@pytest.mark.parametrize(("script", "status"), [("exit 0", 0), ("exit 1", 1), ("exit 2", 2), ("kill -KILL $$", 2)])
+def test_a_crashed_step_is_incomplete_and_not_a_verdict(log, script, status):
+    assert gpu_run.run_command(["sh", "-c", script], 60, log) == status
+
+
+@pytest.mark.parametrize("tune", [False, True])
+@pytest.mark.parametrize("used", [0.1, 1.0])
+def test_all_steps_run_within_the_limit_whatever_became_of_the_earlier_ones(log, monkeypatch, tune, used):
+    now, commands = [0.0], []
+
+    def run_command(command, seconds, log):
+        commands.append(command[3])
+        assert 0 < float(command[command.index("--time-limit") + 1]) < seconds
+        now[0] += used * seconds
+        return 2
+
+    monkeypatch.setattr(gpu_run, "run_command", run_command)
+    monkeypatch.setattr(gpu_run.time, "monotonic", lambda: now[0])
+    gpu_run.run_steps(gpu_run.steps_for(tune), [], 470, log)
+    assert commands == (["check", "bench", "tune", "bench"] if tune else ["check", "bench", "bench"])
+    assert now[0] <= 470.001
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="shows what happens without a GPU")
+def test_a_runner_that_lost_its_gpu_does_not_turn_green(tmp_path):
+    command = ["make", "gpu", f"OUT={tmp_path}", f"PYTHON={sys.executable}"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, env=os.environ | {"MAKEFLAGS": ""})
+    assert result.returncode == 2
+    assert "finds no GPU" in result.stdout
+    assert not list(tmp_path.glob("*.json"))
