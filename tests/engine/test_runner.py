@@ -1,10 +1,15 @@
+from collections import Counter
+
 import pytest
 import torch
 
 from rudnn_conformance import Supports, check_softmax
 from rudnn_conformance._engine.batches import draw_batches, drawn_cases, in_shard
+from rudnn_conformance._engine.candidate import Candidate
+from rudnn_conformance._engine.checker import Checker
 from rudnn_conformance._engine.runner import run_suite
 from rudnn_conformance._engine.scope import Scope
+from rudnn_conformance._engine.verdict import Mismatch, Verdict
 
 FOREIGN = Scope(foreign=True)
 
@@ -113,3 +118,15 @@ def test_supports_takes_any_spelling_of_the_same_thing():
     assert Supports(dtypes=torch.float16, head_sizes={128, 64}, features=["is_causal"]) == Supports(
         dtypes=["float16"], head_sizes=(64, 128), features="causal"
     )
+
+
+def test_after_many_hangs_only_cases_like_them_are_left_out(toy_suite):
+    def hangs_in_half_precision(request):
+        return Verdict() if request.case.dtype == "float32" else Verdict("failed", Mismatch("hang", "call", "stuck"))
+
+    checker, outcomes = Checker(hangs_in_half_precision), Counter()
+    for batch in draw_batches(toy_suite, FOREIGN):
+        for outcome, count in checker.run(Candidate("toy", FOREIGN), batch).outcomes.items():
+            outcomes[batch.dtype == "float32", outcome] += count
+    assert set(outcomes) == {(True, "passed"), (False, "failed"), (False, "not_run")}
+    assert outcomes[False, "failed"] < outcomes[False, "not_run"]

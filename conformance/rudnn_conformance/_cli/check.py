@@ -79,7 +79,8 @@ def check(
 
     from rudnn_conformance._engine.processes import start_server
 
-    start_server()
+    if workers == 1 or specs:  # else only the workers need one
+        start_server()
 
     from rudnn_conformance import _suites
     from rudnn_conformance._cli.check_run import run_job

@@ -3,13 +3,14 @@
 import dataclasses
 import math
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
+from functools import reduce
 
 from rudnn_conformance._engine.batches import Batch
 from rudnn_conformance._engine.candidate import Candidate, Request
 from rudnn_conformance._engine.case import Case
-from rudnn_conformance._engine.findings import Finding
+from rudnn_conformance._engine.findings import Finding, Outline
 from rudnn_conformance._engine.search import Draw, shrink
 from rudnn_conformance._engine.tally import Tally
 from rudnn_conformance._engine.verdict import Verdict
@@ -20,7 +21,7 @@ OUT_OF_TIME = "the time limit was reached"
 _SHRINK_SECONDS = 20.0  # for one failure at most
 _ALL_SHRINKS_SECONDS = 60.0  # after which each further failure gets only _BRIEF_SHRINK_SECONDS
 _BRIEF_SHRINK_SECONDS = 2.0
-_MOST_HANGS = 8  # of one kind; each costs a timeout, so further cases of that kind are not run
+_MOST_HANGS = 8  # each costs a timeout, so after these a case that has all that they share is not run
 
 
 class Checker:
@@ -29,7 +30,8 @@ class Checker:
     def __init__(self, judge: Callable[[Request], Verdict], deadline: float = math.inf) -> None:
         """`deadline` is on the clock of `time.time`, which workers share."""
         self._judge, self._deadline = judge, deadline
-        self._times_seen: Counter[Finding] = Counter()
+        self._known: list[Finding] = []
+        self._hung: defaultdict[Candidate, list[Outline]] = defaultdict(list)
         self._missed_strict: set[tuple[Candidate, str]] = set()
         self._shrinking_seconds = 0.0
 
@@ -48,15 +50,16 @@ class Checker:
     def _verdict(self, candidate: Candidate, case: Case) -> Verdict:
         if time.time() > self._deadline:
             return Verdict("not_run", reason=OUT_OF_TIME)
-        for known, times in self._times_seen.items():
-            hangs_often = known.mismatch.check == "hang" and times >= _MOST_HANGS
-            if hangs_often and known.candidate == candidate and known.lies_within(case):
-                return Verdict("not_run", reason=f"{times} cases like it hung")
+        hung = self._hung[candidate]
+        if len(hung) >= _MOST_HANGS and reduce(Outline.__and__, hung) <= Outline.of(case):
+            return Verdict("not_run", reason=f"like the {_MOST_HANGS} or more that hung")
         # Once a subject that needs only relaxed has missed strict, trying strict again tells nothing.
         settled = candidate.scope.precision == "relaxed" and (candidate, case.dtype) in self._missed_strict
         verdict = self._judge(Request(candidate, case, classify=not settled))
         if "strict" not in verdict.classes:
             self._missed_strict.add((candidate, case.dtype))
+        if verdict.mismatch and verdict.mismatch.check == "hang":
+            hung.append(Outline.of(case))
         return verdict
 
     def _peer(self, candidate: Candidate, case: Case, name: str) -> Peer:
@@ -67,11 +70,11 @@ class Checker:
 
     def _trace(self, found: Finding, batch: Batch, draw: Draw) -> Finding:
         """The known finding that explains this one, or else this one, shrunk."""
-        finding = next((known for known in self._times_seen if known.explains(found)), None)
+        finding = next((known for known in self._known if known.explains(found)), None)
         if finding is None:
             # A search among statistical cases would find the unlucky draw, and not the fault.
             finding = found if found.mismatch.check == "statistics" else self._shrunk(found, batch, draw)
-        self._times_seen[finding] += 1
+            self._known.append(finding)
         return finding
 
     def _shrunk(self, found: Finding, batch: Batch, draw: Draw) -> Finding:

@@ -1,7 +1,7 @@
 """Distinct failures: which failing cases are one fault seen again, and which are news."""
 
 import bisect
-import dataclasses
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -19,6 +19,30 @@ _DECLARE = (
 
 
 @dataclass(frozen=True)
+class Outline:
+    """A case with its details left out: its traits, and how large each of its sizes roughly is."""
+
+    traits: frozenset[str]
+    sizes: Counter[str]
+
+    @classmethod
+    def of(cls, case: Case) -> "Outline":
+        sizes: Counter[str] = Counter()
+        for name, value in vars(case).items():
+            numbers = [item for item in (value if isinstance(value, tuple) else (value,)) if type(item) is int]
+            if numbers and name != "seed":
+                sizes[name] = bisect.bisect_left(_SIZE_CLASSES, max(numbers))
+        # The two half types count as one, since shrinking turns one into the other.
+        return cls(frozenset(trait.replace("bfloat16", "float16") for trait in case.traits()), sizes)
+
+    def __le__(self, other: "Outline") -> bool:
+        return self.traits <= other.traits and self.sizes <= other.sizes
+
+    def __and__(self, other: "Outline") -> "Outline":
+        return Outline(self.traits & other.traits, self.sizes & other.sizes)
+
+
+@dataclass(frozen=True)
 class Finding:
     candidate: Candidate
     case: Case
@@ -30,22 +54,18 @@ class Finding:
         return (
             (self.candidate, self.mismatch.kind) == (other.candidate, other.mismatch.kind)
             and (not hints or not hints.isdisjoint(self.mismatch.hints))
-            and self.lies_within(other.case)
+            and Outline.of(self.case) <= Outline.of(other.case)
         )
-
-    def lies_within(self, case: Case) -> bool:
-        theirs = _size_classes(case)
-        no_larger = all(size <= theirs.get(name, 0) for name, size in _size_classes(self.case).items())
-        return no_larger and _traits(self.case) <= _traits(case)
 
     def as_failure(self) -> Failure:
         mismatch = self.mismatch
         advice = (_DECLARE,) if mismatch.check == "exception" and self.candidate.scope.foreign else ()
+        timeout = f" --timeout {mismatch.timeout:g}" if mismatch.timeout else ""
         return Failure(
             check=mismatch.check,
             message=mismatch.message,
             case=str(self.case) or "every field at its default",
-            replay=replay_command(self.candidate, self.case),
+            replay=replay_command(self.candidate, self.case) + timeout,
             diagnosis=" ".join(mismatch.hints + advice),
             worst=mismatch.worst,
             heat_map=mismatch.heat_map,
@@ -70,20 +90,5 @@ def distinct(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _simplicity(finding: Finding) -> tuple[object, ...]:
-    case = finding.case
-    return len(_traits(case)), sum(_size_classes(case).values()), not finding.mismatch.hints, len(str(case)), str(case)
-
-
-def _traits(case: Case) -> set[str]:
-    """The two half types count as one, since shrinking turns one into the other."""
-    return {trait.replace("bfloat16", "float16") for trait in case.traits()}
-
-
-def _size_classes(case: Case) -> dict[str, int]:
-    classes = {}
-    for field in dataclasses.fields(case):
-        value = getattr(case, field.name)
-        sizes = [size for size in (value if isinstance(value, tuple) else (value,)) if type(size) is int]
-        if sizes and field.name != "seed":
-            classes[field.name] = bisect.bisect_left(_SIZE_CLASSES, max(sizes))
-    return classes
+    outline, spelt = Outline.of(finding.case), str(finding.case)
+    return len(outline.traits), outline.sizes.total(), not finding.mismatch.hints, len(spelt), spelt

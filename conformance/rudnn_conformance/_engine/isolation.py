@@ -26,6 +26,7 @@ from rudnn_conformance._engine.subjects import load_subject
 from rudnn_conformance._engine.verdict import Mismatch, Verdict
 
 _FIRST_CALL_SECONDS = 120.0  # loading a subject, or a first call, may compile
+_CALL_SECONDS = 30.0
 _DEVICE_ERROR = re.compile(r"(CUDA|HIP) error|Error \[(CUDA|HIP)\]|CU(BLAS|DNN)_STATUS")
 
 
@@ -74,12 +75,12 @@ class Isolated:
     def _patience(self, candidate: Candidate) -> float:
         slowest = self._slowest or 0.0
         if not candidate.scope.foreign:
-            return max(2 * _FIRST_CALL_SECONDS if candidate.scope.device == "cpu" else 60.0, 10 * slowest)
+            return max(2 * _FIRST_CALL_SECONDS, 10 * slowest)
         if self._has_hung:  # the run has failed already, and shrinking a hang takes many more
             return max(1.0, 5 * slowest)
         if self._slowest is None or candidate.scope.device == "cuda":
             return max(_FIRST_CALL_SECONDS, 10 * slowest)
-        return max(30.0, 10 * slowest)
+        return max(_CALL_SECONDS, 10 * slowest)
 
     def _ask(self, question: Candidate | Request, seconds: float) -> _Reply | Mismatch:
         if self._process is None:
@@ -111,7 +112,8 @@ class Isolated:
         frame = re.search(r'File "(.*)", line (\d+) in (.*)', log.rpartition("(most recent call first)")[2])
         where = f", in {frame[3]} at {Path(frame[1]).name}:{frame[2]}" if frame else ""
         if log.startswith("Timeout"):
-            return Mismatch("hang", "call", f"no answer within {seconds:.3g} s{where}; --timeout sets the limit")
+            message = f"no answer within {seconds:.3g} s{where}; --timeout sets the limit"
+            return Mismatch("hang", "call", message, timeout=self._timeout or _CALL_SECONDS)
         cause = signal.strsignal(-status) if status and status < 0 else f"exit status {status}"
         return Mismatch("crash", "call", f"the process died ({cause}){where}", str(cause))
 

@@ -1,5 +1,6 @@
 """Run a suite in this process: the Python entry points."""
 
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,13 +19,15 @@ from rudnn_conformance._engine.supports import Supports
 from rudnn_conformance._engine.verdict import Verdict
 
 _EVERYTHING = Supports()
+_ONE_AT_A_TIME = threading.RLock()  # a trial sets torch's process-wide flags
 
 
 def run_suite(suite: Suite, scope: Scope, subject: Callable[..., Any] | None = None) -> Report:
     """Check `subject`, or else rudnn's own kernel."""
 
     def judge(request: Request) -> Verdict:
-        return judge_request(request, suite, subject)
+        with _ONE_AT_A_TIME:
+            return judge_request(request, suite, subject)
 
     candidate = Candidate(suite.name, scope, spec_of(subject) if subject else "", str(Path.cwd()))
     batches = draw_batches(suite, scope)

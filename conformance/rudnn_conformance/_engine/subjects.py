@@ -18,8 +18,7 @@ def load_subject(spec: str, folder: str) -> Callable[..., Any]:
     place, _, name = spec.rpartition(":")
     if not place or not name:
         raise CannotRunError(f"cannot load {spec!r}: write package.module:function or path/to/file.py:function")
-    # Last on the path, so that the user's files shadow nothing that is installed.
-    sys.path.extend(root for root in (str(Path.cwd()), folder) if root not in sys.path)
+    sys.path[:0] = [str(Path.cwd()), folder]
     try:
         module = _import_file(place, folder) if place.endswith(".py") else importlib.import_module(place)
         subject: Any = reduce(getattr, name.split("."), module)

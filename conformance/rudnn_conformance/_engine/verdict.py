@@ -14,6 +14,7 @@ class Mismatch:
     hints: tuple[str, ...] = ()  # known mistakes and other conventions that give the same result
     worst: Element | None = None
     heat_map: HeatMap | None = None
+    timeout: float | None = None  # of a hang: the seconds that its replay should wait
 
     @property
     def kind(self) -> tuple[str, str, str]:
