@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import math
+import weakref
 from types import SimpleNamespace
 from unittest import mock
 
@@ -101,7 +102,10 @@ def test_a_graph_is_captured_after_a_warm_up_on_its_stream_and_only_replays_fill
     for name, fake in (fakes | {"stream": lambda _: inside("stream"), "synchronize": lambda: None}).items():
         monkeypatch.setattr(torch.cuda, name, fake)
 
-    replay = timing.captured(lambda: log.append("call") or {"out": result})
+    operand = torch.ones(1)
+    replay = timing.captured(lambda operand=operand: log.append("call") or {"out": result})
+    operand = weakref.ref(operand)
+    assert operand() is not None, "the graph would read freed memory"
     assert log == ["enter stream", "call", "enter capture", "call", "leave capture", "leave stream"]
     assert all(map(math.isnan, result.tolist()))
     assert replay()["out"].tolist() == [2, 2, 2]

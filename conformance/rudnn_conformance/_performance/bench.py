@@ -15,7 +15,7 @@ from rudnn_conformance._engine.isolated_pytest import isolated_pytest
 from rudnn_conformance._performance import counting
 from rudnn_conformance._performance.building import plan_text
 from rudnn_conformance._performance.measuring import Measurement, measure, peer_names, warm_caches
-from rudnn_conformance._performance.targets import standing
+from rudnn_conformance._performance.targets import NOT_RUN, standing
 from rudnn_conformance._performance.workers import JobError, OutOfTimeError, Pool, Worker
 from rudnn_conformance._performance.workloads.base import FLEX, SUBJECT, Workload
 from rudnn_conformance.history import Failure, Peer, Series, Timing
@@ -92,7 +92,7 @@ class BenchRun:
 
     def _measure(self, workload: Workload) -> Measurement | None:
         """A peer that takes the process down is left out, and the workload is measured again."""
-        left_out = {} if self.flex or FLEX not in workload.peers() else {FLEX: "not run: --flex includes it"}
+        left_out = {} if self.flex or FLEX not in workload.peers() else {FLEX: NOT_RUN}
         while True:
             try:
                 measurement = self._worker.call(measure, workload, self.device, list(left_out), self.effort, self.seed)

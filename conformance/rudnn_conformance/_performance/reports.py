@@ -20,7 +20,9 @@ def name_of(series: Series) -> str:
 
 def bench_report(results: Sequence[Series]) -> str:
     timed = sorted((series for series in results if series.timing), key=_by_name)
-    rows = [("workload", "", "time", "spread", "rate", "rudnn's speed", "extra memory", "error / bound", "RMS error")]
+    rows: list[Sequence[str]] = [
+        ("workload", "", "time", "spread", "rate", "rudnn's speed", "extra memory", "error / bound", "RMS error")
+    ]
     remarks = defaultdict(list)
     for series in timed:
         subject = Peer(series.timing, series.accuracy, series.peak_bytes)

@@ -69,7 +69,8 @@ def captured(call: Timed) -> Timed:
     for result in results.values():
         result.fill_(math.nan)
 
-    def replay() -> Results:
+    # The graph holds bare addresses, so the call must stay alive for the tensors that only it refers to.
+    def replay(owner: Timed = call) -> Results:
         graph.replay()
         return results
 

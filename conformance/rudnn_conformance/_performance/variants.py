@@ -37,7 +37,11 @@ class RecompileJob:
             for kernel, count in counts.items()
             if count > _MOST_PER_KERNEL
         )
-        figures = {"lengths": len(lengths), VARIANTS: sum(counts.values()), "most of one kernel": max(counts.values())}
+        figures: dict[str, float] = {
+            "lengths": len(lengths),
+            VARIANTS: sum(counts.values()),
+            "most of one kernel": max(counts.values()),
+        }
         outcome: Any = "failed" if failures else "passed"
         return [
             dataclasses.replace(

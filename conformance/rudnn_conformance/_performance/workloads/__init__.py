@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import torch
 
-from rudnn_conformance._performance.peers import SDPA
 from rudnn_conformance._performance.workloads.attention import Attention, Option, Pattern
 from rudnn_conformance._performance.workloads.base import COPY, FLEX, Target, Workload
 from rudnn_conformance._performance.workloads.layers import Conv2d, Linear, Softmax
+from rudnn_conformance._performance.workloads.peers import SDPA
 from rudnn_conformance._performance.workloads.serving import Decode, Merge, Varlen
 
 _Item = TypeVar("_Item")

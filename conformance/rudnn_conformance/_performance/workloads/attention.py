@@ -11,7 +11,6 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import rudnn
 import rudnn_reference
-from rudnn_conformance._performance.peers import flex, sdpa_backends
 from rudnn_conformance._performance.workloads.base import (
     FLEX,
     Call,
@@ -24,6 +23,7 @@ from rudnn_conformance._performance.workloads.base import (
     spread,
     take,
 )
+from rudnn_conformance._performance.workloads.peers import flex, sdpa_backends
 from rudnn_reference._ball import Ball
 
 Pattern = Literal["full", "causal", "padded", "packed", "window"]
@@ -124,7 +124,8 @@ class Attention(Workload):
 
     def _flex(self, inputs: Inputs) -> Call:
         first = self._first_keys().to(inputs["q"].device)
-        bias, slopes = inputs.get("bias"), inputs.get("alibi_slopes")
+        bias: Any = inputs["bias"][0] if "bias" in inputs else None
+        slopes: Any = inputs.get("alibi_slopes")
         window = self.window
         masks: dict[str, Any] = {
             "causal": lambda item, head, row, key: key <= row,
@@ -132,8 +133,8 @@ class Attention(Workload):
         }
         masks["padded"] = masks["packed"] = lambda item, head, row, key: (key <= row) & (key >= first[item, row])
         scores: dict[str, Any] = {
-            "bias": lambda score, item, head, row, key: score + bias[0, head, row, key],  # type: ignore[index]
-            "alibi": lambda score, item, head, row, key: score - slopes[head] * (row - key).abs(),  # type: ignore[index]
+            "bias": lambda score, item, head, row, key: score + bias[head, row, key],
+            "alibi": lambda score, item, head, row, key: score - slopes[head] * (row - key).abs(),
             "softcap": lambda score, item, head, row, key: _SOFTCAP * torch.tanh(score / _SOFTCAP),
         }
         return flex(inputs["q"], inputs["k"], inputs["v"], masks.get(self.pattern), scores.get(self.option))
@@ -152,7 +153,7 @@ class Attention(Workload):
             "alibi_slopes": (heads,),
             "sinks": (heads,),
         }
-        sampled = {
+        sampled: Inputs = {
             name: take(value, indices.get(name, pairs)) if isinstance(value, Tensor) else value
             for name, value in inputs.items()
         }

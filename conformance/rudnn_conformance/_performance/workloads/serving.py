@@ -9,7 +9,6 @@ from torch import Tensor
 
 import rudnn
 import rudnn_reference
-from rudnn_conformance._performance.peers import flex, sdpa_backends
 from rudnn_conformance._performance.workloads.attention import document_edges
 from rudnn_conformance._performance.workloads.base import (
     FLEX,
@@ -23,6 +22,7 @@ from rudnn_conformance._performance.workloads.base import (
     spread,
     take,
 )
+from rudnn_conformance._performance.workloads.peers import flex, sdpa_backends
 from rudnn_reference._ball import Ball
 
 

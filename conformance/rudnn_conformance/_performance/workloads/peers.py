@@ -36,13 +36,17 @@ def sdpa_backends(arguments: Callable[[Inputs], Inputs]) -> dict[str, Contender]
 
 def flex(q: Tensor, k: Tensor, v: Tensor, mask_mod: Any = None, score_mod: Any = None) -> Call:
     """Compiled FlexAttention, its block mask built beforehand."""
-    from torch._functorch import config
+    from torch._functorch import config as autograd_config
+    from torch._inductor import config as inductor_config
     from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
     # After eight recompiles of one function, torch would run it unfused without a word.
     torch.compiler.reset()
     # A backward pass that reuses the saved tensors' memory cannot be run twice.
-    config.donated_buffer = False
+    autograd_config.donated_buffer = False
+    # Many workers compile at once and share the GPU: none may start a pool of its own, or save what it timed there.
+    inductor_config.compile_threads = 1
+    inductor_config.autotune_local_cache = False
     block_mask = mask_mod and create_block_mask(mask_mod, len(q), None, q.shape[2], k.shape[2], device=q.device)
     compiled: Any = torch.compile(flex_attention, fullgraph=True, dynamic=False)
     return partial(compiled, q, k, v, score_mod=score_mod, block_mask=block_mask, enable_gqa=q.shape[1] != k.shape[1])

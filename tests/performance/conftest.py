@@ -1,0 +1,19 @@
+import subprocess
+import sys
+
+import pytest
+
+from rudnn_conformance.history import read_run
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Runs `rudnn ...` in an empty folder, and gives the finished process and the run that it recorded, if any."""
+
+    def run(*arguments, **options):
+        line = [sys.executable, "-m", "rudnn_conformance", *arguments]
+        result = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, **options)
+        records = sorted((tmp_path / ".rudnn/history").glob("*.json"))
+        return result, read_run(records[-1]) if records else None
+
+    return run
