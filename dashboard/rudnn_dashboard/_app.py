@@ -17,9 +17,14 @@ PAGES = {
 
 _LOGO = f"""<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 92 32" width="92" height="32">
 <text y="24" font-family="sans-serif" font-size="24" font-weight="700" fill="{BLUE}">rudnn</text></svg>"""
+# Streamlit's own CSV button is hidden, since it would let a record's text through as a spreadsheet formula.
+_STYLE = """<style>
+.stMainBlockContainer { padding: 3rem 2.5rem; max-width: 1600px }
+[data-testid="stElementToolbarButton"]:has([aria-label="Download as CSV"]) { display: none }
+</style>"""
 
 st.set_page_config(page_title="rudnn", layout="wide")
-st.html("<style>.stMainBlockContainer { padding: 3rem 2.5rem; max-width: 1600px }</style>")
+st.html(_STYLE)
 st.logo(_LOGO, size="large")
 page = st.navigation([st.Page(f"_pages/{name}.py", title=title) for name, title in PAGES.items()], position="top")
 

@@ -32,7 +32,7 @@ def time_chart(
     data = points.assign(value=points[column].where(np.isfinite(points[column])))
     few = len(runs) <= 40
     across = _run_axis(runs)
-    highest = data[["value", *(band or ())]].max(axis=None)
+    highest = data[["value", *(band or ())]].max().max()
     scale = {"domain": [0, 1.08 * max(highest if 0 < highest < np.inf else 1, rule or 0)], "nice": False}
     up = {"field": "value", "type": "quantitative", "title": None, "scale": scale, "axis": _value_axis(data)}
     colour = _colour(data[data["value"].notna()])
@@ -147,7 +147,8 @@ def _run_axis(runs: pd.DataFrame) -> Spec:
     """Runs at even spacing, with a few of them named by commit and day."""
     named = runs.iloc[np.unique(np.linspace(0, len(runs) - 1, min(len(runs), 4)).round().astype(int))]
     one_day = named["time"].str[:10].nunique() == 1
-    labels = {row.position: [row.commit, row.time[11:] if one_day else row.time[:10]] for row in named.itertuples()}
+    when = named["time"].str[11:] if one_day else named["time"].str[:10]
+    labels = dict(zip(named["position"], zip(named["commit"], when, strict=True), strict=True))
     axis = {
         "values": list(labels),
         "labelExpr": f"{json.dumps(labels)}[datum.value]",

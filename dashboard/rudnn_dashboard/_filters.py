@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 import streamlit as st
 
@@ -19,7 +20,8 @@ def choose(label: str, parameter: str, options: Mapping[str, str], default: str 
     def remember() -> None:
         st.query_params[parameter] = st.session_state[parameter]
 
-    return st.selectbox(label, list(options), format_func=options.get, key=parameter, on_change=remember, width=width)
+    st.selectbox(label, list(options), format_func=options.__getitem__, key=parameter, on_change=remember, width=width)
+    return st.session_state[parameter]
 
 
 def choose_run(label: str, parameter: str, runs: Sequence[RecordedRun], default: RecordedRun) -> RecordedRun:
@@ -42,14 +44,14 @@ class View:
 
 def choose_series(history: History, figures: list[str]) -> View | None:
     """Narrow down to one series that has any of these figures. Hardware comes first: unlike kinds never mix."""
-    measured = history.series.loc[history.series_with(figures)]
+    measured = history.series.loc[np.unique(np.concatenate([history.series_with(name) for name in figures]))]
     if measured.empty:
         return None
-    lengths = measured["length"].map(lambda length: f" · length {length:.0f}", na_action="ignore").fillna("")
+    lengths = ["" if pd.isna(length) else f" · length {length:.0f}" for length in measured["length"]]
     table = measured.assign(
         number=measured.index,
         hardware=measured["hardware"] + " · " + measured["evidence"],
-        case=measured["case"].replace("", "drawn cases") + lengths.astype(str),
+        case=measured["case"].replace("", "drawn cases") + lengths,
     )
     # Open on a GPU or on the target that the plans are tuned for, and on check rather than bench.
     table["minor"] = ~table["hardware"].str.contains(r"· gpu$|^sm_90 ")

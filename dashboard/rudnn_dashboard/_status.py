@@ -47,10 +47,11 @@ def show_grid(history: History, runs: list[RecordedRun]) -> None:
     results["share"] = results[["worst_share", "bound_share"]].max(axis=1)
     cells = {key: _cell(group) for key, group in results.groupby(["row", "run", "evidence", "dtype"], sort=False)}
     rows = results["row"].unique()
+    by_number: dict[object, RecordedRun] = {run.number: run for run in runs}
     groups, types, columns = [], [], []
     for (number, evidence), dtypes in results.groupby(["run", "evidence"], sort=False)["dtype"]:
         run, names = (
-            history.runs[number],
+            by_number[number],
             sorted(set(dtypes), key=lambda name: (name not in _TYPE_NAMES, not name, name)),
         )
         heading = f'{run.header.command} <span class="faint">· {evidence}</span>'

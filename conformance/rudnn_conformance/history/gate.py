@@ -73,11 +73,12 @@ def compare_runs(
     before, after = history.results_of(base), history.results_of(head)
     failed = after["outcome"] == "failed"
     details = history.details(head) if (after["outcome"] != "passed").any() else {}
+    window = [*(run for run in earlier[-_WINDOW:] if run is not head), head]
     findings = [
         *_outcome_changes(before, after, details),
         *_vanished(before, after, details),
         *_accuracy_changes(before, after),
-        *_speed_changes(history, [*earlier[-_WINDOW:], head], before, after, anchored, notes),
+        *_speed_changes(history, window, before, after, anchored, notes),
         *_spill_changes(before, after),
     ]
     if still_failing := int((before["outcome"].reindex(after.index[failed]) == "failed").sum()):
@@ -126,13 +127,13 @@ def _vanished(before: pd.DataFrame, after: pd.DataFrame, details: dict[int, Seri
 
 
 def _accuracy_changes(before: pd.DataFrame, after: pd.DataFrame) -> Iterator[Finding]:
-    reported: set[int] = set()
+    reported: list[int] = []
     for change in ("less accurate", "more accurate"):
         for column, (measure, factor, least) in _ACCURACY_STEPS.items():
             old, new = before[column].reindex(after.index), after[column]
             larger, smaller = (new, old) if change == "less accurate" else (old, new)
             for number in after.index[(larger > factor * smaller) & (larger > smaller + least)].difference(reported):
-                reported.add(number)
+                reported.append(number)
                 yield _finding(change, after.loc[number], f"{old[number]:.3g}", f"{new[number]:.3g}", measure)
 
 
@@ -165,11 +166,12 @@ def _speed_changes(
             f"so only steps over {COARSE_STEP:.0%} are flagged there."
         )
     findings = []
-    for number, step, limit in zip(times.columns, times.to_numpy()[-1] - expected.level, expected.limit, strict=True):
+    steps = times.to_numpy()[-1] - expected.level
+    for number, step, limit in zip(map(int, times.columns), steps, expected.limit, strict=True):
         if abs(step) > limit:
             measure = f"time against {peers[number]}" if number in peers else "time"
             detail = f"{measure} {np.expm1(step):+.0%}, where {np.expm1(limit):.0%} is allowed"
-            old, new = before["median"].get(number, np.nan), after.loc[number]
+            old, new = before["median"].get(number, np.nan), after.loc[[number]].iloc[0]
             shown = duration(old) if old > 0 else "not timed"
             findings.append(_finding("slower" if step > 0 else "faster", new, shown, duration(new["median"]), detail))
     return findings

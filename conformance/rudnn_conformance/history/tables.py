@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pandas as pd
@@ -82,6 +82,7 @@ class History:
         self.warnings = warnings
         self.partial = False  # whether older files are still to be read
         self._reader = reader
+        self._series_with: dict[str, np.ndarray] = {}
         self.results = _table([_merged(run, "results", keys=1) for run in runs], RESULT_COLUMNS)
         self.results["outcome"] = pd.Categorical.from_codes(self.results["outcome"].astype(int), pd.Index(OUTCOMES))
         self.peers = _table([_merged(run, "peers", keys=2) for run in runs], PEER_COLUMNS)
@@ -93,9 +94,11 @@ class History:
         """One run's results by series number, with the series' names."""
         return self.results[self.results["run"] == run.number].set_index("series").join(self.series)
 
-    def series_with(self, figures: list[str]) -> np.ndarray:
-        """The numbers of the series that have had any of these figures."""
-        return np.flatnonzero(np.bincount(self.results["series"][self.results[figures].notna().any(axis=1)]))
+    def series_with(self, figure: str) -> np.ndarray:
+        """The numbers of the series that have ever had this figure."""
+        if figure not in self._series_with:
+            self._series_with[figure] = self.results["series"][self.results[figure].notna()].unique()
+        return self._series_with[figure]
 
     def like(self, run: RecordedRun) -> list[RecordedRun]:
         """The runs that may be compared with this one, itself among them."""
@@ -106,12 +109,17 @@ class History:
         found: list[tuple[int | None, Series]] = []
         for part in run.parts:
             try:
-                found += [(self._reader.number_of(part.header, item), item) for item in read_run(part.path).series]
+                found += [(self._reader.number_of(part.header, item), item) for item in _series_in(part)]
             except HistoryError as error:
                 if (warning := printable(str(error))) not in self.warnings:
                     self.warnings.append(warning)
         found.sort(key=lambda pair: OUTCOMES.index(pair[1].outcome))
         return {number: item for number, item in found if number is not None}
+
+
+@lru_cache(maxsize=16)
+def _series_in(part: Part) -> tuple[Series, ...]:
+    return read_run(part.path).series
 
 
 def _merged(run: RecordedRun, table: str, keys: int) -> np.ndarray:

@@ -104,7 +104,7 @@ def steps_table(history: History, steps: list[Step]) -> pd.DataFrame:
 def _steps(history: History, logs: pd.DataFrame, measures: dict[int, str]) -> list[Step]:
     steps = []
     matrix = logs.to_numpy()
-    for series, column, noise in zip(logs.columns.tolist(), matrix.T, rough_noise(matrix), strict=True):
+    for series, column, noise in zip(map(int, logs.columns), matrix.T, rough_noise(matrix), strict=True):
         present = np.isfinite(column)
         values, numbers = column[present], logs.index.to_numpy()[present]
         if len(values) < 4 or not (positions := find_steps(values, noise)):

@@ -63,7 +63,8 @@ def show(history: History) -> None:
         run = choose_run("Run with failures", "run", failing, failing[-1])
         results, details = history.results_of(run), history.details(run)
         found: dict[str, tuple[int, Failure]] = {}
-        for number, name in results.loc[results["outcome"] == "failed", "name"].items():
+        for number in results.index[results["outcome"] == "failed"]:
+            name = str(results.at[number, "name"])
             failures = details[number].failures if number in details else ()
             for index, failure in enumerate(failures or [Failure("failed", "The record gives no details.")]):
                 found[f"{name} · {printable(failure.check)}" + (f" ({index + 1})" if index else "")] = number, failure

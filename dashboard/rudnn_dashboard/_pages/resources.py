@@ -3,6 +3,7 @@
 import streamlit as st
 
 from rudnn_conformance.history.tables import History
+from rudnn_conformance.history.text import printable
 from rudnn_dashboard._charts import time_chart
 from rudnn_dashboard._filters import choose_series
 from rudnn_dashboard._over_time import newest_of, points_of, show_points
@@ -38,7 +39,9 @@ def show(history: History) -> None:
     table = results[["case", "dtype", "outcome", *_COLUMNS]].rename(
         columns={"case": "kernel", "dtype": "type", **_COLUMNS}
     )
-    opcodes = {number: series.resources.tensor_opcode for number, series in details.items() if series.resources}
+    opcodes = {
+        number: printable(series.resources.tensor_opcode) for number, series in details.items() if series.resources
+    }
     table = with_remarks(table.assign(opcode=table.index.map(opcodes)), details)
     show_table(table, "resources", dict.fromkeys(_COLUMNS.values(), "%,d"), ("outcome",))
 

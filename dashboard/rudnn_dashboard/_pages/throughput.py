@@ -69,7 +69,9 @@ def show_family(history: History, view: View, on_gpu: bool) -> None:
     table["peak MiB"] = results["peak_bytes"] / 2**20
     table = with_remarks(table, history.details(run))
     formats = {"TFLOP/s": "%.1f", "GB/s": "%.0f", "peak MiB": "%.1f", "spread, %": "%.1f", "interpreter, ms": "%.1f"}
-    show_table(table, "throughput", formats | {name: "%.2f" for name in table if name.startswith("× ")}, ("outcome",))
+    show_table(
+        table, "throughput", formats | {name: "%.2f" for name in table.columns if name.startswith("× ")}, ("outcome",)
+    )
 
 
 def show(history: History) -> None:
