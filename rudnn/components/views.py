@@ -39,7 +39,7 @@ class _TensorView(Component):
         buffer_scalars = tensor.untyped_storage().nbytes() // tensor.element_size() - tensor.storage_offset()
         if fixed_width:
             sizes[-1] = tl.constexpr(sizes[-1])
-        return (tensor, tl.constexpr(_vector_size(tensor)), tl.constexpr(wide), buffer_scalars, *sizes, *strides)
+        return (tensor, tl.constexpr(widest_vector(tensor)), tl.constexpr(wide), buffer_scalars, *sizes, *strides)
 
     @staticmethod
     def tensor_map(tensor: torch.Tensor | None, rows: int, cols: int) -> TensorDescriptor | None:
@@ -47,7 +47,7 @@ class _TensorView(Component):
         if tensor is None or not 2 <= tensor.dim() <= _MAX_DESCRIPTOR_RANK or tensor.numel() == 0:
             return None
         vector = _VECTOR_BYTES // tensor.element_size()
-        if _vector_size(tensor) < vector or cols < vector or tensor.dtype == torch.bool or max(tensor.shape) >= 2**31:
+        if widest_vector(tensor) < vector or cols < vector or tensor.dtype == torch.bool or max(tensor.shape) >= 2**31:
             return None
         *sizes, width = tensor.shape
         strides = tensor.stride()[:-1]
@@ -183,7 +183,7 @@ class TensorOutput(_TensorView):
     _is_output = True
 
 
-def _vector_size(tensor: torch.Tensor) -> int:
+def widest_vector(tensor: torch.Tensor) -> int:
     """The most scalars, up to 16 bytes, that the address, the width and every stride in use are multiples of."""
     if tensor.dim() == 0 or tensor.stride(-1) != 1:
         return 1

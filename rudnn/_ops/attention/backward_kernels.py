@@ -1,0 +1,227 @@
+"""The backward kernels: one for the queries, one for the keys and values, and one for a bias that broadcasts."""
+
+import triton
+import triton.language as tl
+
+from rudnn._ops.attention.scoring import Scoring, dropout_keeps
+from rudnn._ops.attention.sequence import Sequence
+from rudnn._ops.attention.tile_gradients import RowTerms, tile_gradients
+from rudnn._ops.attention.tiling import locate
+from rudnn._ops.attention.visibility import Visibility
+from rudnn._ops.attention.walks import RangeWalk
+from rudnn._runtime import Value
+from rudnn.components import TensorKey, TensorOutput, TensorQuery, TensorValue, Tile
+from rudnn.components.layout import EveryPosition
+
+
+@triton.jit(do_not_specialize=["heads", "group", "row_tiles", "band"])
+def attention_backward_queries(
+    q: Value,
+    k: Value,
+    v: Value,
+    q_map: Value,
+    k_map: Value,
+    v_map: Value,
+    bias: Value,
+    bias_map: Value,
+    mask: Value,
+    slopes: Value,
+    lengths: Value,
+    options: Value,
+    heads: Value,
+    group: Value,
+    grad_out: Value,
+    grad_out_map: Value,
+    row_terms: Value,
+    lists: Value,
+    grad_q: Value,
+    grad_bias: Value,
+    row_tiles: Value,
+    band: Value,
+    tiling: tl.constexpr,
+) -> None:
+    """One tile of queries against all its keys."""
+    batch, head, tile = locate(row_tiles, heads, band)
+    tile = row_tiles - 1 - tile
+    row = tile * tiling.rows
+    sequence = Sequence.new(lengths, None, batch)
+    visibility = Visibility.new(mask, sequence, head, tiling)
+    scoring = Scoring.new(options, bias, bias_map, slopes, visibility.logical, sequence, head, tiling)
+    walk = visibility.walk(lists, batch, head, tile, over_keys=True)
+    keys = sequence.key_rows(TensorKey.new(k, k_map), head // group)
+    values = sequence.key_rows(TensorValue.new(v, v_map), head // group)
+    query = sequence.query_rows(TensorQuery.new(q, q_map), head).load_tile(row, 0, tiling.rows, tiling.head_size)
+    upstreams = sequence.query_rows(TensorValue.new(grad_out, grad_out_map), head)
+    upstream = upstreams.load_tile(row, 0, tiling.rows, tiling.value_size)
+    terms = RowTerms.load(sequence.query_rows(TensorValue.new(row_terms), head), row, tiling.rows)
+
+    no_scores = Tile.zeros(tiling.rows, tiling.cols, tl.float32, tiling.kind)
+    query_sum = Tile.zeros(tiling.rows, tiling.head_size, tl.float32, tiling.kind)
+    for edge in tl.static_range(2):
+        for step in range(walk.count(edge)):
+            col, partial = walk.tile(step, edge)
+            key = keys.load_tile(col, 0, tiling.cols, tiling.head_size, inside=not edge)
+            value = values.load_tile(col, 0, tiling.cols, tiling.value_size, inside=not edge)
+            products, pulls = no_scores.mma(query, key.transposed()), no_scores.mma(upstream, value.transposed())
+            tile_mask = visibility.mask_at(row, col, partial) if edge else None
+            keeps = None if options.seed is None else dropout_keeps(options, batch, head, row, col, tiling)
+            _, gradients = tile_gradients(
+                products, pulls, terms, scoring, tile_mask, keeps, options.keep_scale, row, col, transposed=False
+            )
+            if grad_bias is not None:
+                Tile.new(gradients).write_results(sequence.query_rows(TensorOutput.new(grad_bias), head), row, col)
+            query_sum = query_sum.mma(scoring.product_gradients(products, gradients).to(key.values.dtype), key)
+
+    if grad_q is not None:
+        destination = sequence.query_rows(TensorOutput.new(grad_q), head)
+        query_sum.scale_and_mask(options.scale, None).write_results(destination, row)
+
+
+@triton.jit(do_not_specialize=["heads", "col_tiles", "band"])
+def attention_backward_keys(
+    q: Value,
+    k: Value,
+    v: Value,
+    q_map: Value,
+    k_map: Value,
+    v_map: Value,
+    bias: Value,
+    bias_map: Value,
+    mask: Value,
+    slopes: Value,
+    lengths: Value,
+    options: Value,
+    heads: Value,
+    group: Value,
+    grad_out: Value,
+    grad_out_map: Value,
+    row_terms: Value,
+    lists: Value,
+    grad_k: Value,
+    grad_v: Value,
+    col_tiles: Value,
+    band: Value,
+    tiling: tl.constexpr,
+) -> None:
+    """One tile of keys against the queries of all its heads. Scores are transposed, so that they feed the products."""
+    batch, key_head, tile = locate(col_tiles, heads // group, band)
+    col = tile * tiling.cols
+    sequence = Sequence.new(lengths, None, batch)
+    key = sequence.key_rows(TensorKey.new(k, k_map), key_head).load_tile(col, 0, tiling.cols, tiling.head_size)
+    value = sequence.key_rows(TensorValue.new(v, v_map), key_head).load_tile(col, 0, tiling.cols, tiling.value_size)
+
+    no_scores = Tile.zeros(tiling.cols, tiling.rows, tl.float32, tiling.kind)
+    key_sum = Tile.zeros(tiling.cols, tiling.head_size, tl.float32, tiling.kind)
+    value_sum = Tile.zeros(tiling.cols, tiling.value_size, tl.float32, tiling.kind)
+    for member in range(group):
+        head = key_head * group + member
+        visibility = Visibility.new(mask, sequence, head, tiling)
+        scoring = Scoring.new(options, bias, bias_map, slopes, visibility.logical, sequence, head, tiling)
+        walk = visibility.walk(lists, batch, head, tile, over_keys=False)
+        queries = sequence.query_rows(TensorQuery.new(q, q_map), head)
+        upstreams = sequence.query_rows(TensorValue.new(grad_out, grad_out_map), head)
+        all_terms = sequence.query_rows(TensorValue.new(row_terms), head)
+        for edge in tl.static_range(2):
+            for step in range(walk.count(edge)):
+                row, partial = walk.tile(step, edge)
+                query = queries.load_tile(row, 0, tiling.rows, tiling.head_size, inside=not edge)
+                upstream = upstreams.load_tile(row, 0, tiling.rows, tiling.value_size, inside=not edge)
+                terms = RowTerms.load(all_terms, row, tiling.rows, inside=not edge)
+                products, pulls = no_scores.mma(key, query.transposed()), no_scores.mma(value, upstream.transposed())
+                tile_mask = visibility.mask_at(row, col, partial) if edge else None
+                keeps = None if options.seed is None else dropout_keeps(options, batch, head, row, col, tiling)
+                weights, gradients = tile_gradients(
+                    products, pulls, terms, scoring, tile_mask, keeps, options.keep_scale, row, col, transposed=True
+                )
+                value_sum = value_sum.mma(weights.to(upstream.values.dtype), upstream)
+                key_sum = key_sum.mma(scoring.product_gradients(products, gradients).to(query.values.dtype), query)
+
+    if grad_k is not None:
+        _write_keyed(key_sum.scale_and_mask(options.scale, None), grad_k, sequence, key_head, col)
+    if grad_v is not None:
+        _write_keyed(value_sum.scale_and_mask(options.keep_scale, None), grad_v, sequence, key_head, col)
+
+
+@triton.jit
+def _write_keyed(tile: Tile, destination: Value, sequence: Sequence, head: Value, col: Value) -> None:
+    """Interior tiles do not mask the keys past the length, so their rows are zeroed here."""
+    exists = col + tl.arange(0, tile.values.shape[0]) < sequence.keys
+    tile = tile.replace(values=tl.where(exists[:, None], tile.values, 0.0))
+    tile.write_results(sequence.owned_key_rows(TensorOutput.new(destination), head), col)
+
+
+@triton.jit(do_not_specialize=["heads", "group", "batches"])
+def attention_backward_bias(
+    q: Value,
+    k: Value,
+    v: Value,
+    q_map: Value,
+    k_map: Value,
+    v_map: Value,
+    bias: Value,
+    bias_map: Value,
+    mask: Value,
+    slopes: Value,
+    lengths: Value,
+    options: Value,
+    heads: Value,
+    group: Value,
+    grad_out: Value,
+    grad_out_map: Value,
+    row_terms: Value,
+    grad_bias: Value,
+    batches: Value,
+    sums_rows: tl.constexpr,
+    sums_cols: tl.constexpr,
+    tiling: tl.constexpr,
+) -> None:
+    """One tile of the bias, summed over every tile of scores that it is broadcast to."""
+    output = TensorOutput.new(grad_bias)
+    row_tiles, col_tiles = tl.cdiv(output.shape(2), tiling.rows), tl.cdiv(output.shape(3), tiling.cols)
+    own_col, own_row = tl.program_id(0) % col_tiles, tl.program_id(0) // col_tiles % row_tiles
+    matrix = tl.program_id(0) // col_tiles // row_tiles
+    own_batch, own_head = matrix // output.shape(1), matrix % output.shape(1)
+
+    no_scores = Tile.zeros(tiling.rows, tiling.cols, tl.float32, tiling.kind)
+    total = no_scores.values
+    # Along each axis the bias has the full size, and these loops take one step; or size 1, and they take all.
+    for batch in range(own_batch, batches, output.shape(0)):
+        sequence = Sequence.new(lengths, None, batch)
+        positions = Visibility.new(mask, sequence, own_head, tiling).logical
+        for row in range(own_row * tiling.rows, sequence.queries, row_tiles * tiling.rows):
+            walk = RangeWalk.new(positions.update((row, 0)), over_keys=True)
+            first = walk.first if sums_cols else tl.maximum(walk.first, own_col)
+            end = walk.end if sums_cols else tl.minimum(walk.end, own_col + 1)
+            for col in range(first * tiling.cols, end * tiling.cols, tiling.cols):
+                for head in range(own_head, heads, output.shape(1)):
+                    tile_mask = Visibility.new(mask, sequence, head, tiling).mask_at(row, col, True)
+                    if mask is None or _shows_any(tile_mask, tiling):
+                        scoring = Scoring.new(options, bias, bias_map, slopes, positions, sequence, head, tiling)
+                        queries = sequence.query_rows(TensorQuery.new(q, q_map), head)
+                        keys = sequence.key_rows(TensorKey.new(k, k_map), head // group)
+                        upstreams = sequence.query_rows(TensorValue.new(grad_out, grad_out_map), head)
+                        values = sequence.key_rows(TensorValue.new(v, v_map), head // group)
+                        products = _tile_product(no_scores, queries, keys, row, col, tiling.head_size)
+                        pulls = _tile_product(no_scores, upstreams, values, row, col, tiling.value_size)
+                        terms = RowTerms.load(sequence.query_rows(TensorValue.new(row_terms), head), row, tiling.rows)
+                        keeps = None if options.seed is None else dropout_keeps(options, batch, head, row, col, tiling)
+                        total += tile_gradients(
+                            products, pulls, terms, scoring, tile_mask, keeps, options.keep_scale, row, col, False
+                        )[1]
+
+    if sums_rows:
+        total = tl.sum(total, 0, keep_dims=True)
+    if sums_cols:
+        total = tl.sum(total, 1, keep_dims=True)
+    Tile.new(total).write_results(output.matrix((own_batch, own_head)), own_row * tiling.rows, own_col * tiling.cols)
+
+
+@triton.jit
+def _shows_any(mask: Value, tiling: tl.constexpr) -> Value:
+    return tl.min(mask.should_mask(EveryPosition.new(tiling.rows, tiling.cols)).to(tl.int32)) == 0
+
+
+@triton.jit
+def _tile_product(start: Tile, by_query: Value, by_key: Value, row: Value, col: Value, width: tl.constexpr) -> Value:
+    left = by_query.load_tile(row, 0, start.values.shape[0], width)
+    return start.mma(left, by_key.load_tile(col, 0, start.values.shape[1], width).transposed())

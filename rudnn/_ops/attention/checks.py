@@ -1,0 +1,119 @@
+"""The checks on attention's arguments. Each error names the argument, what came and what is accepted."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rudnn._ops.arguments import require_broadcast, require_number, require_tensor
+from rudnn._ops.attention.prepared import PreparedMask
+
+MAX_HEAD_SIZE = 256
+MAX_LENGTH = 2**30 - 1  # keeps every position, and its window, within 32 bits
+
+
+def require_operands(operands: dict[str, Tensor], layout: str, paged: bool = False) -> None:
+    """Queries, keys and values must agree in type, device, heads and head size."""
+    (q_name, q), (k_name, k), (v_name, v) = operands.items()
+    require_tensor(q_name, q)
+    for name, tensor in operands.items():
+        require_tensor(name, tensor, (q.dtype,), q.device)
+        if tensor.dim() != len(layout.split(",")):
+            wanted = "(pages, page size, H, D)" if paged and name != q_name else layout
+            raise ValueError(f"{name} must have the shape {wanted}, got {tuple(tensor.shape)}")
+        if not 1 <= tensor.shape[-1] <= MAX_HEAD_SIZE:
+            raise ValueError(f"{name}'s head size must be from 1 to {MAX_HEAD_SIZE}, got {tensor.shape[-1]}")
+    key_heads, value_heads = (k.shape[2], v.shape[2]) if paged else (k.shape[1], v.shape[1])
+    require_equal("head size", **{q_name: q.shape[-1], k_name: k.shape[-1]})
+    require_equal("number of heads", **{k_name: key_heads, v_name: value_heads})
+    if q.shape[1] != 0 and (key_heads == 0 or q.shape[1] % key_heads != 0):
+        raise ValueError(f"{q_name}'s heads must be a multiple of {k_name}'s, got {q.shape[1]} and {key_heads}")
+
+
+def require_equal(what: str, **values: Any) -> None:
+    first, *others = values.values()
+    for other in others:
+        if other != first:
+            got = " and ".join([str(value) for value in values.values()])
+            raise ValueError(f"{' and '.join(values)} must have the same {what}, got {got}")
+
+
+def require_length(name: str, length: int) -> None:
+    if length > MAX_LENGTH:
+        raise ValueError(f"{name} may cover at most {MAX_LENGTH} tokens, got {length}")
+
+
+def require_count(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | torch.SymInt):
+        raise TypeError(f"{name} must be an int, got {type(value).__name__}")
+    if not 0 <= value < 2**63:
+        raise ValueError(f"{name} must be at least 0 and below 2**63, got {value}")
+
+
+def require_shape(name: str, tensor: Tensor, *accepted: tuple[int | str, ...]) -> None:
+    """A word in a shape stands for any size."""
+    for shape in accepted:
+        fits = tensor.dim() == len(shape)
+        for size, wanted in zip(tensor.shape, shape, strict=False):
+            fits = fits and (isinstance(wanted, str) or size == wanted)
+        if fits:
+            return
+    shapes = " or ".join([str(shape).replace("'", "") for shape in accepted])
+    raise ValueError(f"{name} must have the shape {shapes}, got {tuple(tensor.shape)}")
+
+
+def require_integers(name: str, tensor: Tensor, shape: tuple[int | str, ...], device: torch.device) -> None:
+    require_tensor(name, tensor, (torch.int32, torch.int64), device)
+    require_shape(name, tensor, shape)
+
+
+def require_no_gradient(name: str, tensor: Tensor | None, reason: str) -> None:
+    if isinstance(tensor, Tensor) and tensor.requires_grad and torch.is_grad_enabled():
+        raise ValueError(f"{name} requires a gradient, but {reason}: detach it, or call under torch.no_grad()")
+
+
+def require_positions(causal: Any, window: Any, align: Any) -> None:
+    if not isinstance(causal, bool):
+        raise TypeError(f"causal must be True or False, got {type(causal).__name__}")
+    if align not in ("upper_left", "lower_right"):
+        raise ValueError(f"align must be 'upper_left' or 'lower_right', got {align!r}")
+    if window is None:
+        return
+    if not isinstance(window, tuple | list) or len(window) != 2:
+        raise TypeError(f"window must be a pair (left, right), each an int or None, got {window!r}")
+    for side in window:
+        if side is not None:
+            require_count("each side of window, unless None,", side)
+
+
+def require_score_options(scale: Any, softcap: Any, dropout_p: Any) -> None:
+    if scale is not None:
+        require_number("scale", scale)
+    if softcap is not None:
+        require_number("softcap", softcap)
+        if not softcap > 0:
+            raise ValueError(f"softcap must be positive, or None for no cap, got {softcap}")
+    require_number("dropout_p", dropout_p)
+    if not 0 <= dropout_p <= 1:
+        raise ValueError(f"dropout_p must be from 0 to 1, got {dropout_p}")
+
+
+def mask_and_bias(mask: Tensor | PreparedMask | None, bias: Tensor | None, q: Tensor, keys: int) -> dict[str, Any]:
+    """Check both, and give the fields of a `Call` that stand for them."""
+    scores, meaning = (*q.shape[:3], keys), "(B, Hq, Lq, Lk)"
+    fields = {}
+    if isinstance(mask, PreparedMask):
+        require_tensor("mask", mask._bits, (torch.int32,), q.device)
+        require_broadcast("mask", mask._shape, scores, meaning)
+        fields["mask"], fields["mask_blocks"] = mask._expanded(scores[2], scores[3])
+    elif mask is not None:
+        if isinstance(mask, Tensor) and mask.is_floating_point():
+            raise TypeError(f"mask must be torch.bool, got {mask.dtype}: pass an additive mask as bias")
+        require_tensor("mask", mask, (torch.bool,), q.device)
+        require_broadcast("mask", mask.shape, scores, meaning)
+        fields["mask"] = mask[(None,) * (4 - mask.dim())]
+    if bias is not None:
+        require_tensor("bias", bias, device=q.device)
+        require_broadcast("bias", bias.shape, scores, meaning)
+        fields["bias"] = bias[(None,) * (4 - bias.dim())]
+    return fields

@@ -1,0 +1,157 @@
+"""The forward pass."""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from rudnn._ops.attention.call import Call
+from rudnn._ops.attention.merge import merge_states
+from rudnn._ops.attention.operands import Operands, loadable, tiles, with_packed_mask
+from rudnn._ops.attention.plans import Problem, forward_plan
+from rudnn._ops.attention.scoring import Scoring, dropout_keeps
+from rudnn._ops.attention.sequence import Sequence
+from rudnn._ops.attention.tiling import locate
+from rudnn._ops.attention.visibility import Visibility
+from rudnn._runtime import Value, launch, target_of
+from rudnn.components import RowWise, SoftmaxState, TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue, Tile
+from rudnn.components.softmax import NOTHING
+
+
+def allocate(call: Call) -> tuple[Tensor, Tensor, Tensor]:
+    """The output, the LSE, and each row's final softmax state (maximum, total).
+
+    The backward pass reads the state, not the LSE: beside a maximum of `finfo.min`, the LSE has lost the total.
+    """
+    lse = call.q.new_empty(call.q.shape[:3], dtype=torch.float32)
+    return call.allocate_like(call.q, call.v.shape[3]), lse, call.allocate_by_row(2)
+
+
+def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
+    out, lse, states = allocate(call)
+    if call.is_packed:
+        _start_as_empty_rows(lse, states, call.sinks)
+    if out.numel() == 0 or call.sequences == 0:
+        return out, lse, states
+
+    call = loadable(call)
+    problem = Problem.of(call)
+    plan = forward_plan(problem, target_of(out.device))
+    # A list of tiles serves one head's mask, or a mask that all heads share.
+    listed_by_head = call.mask_varies_by_head and call.mask_blocks is not None
+    group = call.group if plan.pack_heads and not listed_by_head else 1
+    if plan.pack_mask and not (group > 1 and call.mask_varies_by_head):
+        call = with_packed_mask(call)
+    splits = 1 if call.is_packed else plan.splits
+    parts, part_states = out, states
+    if splits > 1:
+        parts = out.new_empty((splits * out.shape[0], *out.shape[1:]), dtype=torch.float32)
+        part_states = call.allocate_by_row(2, copies=splits)
+
+    operands = Operands(call, problem, plan, group)
+    row_tiles = tiles(call.queries * group, plan.rows)
+    launch(
+        attention_forward,
+        (call.sequences * call.heads // group * row_tiles, splits),
+        plan,
+        **operands.shared(),
+        block_table=TensorMask.state(call.block_table),
+        sinks=operands.per_head_state(call.sinks),
+        lists=operands.tile_lists(over_keys=True),
+        out=operands.state(parts),
+        states=operands.state(part_states),
+        lse=operands.state(lse[..., None]) if splits == 1 else None,
+        batches=call.sequences,
+        row_tiles=row_tiles,
+        band=operands.band(call.keys) * call.group // group,
+    )
+    if splits > 1:
+        merge_states(parts, part_states, call.score_scale if operands.tiling.folds_scale else 1.0, out, lse, states)
+    return out, lse, states
+
+
+def _start_as_empty_rows(lse: Tensor, states: Tensor, sinks: Tensor | None) -> None:
+    """No program visits a packed token that belongs to no sequence."""
+    lse[:] = -math.inf if sinks is None else sinks[:, None]
+    states[..., 0] = lse
+    states[..., 1] = lse != -math.inf
+
+
+@triton.jit(do_not_specialize=["heads", "group", "batches", "row_tiles", "band"])
+def attention_forward(
+    q: Value,
+    k: Value,
+    v: Value,
+    q_map: Value,
+    k_map: Value,
+    v_map: Value,
+    bias: Value,
+    bias_map: Value,
+    mask: Value,
+    slopes: Value,
+    lengths: Value,
+    options: Value,
+    heads: Value,
+    group: Value,
+    block_table: Value,
+    sinks: Value,
+    lists: Value,
+    out: Value,
+    states: Value,
+    lse: Value,
+    batches: Value,
+    row_tiles: Value,
+    band: Value,
+    tiling: tl.constexpr,
+) -> None:
+    """One tile of queries against its share of the keys. Without `lse`, the keys are split along the grid's axis 1."""
+    batch, head, tile = locate(row_tiles, heads // tiling.group, band)
+    head *= tiling.group
+    tile = row_tiles - 1 - tile  # causal rows grow longer, and the longest should start first
+    row = tile * tiling.rows
+    split = tl.program_id(1) if lse is None else 0
+    splits = tl.num_programs(1) if lse is None else 1
+
+    sequence = Sequence.new(lengths, block_table, batch)
+    visibility = Visibility.new(mask, sequence, head, tiling)
+    scoring = Scoring.new(options, bias, bias_map, slopes, visibility.logical, sequence, head, tiling)
+    walk = visibility.walk(lists, batch, head, tile, over_keys=True)
+    keys = sequence.key_rows(TensorKey.new(k, k_map), head // group, tiling.page_size)
+    values = sequence.key_rows(TensorValue.new(v, v_map), head // group, tiling.page_size)
+    queries = sequence.query_rows(TensorQuery.new(q, q_map), head, tiling.group)
+    query = queries.load_tile(row, 0, tiling.rows, tiling.head_size)
+
+    no_scores = Tile.zeros(tiling.rows, tiling.cols, tl.float32, tiling.kind)
+    output = Tile.zeros(tiling.rows, tiling.value_size, tl.float32, tiling.kind)
+    state = SoftmaxState.new(tiling.rows, scoring.unit)
+    if sinks is not None:
+        sink = sequence.query_rows(TensorMask.new(sinks), head, tiling.group).load_rowwise(row, 0, tiling.rows)
+        maximum = tl.where(split == 0, sink.values.to(tl.float32), NOTHING)
+        state = state.replace(maximum=RowWise(maximum), total=RowWise(tl.where(maximum == NOTHING, 0.0, 1.0)))
+
+    for edge in tl.static_range(2):
+        share = tl.cdiv(walk.count(edge), splits)
+        for step in range(split * share, tl.minimum((split + 1) * share, walk.count(edge))):
+            col, partial = walk.tile(step, edge)
+            key = keys.load_tile(col, 0, tiling.cols, tiling.head_size, inside=not edge)
+            scores = scoring.scores(no_scores.mma(query, key.transposed()), row, col)
+            value = values.load_tile(col, 0, tiling.cols, tiling.value_size, inside=not edge)
+            tile_mask = visibility.mask_at(row, col, partial) if edge else None
+            weights, state, rescale = scores.softmax(tile_mask, state, None, value.values.dtype)
+            if options.seed is not None:
+                keeps = dropout_keeps(options, batch, head, row, col, tiling)
+                weights = weights.replace(values=tl.where(keeps, weights.values, 0.0))
+            output = output.scale_mul(rescale).mma(weights, value)
+
+    output = output.scale_div(state.total)
+    if options.seed is not None:
+        output = output.scale_and_mask(options.keep_scale, None)
+    part = sequence.replace(batch=split * batches + batch)
+    output.write_results(part.query_rows(TensorOutput.new(out), head, tiling.group), row)
+    saved = part.query_rows(TensorOutput.new(states), head, tiling.group)
+    saved.store_rowwise(row, 0, state.maximum)
+    saved.store_rowwise(row, 1, state.total)
+    if lse is not None:
+        sequence.query_rows(TensorOutput.new(lse), head, tiling.group).store_rowwise(row, 0, state.log_sum_exp())

@@ -1,0 +1,144 @@
+"""Turns a call and a plan into the arguments that every attention kernel takes."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rudnn._ops.attention import prepared
+from rudnn._ops.attention.call import Call
+from rudnn._ops.attention.plans import Problem
+from rudnn._ops.attention.scoring import ScoreOptions
+from rudnn._ops.attention.sequence import Lengths
+from rudnn._ops.attention.tiling import Tiling
+from rudnn._ops.attention.walks import LIST_HEADER, list_tiles
+from rudnn._runtime import Plan, launch, target_of
+from rudnn.components import MaskConfig, MaskLayout, TensorMask, TensorOutput, TensorQuery, TileKind
+
+# A scale in this range can be applied inside the exponent without overflow or underflow changing a weight.
+_FOLDABLE_SCALES = (2.0**-60, 2.0**60)
+
+
+def with_unit_stride(tensor: Tensor) -> Tensor:
+    """Copying is faster than loading every tile a scalar at a time."""
+    return tensor if tensor.stride(-1) == 1 or tensor.shape[-1] == 1 else tensor.contiguous()
+
+
+def loadable(call: Call) -> Call:
+    copies = {name: with_unit_stride(getattr(call, name)) for name in ("qkv" if call.block_table is None else "q")}
+    for name in ("key_lengths", "query_starts", "key_starts"):
+        if (integers := getattr(call, name)) is not None:
+            copies[name] = integers.contiguous()
+    return call._replace(**copies)  # type: ignore[arg-type]
+
+
+def with_packed_mask(call: Call) -> Call:
+    if call.mask is None or call.mask_blocks is not None:
+        return call
+    bits, blocks = prepared.pack(call.mask)._expanded(call.queries, call.keys)
+    return call._replace(mask=bits, mask_blocks=blocks)
+
+
+def tiles(size: int, step: int) -> int:
+    return -(-size // step)
+
+
+class Operands:
+    """`group` is the number of query heads that share a tile."""
+
+    def __init__(self, call: Call, problem: Problem, plan: Plan, group: int = 1) -> None:
+        self.call, self.plan = call, plan
+        only_scaled = call.bias is None and call.softcap is None and call.alibi_slopes is None and call.sinks is None
+        self.tiling = Tiling(
+            mask=self._mask_config(group, materialized=call.mask is not None),
+            head_size=problem.head_size,
+            value_size=problem.value_size,
+            kind=(TileKind.REGISTER if problem.precision == "float32" else TileKind.MMA).value,
+            folds_scale=only_scaled and _FOLDABLE_SCALES[0] < call.score_scale < _FOLDABLE_SCALES[1],
+            page_size=None if call.block_table is None else call.k.shape[2],
+        )
+        tokens = (call.q.shape[2], call.k.shape[2]) if call.is_packed else (None, None)
+        self.lengths = Lengths(call.queries, call.keys, call.key_lengths, call.query_starts, call.key_starts, *tokens)
+
+    def shared(self) -> dict[str, Any]:
+        call, plan, tiling = self.call, self.plan, self.tiling
+        scores = (call.sequences, call.heads, call.queries, call.keys)
+        bias = None if call.bias is None else call.bias.expand(scores)
+        mask = call.mask
+        if mask is not None:
+            mask = mask.view(torch.uint8).expand(scores) if call.mask_blocks is None else mask.expand(*scores[:3], -1)
+        return {
+            "q": self.state(call.q),
+            "k": self.state(call.k),
+            "v": self.state(call.v),
+            "q_map": self.tensor_map(call.q, plan.rows, tiling.head_size) if tiling.group == 1 else None,
+            "k_map": self.tensor_map(call.k, plan.cols, tiling.head_size),
+            "v_map": self.tensor_map(call.v, plan.cols, tiling.value_size),
+            "bias": TensorMask.state(bias),
+            "bias_map": self.tensor_map(bias, plan.rows, plan.cols) if tiling.group == 1 else None,
+            "mask": TensorMask.state(mask),
+            "slopes": self.per_head_state(call.alibi_slopes),
+            "lengths": self.lengths,
+            "options": self._score_options(),
+            "heads": call.heads,
+            "group": call.group,
+            "tiling": tiling,
+        }
+
+    def state(self, tensor: Tensor | None) -> tuple[Any, ...] | None:
+        return TensorQuery.state(self._per_sequence(tensor), fixed_width=True)
+
+    def per_head_state(self, numbers: Tensor | None) -> tuple[Any, ...] | None:
+        """(Hq,) or (B, Hq) numbers as a column with an entry for each query."""
+        if numbers is None:
+            return None
+        return self.state(numbers[..., None, None].expand(self.call.sequences, *self.call.q.shape[1:3], 1))
+
+    def tensor_map(self, tensor: Tensor | None, rows: int, cols: int) -> Any:
+        if not self.plan.descriptors or self.call.block_table is not None:
+            return None
+        return TensorQuery.tensor_map(self._per_sequence(tensor), rows, cols)
+
+    def band(self, streamed_rows: int) -> int:
+        """How many heads of that many rows fit half the L2 cache."""
+        call = self.call
+        head_bytes = streamed_rows * (call.q.shape[3] + call.v.shape[3]) * call.q.element_size()
+        return max(target_of(call.q.device).l2_cache // 2 // max(head_bytes, 1), 1)
+
+    def tile_lists(self, over_keys: bool) -> tuple[Any, ...] | None:
+        """With a prepared mask: the tiles that each tile of queries visits, or each tile of keys."""
+        call, plan = self.call, self.plan
+        if call.mask_blocks is None:
+            return None
+        batch = call.mask_blocks.shape[0] if call.key_lengths is None else call.sequences
+        blocks = call.mask_blocks.expand(batch, -1, -1, -1)
+        own, walked = tiles(call.queries * self.tiling.group, plan.rows), tiles(call.keys, plan.cols)
+        if not over_keys:
+            blocks, own, walked = blocks.mT, walked, own
+        lists = blocks.new_empty((*blocks.shape[:2], own, LIST_HEADER.value + walked), dtype=torch.int32)
+        arguments = (TensorMask.state(blocks), TensorOutput.state(lists), self.lengths)
+        config = self._mask_config(self.tiling.group, materialized=False)
+        launch(list_tiles, (lists.shape[:3].numel(),), Plan(plan.rows, plan.cols), *arguments, config, over_keys)
+        return TensorMask.state(lists.expand(call.sequences, call.heads, -1, -1))
+
+    def _per_sequence(self, tensor: Tensor | None) -> Tensor | None:
+        """Packed sequences all read the one batch item."""
+        return tensor.expand(self.call.sequences, -1, -1, -1) if tensor is not None and self.call.is_packed else tensor
+
+    def _mask_config(self, group: int, materialized: bool) -> MaskConfig:
+        call, window = self.call, (self.call.window_left, self.call.window_right)
+        return _mask_config(self.plan.rows, self.plan.cols, call.causal, materialized, window, call.align, group)
+
+    def _score_options(self) -> ScoreOptions:
+        call, scale = self.call, float(self.call.score_scale)
+        capping = (None, None) if call.softcap is None else (float(call.softcap), scale / call.softcap)
+        if call.seed is None:
+            return ScoreOptions(scale, *capping, None, None, None)
+        keep_scale = 1 / (1 - call.dropout_p) if call.dropout_p < 1 else 0.0
+        return ScoreOptions(scale, *capping, call.seed, round(call.dropout_p * 2**31) - 1, keep_scale)
+
+
+@functools.lru_cache(maxsize=1024)
+def _mask_config(rows: int, cols: int, *options: Any) -> MaskConfig:
+    return MaskConfig(MaskLayout(rows, cols), *options)

@@ -1,0 +1,162 @@
+"""The launch plans of the attention kernels. A plan's rows are queries and its columns are keys."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+
+from rudnn._ops.arguments import tf32_allowed
+from rudnn._ops.attention.call import Call
+from rudnn._runtime import Plan, Target, planner
+from rudnn.components.views import widest_vector
+
+_FEW_QUERIES = 32  # up to here the keys' memory traffic decides, and a group's heads share a tile
+_KEYS_WORTH_PACKING = 512  # below this, preparing a mask costs more launches than its empty tiles cost time
+_SMALLEST_TILE = 16
+_RESERVED_SHARED_MEMORY = 2048  # barriers and reductions
+
+
+def bucket(size: int) -> int:
+    """The next power of two."""
+    return 1 << max(size - 1, 0).bit_length()
+
+
+def padded(head_size: int) -> int:
+    return max(bucket(head_size), _SMALLEST_TILE)
+
+
+class Problem(NamedTuple):
+    """What a plan may depend on. Sizes are bucketed, so that new lengths reuse plans and compiled kernels."""
+
+    precision: str  # "half", "tf32" or "float32"
+    head_size: int
+    value_size: int
+    queries: int
+    keys: int
+    key_heads: int  # over the whole batch
+    group: int
+    causal: bool
+    masked: bool
+    bias_bytes: int  # per score
+    extra_score_work: bool  # softcap, ALiBi or dropout
+    aligned: bool  # every operand can be loaded 16 bytes at a time
+
+    @staticmethod
+    def of(call: Call) -> "Problem":
+        tiled = [call.q, call.k, call.v] + ([] if call.bias is None else [call.bias])
+        return Problem(
+            precision="half" if call.q.dtype != torch.float32 else "tf32" if tf32_allowed() else "float32",
+            head_size=padded(call.q.shape[3]),
+            value_size=padded(call.v.shape[3]),
+            queries=bucket(call.queries),
+            keys=bucket(call.keys),
+            key_heads=bucket(call.sequences * call.k.shape[1]),
+            group=call.group,
+            causal=call.causal,
+            masked=call.mask is not None,
+            bias_bytes=0 if call.bias is None else call.bias.element_size(),
+            extra_score_work=call.softcap is not None or call.alibi_slopes is not None or call.seed is not None,
+            aligned=all(widest_vector(tensor) * tensor.element_size() == 16 for tensor in tiled),
+        )
+
+    @property
+    def width(self) -> int:
+        return max(self.head_size, self.value_size)
+
+    @property
+    def item_bytes(self) -> int:
+        return 2 if self.precision == "half" else 4
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a score needs no registers besides its own."""
+        return self.aligned and not (self.masked or self.bias_bytes or self.extra_score_work)
+
+
+@planner("attention_forward")
+def forward_plan(problem: Problem, target: Target) -> Plan:
+    pack_heads = problem.queries <= _FEW_QUERIES
+    rows = problem.queries * (problem.group if pack_heads else 1)
+    if problem.precision != "half":
+        plan = _float32_plan(problem)
+    elif rows <= 32:
+        plan = Plan(32, 64 if problem.width <= 128 else 32, warps=4, stages=3)
+    elif problem.width > 128:
+        plan = Plan(128, 64, warps=8) if problem.is_plain else Plan(64, 32, warps=4)
+    elif not problem.is_plain or not target.has_descriptors:
+        plan = Plan(128, 64 if problem.aligned else 32, warps=8, stages=3)
+    elif problem.width == 128:
+        plan = Plan(128, 128, warps=8, stages=3)
+    else:
+        # Small enough for three programs per multiprocessor, so that one's softmax overlaps another's products.
+        plan = Plan(64, 128, warps=4, stages=2)
+    if rows < plan.rows:
+        plan = replace(plan, rows=max(bucket(rows), _SMALLEST_TILE), warps=4)
+    plan = _finish(plan, problem, target, holds_rows=problem.head_size)
+    programs = problem.key_heads * (1 if pack_heads else problem.group) * -(-rows // plan.rows)
+    # Two programs per multiprocessor keep enough loads in flight; under four tiles each, merging costs more.
+    splits = min(2 * target.multiprocessors // programs, problem.keys // (4 * plan.cols)) if rows <= 128 else 1
+    return replace(plan, splits=max(splits, 1), pack_heads=pack_heads)
+
+
+@planner("attention_backward_queries")
+def query_gradient_plan(problem: Problem, target: Target) -> Plan:
+    if problem.precision != "half":
+        plan = _float32_plan(problem)
+    elif problem.width > 128:
+        plan = Plan(64, 32, warps=4)
+    else:
+        plan = Plan(128, 64 if problem.aligned and not problem.extra_score_work else 32, warps=8, stages=3)
+    return _finish(plan, problem, target, holds_rows=problem.head_size + problem.value_size)
+
+
+@planner("attention_backward_keys")
+def key_gradient_plan(problem: Problem, target: Target) -> Plan:
+    if problem.precision != "half":
+        plan = _float32_plan(problem)
+    elif problem.width > 128:
+        plan = Plan(16, 32, warps=8)
+    else:
+        # Two accumulators fill half the registers at head size 128, which leaves room for few queries.
+        plan = Plan(64 if problem.width <= 64 and problem.is_plain else 32, 128, warps=8, stages=3)
+    return _finish(plan, problem, target, holds_cols=problem.head_size + problem.value_size)
+
+
+@planner("attention_backward_bias")
+def bias_gradient_plan(problem: Problem, target: Target) -> Plan:
+    plan = Plan(64, 64, warps=4) if problem.precision == "half" else _float32_plan(problem)
+    return _finish(plan, problem, target)
+
+
+def _float32_plan(problem: Problem) -> Plan:
+    """Operands of IEEE products sit in registers, so larger tiles spill and compile slowly."""
+    return Plan(32, 32, warps=4 if problem.width <= 64 else 8) if problem.width <= 128 else Plan(16, 16, warps=8)
+
+
+def _finish(plan: Plan, problem: Problem, target: Target, holds_rows: int = 0, holds_cols: int = 0) -> Plan:
+    """Shrink a plan until it fits. A program holds that many channels of its rows or columns, and streams the rest."""
+
+    def shared_memory(plan: Plan) -> int:
+        channels = problem.head_size + problem.value_size
+        held = plan.rows * holds_rows + plan.cols * holds_cols
+        streamed = channels * ((0 if holds_rows else plan.rows) + (0 if holds_cols else plan.cols))
+        scores = plan.rows * plan.cols
+        stage = streamed * problem.item_bytes + scores * problem.bias_bytes
+        # Before Hopper's asynchronous products, and for small tiles, the weights pass through shared memory too.
+        weights = 0 if target.name == "sm_90" and problem.precision == "half" and plan.rows >= 64 else 4 * scores
+        return held * problem.item_bytes + plan.stages * stage + weights + _RESERVED_SHARED_MEMORY
+
+    while shared_memory(plan) > target.shared_memory:
+        if plan.stages > 2:
+            plan = replace(plan, stages=2)
+        elif max(plan.rows, plan.cols) > _SMALLEST_TILE:
+            halved = {"rows": plan.rows // 2} if plan.rows > plan.cols else {"cols": plan.cols // 2}
+            plan = replace(plan, warps=4, **halved)  # type: ignore[arg-type]
+        else:
+            plan = replace(plan, stages=1)
+            break
+    return replace(
+        plan,
+        descriptors=target.has_descriptors and problem.precision == "half" and problem.queries > _FEW_QUERIES,
+        pack_mask=problem.keys >= _KEYS_WORTH_PACKING,
+    )

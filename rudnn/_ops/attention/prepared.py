@@ -1,0 +1,141 @@
+"""A boolean mask packed into bits, with a summary of each block from which any plan can class its tiles."""
+
+from dataclasses import dataclass
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from rudnn._ops.arguments import require_tensor
+from rudnn._runtime import Plan, Value, launch
+from rudnn.components import TensorMask, TensorOutput, Tile
+
+BLOCK = tl.constexpr(16)  # the side of a block: the smallest tile
+WORD = tl.constexpr(32)
+SOME_KEPT = tl.constexpr(1)
+SOME_HIDDEN = tl.constexpr(2)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PreparedMask:
+    """What `prepare_mask` returns. Its contents are private."""
+
+    _shape: tuple[int, ...]
+    _bits: Tensor  # int32 (B, H, rows, words); a set bit hides
+    _blocks: Tensor  # int8 (B, H, row blocks, column blocks) of SOME_KEPT | SOME_HIDDEN
+
+    def __repr__(self) -> str:
+        return f"PreparedMask(shape={self._shape}, device={self._bits.device})"
+
+    def _expanded(self, queries: int, keys: int) -> tuple[Tensor, Tensor]:
+        bits = self._bits.expand(-1, -1, queries, _count(keys, WORD.value))
+        return bits, self._blocks.expand(-1, -1, _count(queries, BLOCK.value), _count(keys, BLOCK.value))
+
+
+def prepare_mask(mask: Tensor) -> PreparedMask:
+    """A snapshot of a boolean mask (True keeps) to pass as `mask=` to any number of `attention` calls.
+
+    It takes a bit per cell, and lets those calls skip hidden tiles without looking at the mask again.
+    """
+    require_tensor("mask", mask, (torch.bool,))
+    if mask.dim() > 4:
+        raise ValueError(f"mask must broadcast to (B, Hq, Lq, Lk), got shape {tuple(mask.shape)}")
+    return PreparedMask(tuple(mask.shape), *_pack_op(mask[(None,) * (4 - mask.dim())]))
+
+
+def pack(mask: Tensor) -> PreparedMask:
+    """`prepare_mask` from inside another operator."""
+    bits, blocks = _allocate(mask)
+    source = _unexpanded(mask)
+    batch, heads, rows, cols = source.shape
+    plan = Plan(rows=64 if rows > BLOCK.value else 16, cols=256)
+    row_tiles, col_tiles = _count(rows, plan.rows), _count(cols, plan.cols)
+    if cols == 1:
+        source = source.expand(-1, -1, -1, WORD.value)  # one full word, which stands for all
+    launch(
+        pack_mask,
+        (batch * heads * row_tiles * col_tiles,),
+        plan,
+        TensorMask.state(source.view(torch.uint8)),
+        TensorOutput.state(bits.view(torch.int16)) if bits.numel() else None,
+        TensorOutput.state(blocks),
+        row_tiles,
+        col_tiles,
+        plan.rows,
+        plan.cols,
+    )
+    return PreparedMask(tuple(mask.shape), bits, blocks)
+
+
+@torch.library.custom_op("rudnn::prepare_mask", mutates_args=())
+def _pack_op(mask: Tensor) -> tuple[Tensor, Tensor]:
+    prepared = pack(mask)
+    return prepared._bits, prepared._blocks
+
+
+@_pack_op.register_fake
+def _allocate(mask: Tensor) -> tuple[Tensor, Tensor]:
+    batch, heads, rows, cols = _unexpanded(mask).shape
+    bits = mask.new_empty((batch, heads, rows, _count(cols, WORD.value)), dtype=torch.int32)
+    return bits, mask.new_empty((batch, heads, _count(rows, BLOCK.value), _count(cols, BLOCK.value)), dtype=torch.int8)
+
+
+def _unexpanded(mask: Tensor) -> Tensor:
+    return mask[tuple(slice(1) if stride == 0 else slice(None) for stride in mask.stride())]
+
+
+def _count(size: int, step: int) -> int:
+    return (size + step - 1) // step
+
+
+@triton.jit
+def load_hidden(mask: Value, row: Value, col: Value, rows: tl.constexpr, cols: tl.constexpr) -> Value:
+    """A tile of a boolean mask, turned from torch's polarity into the components'. Cells past its edges are hidden."""
+    return Tile.new(mask.load_tile(row, col, rows, cols).values == 0)
+
+
+@triton.jit
+def unpack_hidden(bits: Value, row: Value, col: Value, rows: tl.constexpr, cols: tl.constexpr) -> Value:
+    """The same tile from a prepared mask. Cells past its edges are unspecified."""
+    local = tl.arange(0, cols)[None, :]
+    words = tl.zeros((rows, cols), tl.int32)
+    for index in tl.static_range((cols + WORD - 1) // WORD):
+        column = bits.load_rowwise(row, tl.minimum(col // WORD + index, bits.cols - 1), rows)
+        words = tl.where(local // WORD == index, column.values[:, None], words)
+    if cols < WORD:
+        local += col % WORD
+    return Tile.new(words & (1 << local % WORD))
+
+
+@triton.jit(do_not_specialize=["row_tiles", "col_tiles"])
+def pack_mask(
+    mask: Value,
+    half_words: Value,
+    blocks: Value,
+    row_tiles: Value,
+    col_tiles: Value,
+    rows: tl.constexpr,
+    cols: tl.constexpr,
+) -> None:
+    view = TensorMask.new(mask)
+    col = tl.program_id(0) % col_tiles * cols
+    row = tl.program_id(0) // col_tiles % row_tiles * rows
+    matrix = tl.program_id(0) // col_tiles // row_tiles
+    index = (matrix // view.shape(1), matrix % view.shape(1))
+    source = view.matrix(index)
+
+    hidden = tl.reshape(load_hidden(source, row, col, rows, cols).values, (rows, cols // BLOCK, BLOCK))
+    halves = tl.sum(hidden.to(tl.int32) << tl.arange(0, BLOCK)[None, None, :], 2)
+    Tile.new(halves).write_results(TensorOutput.new(half_words).matrix(index), row, col // BLOCK)
+
+    # Cells past the edges count as neither kept nor hidden.
+    width = tl.minimum(tl.maximum(source.cols - col - BLOCK * tl.arange(0, cols // BLOCK), 0), BLOCK)
+    real = tl.where((row + tl.arange(0, rows) < source.rows)[:, None], ((1 << width) - 1)[None, :], 0)
+    flags = _any_in_block(~halves & real) * SOME_KEPT + _any_in_block(halves & real) * SOME_HIDDEN
+    Tile.new(flags).write_results(TensorOutput.new(blocks).matrix(index), row // BLOCK, col // BLOCK)
+
+
+@triton.jit
+def _any_in_block(halves: Value) -> Value:
+    return tl.minimum(tl.max(tl.reshape(halves, (halves.shape[0] // BLOCK, BLOCK, halves.shape[1])), 1), 1)

@@ -1,0 +1,116 @@
+"""From q·k to a score: scale, softcap, bias and ALiBi; and which weights dropout keeps."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+
+from rudnn._ops.attention.sequence import Sequence
+from rudnn._runtime import Component, Value
+from rudnn.components import LogicalTileMask, TensorMask, Tile
+from rudnn.components.layout import EveryPosition
+
+
+class ScoreOptions(NamedTuple):
+    """The kernel argument with a call's numbers."""
+
+    scale: Value
+    softcap: Value
+    scale_over_softcap: Value
+    seed: Value
+    last_dropped: Value  # of the 31-bit random numbers
+    keep_scale: Value  # 1 / (1 − p)
+
+
+class Scoring(Component):
+    """With `transposed`, a method's tile has the keys as its rows. `row` and `col` are always its query and key."""
+
+    scale: Value
+    unit: Value  # the factor that `scores` leaves to the softmax
+    softcap: Value
+    scale_over_softcap: Value
+    bias: Value
+    slopes: Value
+    positions: LogicalTileMask
+    folds_scale: bool
+
+    @staticmethod
+    @triton.jit
+    def new(
+        options: Value,
+        bias: Value,
+        bias_map: Value,
+        slopes: Value,
+        positions: LogicalTileMask,
+        sequence: Sequence,
+        head: Value,
+        tiling: tl.constexpr,
+    ) -> Value:
+        return Scoring(
+            scale=options.scale,
+            unit=options.scale if tiling.folds_scale else 1.0,
+            softcap=options.softcap,
+            scale_over_softcap=options.scale_over_softcap,
+            bias=None if bias is None else sequence.query_rows(TensorMask.new(bias, bias_map), head, tiling.group),
+            slopes=None if slopes is None else sequence.query_rows(TensorMask.new(slopes), head, tiling.group),
+            positions=positions,
+            folds_scale=tiling.folds_scale,
+        )
+
+    @triton.jit
+    def scores(self, products: Tile, row: Value, col: Value, transposed: tl.constexpr = False) -> Value:
+        layout: tl.constexpr = self.positions.config.layout
+        values = products.values
+        factor = self.scale
+        if self.softcap is not None:
+            values = self._squashed(products)
+            factor = self.softcap
+        if self.bias is not None:
+            bias = self.bias.load_tile(row, col, layout.rows, layout.cols)
+            values = tl.fma(values, factor, (bias.transposed() if transposed else bias).values.to(tl.float32))
+        elif not self.folds_scale:
+            values *= factor
+        if self.slopes is not None:
+            local = EveryPosition.new(layout.rows, layout.cols, transposed)
+            position = self.positions.key_position(self.positions.query(row + local.row)) - col
+            distance = tl.abs(position.to(tl.float32) - local.col.to(tl.float32))
+            slopes = spread(self.slopes.load_rowwise(row, 0, layout.rows), transposed)
+            values = tl.fma(distance, -slopes.to(tl.float32), values)
+        return products.replace(values=values)
+
+    @triton.jit
+    def product_gradients(self, products: Tile, score_gradients: Value) -> Value:
+        """The chain rule through `scores`, except for the scale."""
+        if self.softcap is not None:
+            squashed = self._squashed(products)
+            # A hidden product may be anything, NaN too.
+            score_gradients = tl.where(score_gradients == 0, 0.0, score_gradients * tl.fma(-squashed, squashed, 1.0))
+        return products.replace(values=score_gradients)
+
+    @triton.jit
+    def _squashed(self, products: Tile) -> Value:
+        return libdevice.tanh(products.values * self.scale_over_softcap)
+
+
+@triton.jit
+def spread(by_query: Value, transposed: tl.constexpr) -> Value:
+    """A RowWise of queries, shaped to broadcast along the keys."""
+    return by_query.values[None, :] if transposed else by_query.values[:, None]
+
+
+@triton.jit
+def dropout_keeps(options: Value, batch: Value, head: Value, row: Value, col: Value, tiling: tl.constexpr) -> Value:
+    """Philox counts by (key / 4, query, head, batch), so the pattern is the same under every plan and in both passes."""
+    rows = row + tl.arange(0, tiling.rows)[:, None]
+    quads = col // 4 + tl.arange(0, tiling.cols // 4)[None, :]
+    zeros = tl.zeros((tiling.rows, tiling.cols // 4), tl.int32)
+    first, second, third, fourth = tl.philox(
+        tl.load(options.seed),
+        zeros + quads,
+        zeros + rows // tiling.group,
+        zeros + head + rows % tiling.group,
+        zeros + batch,
+    )
+    random = tl.interleave(tl.interleave(first, third), tl.interleave(second, fourth))
+    return (random >> 1).to(tl.int32) > options.last_dropped

@@ -1,0 +1,81 @@
+"""Where the queries and keys of one batch item lie, in dense, packed or paged storage."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from rudnn._runtime import Component, Value
+from rudnn.components import TensorMask
+
+
+class Lengths(NamedTuple):
+    """The kernel argument that a `Sequence` is made from."""
+
+    queries: Value  # at most, per item
+    keys: Value
+    key_lengths: Value
+    query_starts: Value
+    key_starts: Value
+    query_tokens: Value  # packed only, like the starts
+    key_tokens: Value
+
+
+class Sequence(Component):
+    batch: Value
+    first_query: Value  # None unless packed
+    queries: Value
+    first_key: Value  # None where the keys are all the rows of their tensor
+    keys: Value
+    pages: Value  # None unless paged
+
+    @staticmethod
+    @triton.jit
+    def new(lengths: Value, block_table: Value, batch: Value) -> Value:
+        """Lengths on the device are clamped, so that no value of theirs leads outside a tensor."""
+        sequence = Sequence(batch, None, lengths.queries, None, lengths.keys, None)
+        if lengths.query_starts is not None:
+            first_query, queries = _span(lengths.query_starts + batch, lengths.query_tokens, lengths.queries)
+            first_key, keys = _span(lengths.key_starts + batch, lengths.key_tokens, lengths.keys)
+            sequence = Sequence(batch, first_query, queries, first_key, keys, None)
+        if lengths.key_lengths is not None:
+            sequence = sequence.replace(first_key=0, keys=_clamp(tl.load(lengths.key_lengths + batch), 0, lengths.keys))
+        if block_table is not None:
+            sequence = sequence.replace(pages=TensorMask.new(block_table).matrix().cut_rows(batch, 1))
+        return sequence
+
+    @triton.jit
+    def query_rows(self, view: Value, head: Value, group: tl.constexpr = 1) -> Value:
+        """This item's part of a tensor that has a row for each query, for `group` heads from `head`."""
+        matrix = view.matrix((self.batch, head))
+        if self.first_query is not None:
+            matrix = matrix.cut_rows(self.first_query, self.queries)
+        return view.grouped(matrix, group)
+
+    @triton.jit
+    def key_rows(self, view: Value, head: Value, page_size: tl.constexpr = None) -> Value:
+        if self.pages is not None:
+            return view.paged(head, self.pages, self.keys, page_size)
+        elif self.first_key is not None:
+            return view.matrix((self.batch, head)).cut_rows(self.first_key, self.keys)
+        else:
+            return view.matrix((self.batch, head))
+
+    @triton.jit
+    def owned_key_rows(self, view: Value, head: Value) -> Value:
+        """As `key_rows`, and with the rows past `key_lengths`, whose gradient must be written too."""
+        if self.first_query is None:
+            return view.matrix((self.batch, head))
+        else:
+            return self.key_rows(view, head)
+
+
+@triton.jit
+def _span(starts: Value, tokens: Value, longest: Value) -> Value:
+    first = _clamp(tl.load(starts), 0, tokens)
+    return first, tl.minimum(_clamp(tl.load(starts + 1), first, tokens) - first, longest)
+
+
+@triton.jit
+def _clamp(value: Value, low: Value, high: Value) -> Value:
+    return tl.minimum(tl.maximum(value, low), high).to(tl.int32)

@@ -1,0 +1,46 @@
+"""What an attention kernel knows at compile time, and which tile each of its programs takes."""
+
+from dataclasses import dataclass
+
+import triton
+import triton.language as tl
+
+from rudnn._runtime import Constant, Value
+from rudnn.components import MaskConfig
+
+
+@dataclass(frozen=True)
+class Tiling(Constant):
+    mask: MaskConfig
+    head_size: int  # padded to a power of two, like the next
+    value_size: int
+    kind: str  # a TileKind
+    folds_scale: bool  # the scale is the softmax's unit, instead of being multiplied into each score
+    page_size: int | None
+
+    @property
+    def rows(self) -> int:
+        return self.mask.layout.rows
+
+    @property
+    def cols(self) -> int:
+        return self.mask.layout.cols
+
+    @property
+    def group(self) -> int:
+        """The query heads in one tile."""
+        return self.mask.rows_per_query
+
+
+@triton.jit
+def locate(tiles: Value, heads: Value, band: Value) -> Value:
+    """This program's (batch, head, tile).
+
+    Heads go in bands whose operands fit the L2 cache, and a band goes tile by tile. So if the longest tiles come first,
+    the last programs of the launch are short ones.
+    """
+    first = tl.program_id(0) // tiles // band * band
+    size = tl.minimum(band, tl.num_programs(0) // tiles - first)
+    within = tl.program_id(0) - first * tiles
+    matrix = first + within % size
+    return matrix // heads, matrix % heads, within // size
