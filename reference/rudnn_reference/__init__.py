@@ -9,5 +9,52 @@ from rudnn_reference._ops.attention_storage import merge_attention, paged_attent
 from rudnn_reference._ops.conv2d import conv2d
 from rudnn_reference._ops.linear import linear
 from rudnn_reference._ops.softmax import softmax
+from rudnn_reference.components import (
+    BiasGlobalReader,
+    BiasStage,
+    LogicalTileMask,
+    MaskConfig,
+    MaskLayout,
+    MaskTile,
+    MaterializedTileMask,
+    RowWise,
+    SoftmaxState,
+    StageMemoryConfig,
+    StridedTile,
+    TensorKey,
+    TensorMask,
+    TensorOutput,
+    TensorQuery,
+    TensorValue,
+    Tile,
+    TileKind,
+)
 
-__all__ = ["attention", "conv2d", "linear", "merge_attention", "paged_attention", "scaled_dot_product_attention", "softmax", "varlen_attention"]
+__all__ = [
+    "BiasGlobalReader",
+    "BiasStage",
+    "LogicalTileMask",
+    "MaskConfig",
+    "MaskLayout",
+    "MaskTile",
+    "MaterializedTileMask",
+    "RowWise",
+    "SoftmaxState",
+    "StageMemoryConfig",
+    "StridedTile",
+    "TensorKey",
+    "TensorMask",
+    "TensorOutput",
+    "TensorQuery",
+    "TensorValue",
+    "Tile",
+    "TileKind",
+    "attention",
+    "conv2d",
+    "linear",
+    "merge_attention",
+    "paged_attention",
+    "scaled_dot_product_attention",
+    "softmax",
+    "varlen_attention",
+]

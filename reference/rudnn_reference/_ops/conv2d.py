@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rudnn_reference._ball import Ball
-from rudnn_reference._ops.products import in_pieces, result, sum_of_products
+from rudnn_reference._ops.products import cast, in_pieces, sum_of_products
 from rudnn_reference._precision import STRICT, Precision
 
 Pair = tuple[int, int]
@@ -104,15 +104,15 @@ def conv2d(
     )
     if start is not None:
         out = in_pieces(out, out.mid - start, torch.clone, 1, precision.held_in(dtype))
-    balls = {"out": result(out, dtype)}
+    balls = {"out": cast(out, dtype)}
     shapes = {"out": (*input.shape[:-3], weight.shape[0], *patches.output)}
     if grad_out is not None:
         upstream = grad_out.detach().reshape(out.shape)
-        balls["dinput"] = result(_input_gradient(upstream, filters.detach(), patches, precision), dtype)
-        balls["dweight"] = result(_weight_gradient(upstream, images.detach(), patches, precision), dtype)
+        balls["dinput"] = cast(_input_gradient(upstream, filters.detach(), patches, precision), dtype)
+        balls["dweight"] = cast(_weight_gradient(upstream, images.detach(), patches, precision), dtype)
         shapes |= {"dinput": input.shape, "dweight": weight.shape}
         if bias is not None:
-            balls["dbias"], shapes["dbias"] = result(_bias_gradient(upstream, precision), bias.dtype), bias.shape
+            balls["dbias"], shapes["dbias"] = cast(_bias_gradient(upstream, precision), bias.dtype), bias.shape
     return {name: ball.map(lambda part, name=name: part.reshape(shapes[name])) for name, ball in balls.items()}
 
 

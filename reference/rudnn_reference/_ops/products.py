@@ -47,8 +47,8 @@ def in_pieces(total: Ball, pieces: Tensor, add: Callable[[Tensor], Tensor], coun
     return _exact_where((total.rad == 0) & (size <= 1 / unit), total.mid, rounded)
 
 
-def result(total: Ball, dtype: torch.dtype) -> Ball:
-    """Store the accumulator. Where it is exact, just one value of the type is right."""
+def cast(total: Ball, dtype: torch.dtype) -> Ball:
+    """Round to `dtype`. Where `total` is exact, just one value of the type is right."""
     return _exact_where(total.rad == 0, total.mid.to(dtype).double(), total.stored(dtype))
 
 

@@ -55,6 +55,7 @@ def check(case: SoftmaxCase, trial: Trial) -> None:
         return values.reshape(()) if case.length is None else values.movedim(-1, case.dim)
 
     x, options = rows.scores(case.regime, shape, case.torch_dtype, trial.values), {}
+    layout = case.x_layout
     if case.scale != 1 and "scale" in accepted:
         options["scale"] = case.scale
     elif case.scale != 1:
@@ -70,7 +71,9 @@ def check(case: SoftmaxCase, trial: Trial) -> None:
             x = x.where(keep, x + 200) if case.regime == "normal" else x  # values under the mask must not matter
         else:
             x = x.where(keep, -math.inf)
-    inputs = {"x": placed("x", x, case.x_layout, writable=case.again)}
+            if layout.repeated == case.dim % len(shape):  # that would repeat a −inf over its whole row
+                layout = CONTIGUOUS
+    inputs = {"x": placed("x", x, layout, writable=case.again)}
     grad_out = calls.upstream(case, trial, turned(trial.values.normal("grad_out", shape) + 1))
 
     model = partial(rudnn_reference.softmax, dim=case.dim, **options)
