@@ -27,7 +27,7 @@ def attention_backward_queries(
     mask: Value,
     slopes: Value,
     lengths: Value,
-    options: Value,
+    numbers: Value,
     heads: Value,
     group: Value,
     grad_out: Value,
@@ -46,7 +46,7 @@ def attention_backward_queries(
     row = tile * tiling.rows
     sequence = Sequence.new(lengths, None, batch)
     visibility = Visibility.new(mask, sequence, head, tiling)
-    scoring = Scoring.new(options, bias, bias_map, slopes, visibility.logical, sequence, head, tiling)
+    scoring = Scoring.new(numbers, bias, bias_map, slopes, visibility.logical, sequence, head, tiling)
     walk = visibility.walk(lists, batch, head, tile, over_keys=True)
     keys = sequence.key_rows(TensorKey.new(k, k_map), head // group)
     values = sequence.key_rows(TensorValue.new(v, v_map), head // group)
@@ -64,9 +64,9 @@ def attention_backward_queries(
             value = values.load_tile(col, 0, tiling.cols, tiling.value_size, inside=not edge)
             products, pulls = no_scores.mma(query, key.transposed()), no_scores.mma(upstream, value.transposed())
             tile_mask = visibility.mask_at(row, col, partial) if edge else None
-            keeps = None if options.seed is None else dropout_keeps(options, batch, head, row, col, tiling)
+            keeps = None if numbers.seed is None else dropout_keeps(numbers, batch, head, row, col, tiling)
             _, gradients = tile_gradients(
-                products, pulls, terms, scoring, tile_mask, keeps, options.keep_scale, row, col, transposed=False
+                products, pulls, terms, scoring, tile_mask, keeps, numbers.keep_scale, row, col, transposed=False
             )
             if grad_bias is not None:
                 Tile.new(gradients).write_results(sequence.query_rows(TensorOutput.new(grad_bias), head), row, col)
@@ -74,7 +74,7 @@ def attention_backward_queries(
 
     if grad_q is not None:
         destination = sequence.query_rows(TensorOutput.new(grad_q), head)
-        query_sum.scale_and_mask(options.scale, None).write_results(destination, row)
+        query_sum.scale_and_mask(numbers.scale, None).write_results(destination, row)
 
 
 @triton.jit(do_not_specialize=["heads", "col_tiles", "band"])
@@ -90,7 +90,7 @@ def attention_backward_keys(
     mask: Value,
     slopes: Value,
     lengths: Value,
-    options: Value,
+    numbers: Value,
     heads: Value,
     group: Value,
     grad_out: Value,
@@ -116,7 +116,7 @@ def attention_backward_keys(
     for member in range(group):
         head = key_head * group + member
         visibility = Visibility.new(mask, sequence, head, tiling)
-        scoring = Scoring.new(options, bias, bias_map, slopes, visibility.logical, sequence, head, tiling)
+        scoring = Scoring.new(numbers, bias, bias_map, slopes, visibility.logical, sequence, head, tiling)
         walk = visibility.walk(lists, batch, head, tile, over_keys=False)
         queries = sequence.query_rows(TensorQuery.new(q, q_map), head)
         upstreams = sequence.query_rows(TensorValue.new(grad_out, grad_out_map), head)
@@ -129,17 +129,17 @@ def attention_backward_keys(
                 terms = RowTerms.load(all_terms, row, tiling.rows, inside=not edge)
                 products, pulls = no_scores.mma(key, query.transposed()), no_scores.mma(value, upstream.transposed())
                 tile_mask = visibility.mask_at(row, col, partial) if edge else None
-                keeps = None if options.seed is None else dropout_keeps(options, batch, head, row, col, tiling)
+                keeps = None if numbers.seed is None else dropout_keeps(numbers, batch, head, row, col, tiling)
                 weights, gradients = tile_gradients(
-                    products, pulls, terms, scoring, tile_mask, keeps, options.keep_scale, row, col, transposed=True
+                    products, pulls, terms, scoring, tile_mask, keeps, numbers.keep_scale, row, col, transposed=True
                 )
                 value_sum = value_sum.mma(weights.to(upstream.values.dtype), upstream)
                 key_sum = key_sum.mma(scoring.product_gradients(products, gradients).to(query.values.dtype), query)
 
     if grad_k is not None:
-        _write_keyed(key_sum.scale_and_mask(options.scale, None), grad_k, sequence, key_head, col)
+        _write_keyed(key_sum.scale_and_mask(numbers.scale, None), grad_k, sequence, key_head, col)
     if grad_v is not None:
-        _write_keyed(value_sum.scale_and_mask(options.keep_scale, None), grad_v, sequence, key_head, col)
+        _write_keyed(value_sum.scale_and_mask(numbers.keep_scale, None), grad_v, sequence, key_head, col)
 
 
 @triton.jit
@@ -163,7 +163,7 @@ def attention_backward_bias(
     mask: Value,
     slopes: Value,
     lengths: Value,
-    options: Value,
+    numbers: Value,
     heads: Value,
     group: Value,
     grad_out: Value,
@@ -196,7 +196,7 @@ def attention_backward_bias(
                 for head in range(own_head, heads, output.shape(1)):
                     tile_mask = Visibility.new(mask, sequence, head, tiling).mask_at(row, col, True)
                     if mask is None or _shows_any(tile_mask, tiling):
-                        scoring = Scoring.new(options, bias, bias_map, slopes, positions, sequence, head, tiling)
+                        scoring = Scoring.new(numbers, bias, bias_map, slopes, positions, sequence, head, tiling)
                         queries = sequence.query_rows(TensorQuery.new(q, q_map), head)
                         keys = sequence.key_rows(TensorKey.new(k, k_map), head // group)
                         upstreams = sequence.query_rows(TensorValue.new(grad_out, grad_out_map), head)
@@ -204,9 +204,9 @@ def attention_backward_bias(
                         products = _tile_product(no_scores, queries, keys, row, col, tiling.head_size)
                         pulls = _tile_product(no_scores, upstreams, values, row, col, tiling.value_size)
                         terms = RowTerms.load(sequence.query_rows(TensorValue.new(row_terms), head), row, tiling.rows)
-                        keeps = None if options.seed is None else dropout_keeps(options, batch, head, row, col, tiling)
+                        keeps = None if numbers.seed is None else dropout_keeps(numbers, batch, head, row, col, tiling)
                         total += tile_gradients(
-                            products, pulls, terms, scoring, tile_mask, keeps, options.keep_scale, row, col, False
+                            products, pulls, terms, scoring, tile_mask, keeps, numbers.keep_scale, row, col, False
                         )[1]
 
     if sums_rows:

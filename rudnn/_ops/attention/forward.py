@@ -92,7 +92,7 @@ def attention_forward(
     mask: Value,
     slopes: Value,
     lengths: Value,
-    options: Value,
+    numbers: Value,
     heads: Value,
     group: Value,
     block_table: Value,
@@ -116,7 +116,7 @@ def attention_forward(
 
     sequence = Sequence.new(lengths, block_table, batch)
     visibility = Visibility.new(mask, sequence, head, tiling)
-    scoring = Scoring.new(options, bias, bias_map, slopes, visibility.logical, sequence, head, tiling)
+    scoring = Scoring.new(numbers, bias, bias_map, slopes, visibility.logical, sequence, head, tiling)
     walk = visibility.walk(lists, batch, head, tile, over_keys=True)
     keys = sequence.key_rows(TensorKey.new(k, k_map), head // group, tiling.page_size)
     values = sequence.key_rows(TensorValue.new(v, v_map), head // group, tiling.page_size)
@@ -140,14 +140,14 @@ def attention_forward(
             value = values.load_tile(col, 0, tiling.cols, tiling.value_size, inside=not edge)
             tile_mask = visibility.mask_at(row, col, partial) if edge else None
             weights, state, rescale = scores.softmax(tile_mask, state, None, value.values.dtype)
-            if options.seed is not None:
-                keeps = dropout_keeps(options, batch, head, row, col, tiling)
+            if numbers.seed is not None:
+                keeps = dropout_keeps(numbers, batch, head, row, col, tiling)
                 weights = weights.replace(values=tl.where(keeps, weights.values, 0.0))
             output = output.scale_mul(rescale).mma(weights, value)
 
     output = output.scale_div(state.total)
-    if options.seed is not None:
-        output = output.scale_and_mask(options.keep_scale, None)
+    if numbers.seed is not None:
+        output = output.scale_and_mask(numbers.keep_scale, None)
     part = sequence.replace(batch=split * batches + batch)
     output.write_results(part.query_rows(TensorOutput.new(out), head, tiling.group), row)
     saved = part.query_rows(TensorOutput.new(states), head, tiling.group)

@@ -9,12 +9,12 @@ from torch import Tensor
 from rudnn._ops.attention import prepared
 from rudnn._ops.attention.call import Call
 from rudnn._ops.attention.plans import Problem
-from rudnn._ops.attention.scoring import ScoreOptions
+from rudnn._ops.attention.scoring import ScoreNumbers
 from rudnn._ops.attention.sequence import Lengths
 from rudnn._ops.attention.tiling import Tiling
 from rudnn._ops.attention.walks import LIST_HEADER, list_tiles
 from rudnn._runtime import Plan, launch, target_of
-from rudnn.components import MaskConfig, MaskLayout, TensorMask, TensorOutput, TensorQuery, TileKind
+from rudnn.components import MaskConfig, MaskLayout, TensorMask, TensorOutput, TensorQuery
 
 # A scale in this range can be applied inside the exponent without overflow or underflow changing a weight.
 _FOLDABLE_SCALES = (2.0**-60, 2.0**60)
@@ -54,7 +54,7 @@ class Operands:
             mask=self._mask_config(group, materialized=call.mask is not None),
             head_size=problem.head_size,
             value_size=problem.value_size,
-            kind=(TileKind.REGISTER if problem.precision == "float32" else TileKind.MMA).value,
+            on_tensor_cores=problem.precision != "float32",
             folds_scale=only_scaled and _FOLDABLE_SCALES[0] < call.score_scale < _FOLDABLE_SCALES[1],
             page_size=None if call.block_table is None else call.k.shape[2],
         )
@@ -80,7 +80,7 @@ class Operands:
             "mask": TensorMask.state(mask),
             "slopes": self.per_head_state(call.alibi_slopes),
             "lengths": self.lengths,
-            "options": self._score_options(),
+            "numbers": self._score_numbers(),
             "heads": call.heads,
             "group": call.group,
             "tiling": tiling,
@@ -130,13 +130,13 @@ class Operands:
         call, window = self.call, (self.call.window_left, self.call.window_right)
         return _mask_config(self.plan.rows, self.plan.cols, call.causal, materialized, window, call.align, group)
 
-    def _score_options(self) -> ScoreOptions:
+    def _score_numbers(self) -> ScoreNumbers:
         call, scale = self.call, float(self.call.score_scale)
         capping = (None, None) if call.softcap is None else (float(call.softcap), scale / call.softcap)
         if call.seed is None:
-            return ScoreOptions(scale, *capping, None, None, None)
+            return ScoreNumbers(scale, *capping, None, None, None)
         keep_scale = 1 / (1 - call.dropout_p) if call.dropout_p < 1 else 0.0
-        return ScoreOptions(scale, *capping, call.seed, round(call.dropout_p * 2**31) - 1, keep_scale)
+        return ScoreNumbers(scale, *capping, call.seed, round(call.dropout_p * 2**31) - 1, keep_scale)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -12,7 +12,7 @@ from rudnn.components import LogicalTileMask, TensorMask, Tile
 from rudnn.components.layout import EveryPosition
 
 
-class ScoreOptions(NamedTuple):
+class ScoreNumbers(NamedTuple):
     """The kernel argument with a call's numbers."""
 
     scale: Value
@@ -38,7 +38,7 @@ class Scoring(Component):
     @staticmethod
     @triton.jit
     def new(
-        options: Value,
+        numbers: Value,
         bias: Value,
         bias_map: Value,
         slopes: Value,
@@ -48,10 +48,10 @@ class Scoring(Component):
         tiling: tl.constexpr,
     ) -> Value:
         return Scoring(
-            scale=options.scale,
-            unit=options.scale if tiling.folds_scale else 1.0,
-            softcap=options.softcap,
-            scale_over_softcap=options.scale_over_softcap,
+            scale=numbers.scale,
+            unit=numbers.scale if tiling.folds_scale else 1.0,
+            softcap=numbers.softcap,
+            scale_over_softcap=numbers.scale_over_softcap,
             bias=None if bias is None else sequence.query_rows(TensorMask.new(bias, bias_map), head, tiling.group),
             slopes=None if slopes is None else sequence.query_rows(TensorMask.new(slopes), head, tiling.group),
             positions=positions,
@@ -100,17 +100,17 @@ def spread(by_query: Value, transposed: tl.constexpr) -> Value:
 
 
 @triton.jit
-def dropout_keeps(options: Value, batch: Value, head: Value, row: Value, col: Value, tiling: tl.constexpr) -> Value:
+def dropout_keeps(numbers: Value, batch: Value, head: Value, row: Value, col: Value, tiling: tl.constexpr) -> Value:
     """Philox counts by (key / 4, query, head, batch), so the pattern is the same under every plan and in both passes."""
     rows = row + tl.arange(0, tiling.rows)[:, None]
     quads = col // 4 + tl.arange(0, tiling.cols // 4)[None, :]
     zeros = tl.zeros((tiling.rows, tiling.cols // 4), tl.int32)
     first, second, third, fourth = tl.philox(
-        tl.load(options.seed),
+        tl.load(numbers.seed),
         zeros + quads,
         zeros + rows // tiling.group,
         zeros + head + rows % tiling.group,
         zeros + batch,
     )
     random = tl.interleave(tl.interleave(first, third), tl.interleave(second, fourth))
-    return (random >> 1).to(tl.int32) > options.last_dropped
+    return (random >> 1).to(tl.int32) > numbers.last_dropped

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from rudnn._runtime import Constant, Value
-from rudnn.components import MaskConfig
+from rudnn.components import MaskConfig, TileKind
 
 
 @dataclass(frozen=True)
@@ -14,9 +14,13 @@ class Tiling(Constant):
     mask: MaskConfig
     head_size: int  # padded to a power of two, like the next
     value_size: int
-    kind: str  # a TileKind
+    on_tensor_cores: bool
     folds_scale: bool  # the scale is the softmax's unit, instead of being multiplied into each score
     page_size: int | None
+
+    @property
+    def kind(self) -> tl.constexpr:
+        return TileKind.MMA if self.on_tensor_cores else TileKind.REGISTER
 
     @property
     def rows(self) -> int:
