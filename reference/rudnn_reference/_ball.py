@@ -192,9 +192,9 @@ def accumulate(
         product(left_square, right_square),
     )
     rad = var = torch.zeros_like(mid)
-    if left.rad.any():
+    if left.rad.any() or left.var.any():
         rad, var = product(left.rad, right.top), product(left.var, right_square)
-    if right.rad.any():
+    if right.rad.any() or right.var.any():
         rad, var = rad + product(left_size, right.rad), var + product(left_square, right.var)
     if start is not None:
         mid, rad, var = mid + start.mid, rad + start.rad, var + start.var

@@ -12,7 +12,8 @@ from rudnn_conformance._engine.verdict import Mismatch
 from rudnn_reference._ball import Ball
 
 FALSE_ALARM = 1e-7  # per test; a nightly run makes a few thousand, and must not fail once in a thousand runs
-PERMITTED_BIAS = 0.2  # the mean of error / σ towards or away from zero that a correct kernel may show
+# In σ. Half-precision values are few, so even rounding to nearest leans a little on any one distribution of them.
+PERMITTED_BIAS = 0.2
 _FEWEST_ROWS = 16
 
 
@@ -35,7 +36,10 @@ def statistical_mismatch(name: str, got: torch.Tensor, ball: Ball) -> Mismatch |
         return Mismatch("statistics", name, f"{message} over {rows} rows", "rms")
 
     lean = float(leans.mean())
-    most = PERMITTED_BIAS - special.stdtrit(rows - 1, FALSE_ALARM / 2) * float(leans.std()) / math.sqrt(rows)
+    truncation = ball.drift * float((ball.mid.abs() / ball.sigma)[usable].mean())
+    most = (
+        PERMITTED_BIAS + truncation - special.stdtrit(rows - 1, FALSE_ALARM / 2) * float(leans.std()) / math.sqrt(rows)
+    )
     if abs(lean) > most:
         side = "away from" if lean > 0 else "towards"
         message = f"{name}: errors lean {side} zero by {abs(lean):.2f} σ on average; at most {most:.2f} is accepted"

@@ -13,6 +13,8 @@ from rudnn_reference._ball import Ball, accumulate
 from rudnn_reference._precision import Precision
 from rudnn_reference._weights import Weights, softmax_weights
 
+SMALLEST_TILE = 16
+
 
 @dataclass(frozen=True, kw_only=True)
 class Block:
@@ -82,7 +84,9 @@ def attend(block: Block, precision: Precision, query_count: int) -> dict[str, Ba
         delta = delta - Ball.exact(block.grad_lse)
     if block.sinks is not None:
         results["dsinks"] = precision.intermediate(-p_sink * delta, dtype, 2).sum(-2, keepdim=True)
-    ds = precision.intermediate(p * (dp - delta), dtype, 2)
+    ds = precision.intermediate(p * (dp - delta), dtype, 3)
+    if dtype != torch.float32:
+        ds = _with_autograd_errors(ds, weights.shares[..., :key_count], dp.top.maximum(delta.top), precision, dtype)
     if block.bias is not None:
         results["dbias"] = ds.rounded(dtype).sum_to(block.bias.shape)
 
@@ -156,6 +160,23 @@ def _weighted_mean(weights: Weights, dropout: Ball | None, v: Ball, precision: P
     spread = (squares - 2 * out.mid * (sway @ v.mid)).clamp(min=0) + cancellation
     from_scores = torch.minimum((total * spread).sqrt(), moved @ v.mid.abs())
     return out.widened(from_scores, torch.zeros_like(from_scores)) * weights.normaliser
+
+
+def _with_autograd_errors(ds: Ball, p: Ball, dp_size: Tensor, precision: Precision, dtype: torch.dtype) -> Ball:
+    """What autograd adds to dS when it differentiates a forward pass that rounds P.
+
+    It rounds dP to P's type. A row of dS then no longer sums to 0, and unless the running maximum is detached,
+    the remainder lands on the key that holds that maximum.
+    """
+    once = Ball.exact(p.mid * dp_size).rounded(dtype)
+    roundings = 2 if precision.name == "strict" else 4
+    tile_ends = (torch.arange(p.shape[-1], device=p.mid.device) | (SMALLEST_TILE - 1)).clamp(max=p.shape[-1] - 1)
+    may_lead = p.top >= (p.mid - p.rad).cummax(-1).values[..., tile_ends]
+    tied_with_earlier = p.mid == functional.pad(p.mid, (1, 0)).cummax(-1).values[..., :-1]
+    share = roundings * (may_lead & ~tied_with_earlier & (p.mid > 0))
+    # Strict σ stays that of a kernel with a backward pass of its own, and has room for these.
+    var = share * once.var.sum(-1, keepdim=True) * (precision.name == "relaxed")
+    return ds.widened(once.rad + share * once.rad.sum(-1, keepdim=True), var)
 
 
 def _row_dot(left: Ball, right: Ball) -> Ball:

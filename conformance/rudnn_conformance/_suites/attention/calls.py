@@ -1,0 +1,122 @@
+"""One call of an attention function: run it on the subject, and hold the results to the model of the same call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rudnn_conformance._engine.trial import Trial, TrialOverError
+from rudnn_reference._ball import Ball
+from rudnn_reference._precision import Precision
+
+Results = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Call:
+    reference: Callable[..., dict[str, Ball]]
+    arguments: tuple[Any, ...]
+    options: dict[str, Any] = field(default_factory=dict)
+    leaves: dict[str, Tensor] = field(default_factory=dict)  # the inputs that need a gradient, by that gradient's name
+    upstream: dict[str, Tensor] = field(default_factory=dict)  # the gradient that arrives at each result
+    for_model: dict[str, Any] = field(default_factory=dict)  # options that the model alone gets
+    seed: int | None = None  # for torch's generator
+
+    def with_options(self, **options: Any) -> Call:
+        return replace(self, options=self.options | options)
+
+    def telling_model(self, **options: Any) -> Call:
+        return replace(self, for_model=self.for_model | options)
+
+    def balls(self, precision: str, tf32: bool = False) -> dict[str, Ball]:
+        upstream = {f"grad_{name}": gradient for name, gradient in self.upstream.items()}
+        allowed = Precision("strict" if precision == "strict" else "relaxed", tf32)
+        return self.reference(*self.arguments, **self.options | upstream | self.for_model, precision=allowed)
+
+    def forward(self, trial: Trial, *, tracked: bool = True) -> Results:
+        """Unless `tracked`, no input needs a gradient, as in inference."""
+        for leaf in self.leaves.values():
+            leaf.requires_grad_(tracked)
+        with _seeded(self.seed, trial.device), trial.running():
+            returned = trial.subject(*self.arguments, **self.options)
+        if self.options.get("return_lse"):
+            trial.require(isinstance(returned, tuple), "lse", "expected the pair (output, lse)", check="signature")
+            return dict(zip(("out", "lse"), returned, strict=True))
+        trial.require(isinstance(returned, Tensor), "out", f"got a {type(returned).__name__}", check="signature")
+        return {"out": returned}
+
+    def backward(self, trial: Trial, results: Results) -> Results:
+        if not self.leaves or not self.upstream:
+            return {}
+        for name, gradient in self.upstream.items():
+            got, expected = list(results[name].shape), list(gradient.shape)
+            trial.require(got == expected, name, f"has shape {got}, expected {expected}", check="signature")
+        with trial.running():
+            outputs = [results[name] for name in self.upstream]
+            leaves, upstream = list(self.leaves.values()), list(self.upstream.values())
+            found = torch.autograd.grad(outputs, leaves, upstream, retain_graph=True, materialize_grads=True)
+        return dict(zip(self.leaves, found, strict=True))
+
+    def run(self, trial: Trial) -> Results:
+        results = self.forward(trial)
+        return results | self.backward(trial, results)
+
+    def hold(
+        self, trial: Trial, got: Results, mistakes: Mapping[str, Call] | None = None, *, check: str = "bound"
+    ) -> None:
+        """`mistakes` maps a sentence to the call that a subject with that mistake would in effect compute."""
+        tf32 = trial.scope.supports.tf32
+        models = {sentence: _model(call, tf32) for sentence, call in (mistakes or {}).items()}
+        if mistakes is not None and trial.case.dtype == "float32" and not tf32:
+            models[TF32] = _model(self, True)
+        dtypes = {name: leaf.dtype for name, leaf in self.leaves.items()} | {"lse": torch.float32}
+        rows, places = self.for_model.get("rows"), {}
+        if rows is not None:
+            places = {name: {-2: rows.tolist()} for name in ("out", "dq")}
+            got = {name: value[..., rows, :] if name in places else value for name, value in got.items()}
+        with located(trial, places):
+            trial.bounded(got, _model(self, tf32), dtypes=dtypes, mistakes=models, check=check)
+
+
+TF32 = "The error is small enough for float32 products computed in TF32. If that is intended, declare tf32."
+
+
+def _model(call: Call, tf32: bool) -> Callable[[str], dict[str, Ball]]:
+    return lambda precision: call.balls(precision, tf32)
+
+
+@contextmanager
+def located(trial: Trial, places: Mapping[str, Mapping[int, Sequence[int]]]) -> Iterator[None]:
+    """Where only part of a result is compared, report the worst element by its index in the whole.
+
+    `places` gives, for a result and an axis, the index in the whole of each index in the part.
+    """
+    try:
+        yield
+    except TrialOverError:
+        mismatch = trial.verdict.mismatch
+        if mismatch and mismatch.worst and mismatch.output in places:
+            index = list(mismatch.worst.index)
+            for axis, whole in places[mismatch.output].items():
+                index[axis] = whole[index[axis]]
+            message = mismatch.message.replace(str(list(mismatch.worst.index)), str(index), 1)
+            worst = replace(mismatch.worst, index=tuple(index))
+            trial.verdict.mismatch = replace(mismatch, message=message, worst=worst)
+        raise
+
+
+@contextmanager
+def _seeded(seed: int | None, device: torch.device) -> Iterator[None]:
+    """The caller's generators are left as they were."""
+    on_gpu = device.type == "cuda"
+    with torch.random.fork_rng([torch.cuda.current_device()] if on_gpu else [], enabled=seed is not None):
+        if seed is not None:
+            torch.default_generator.manual_seed(seed)
+            if on_gpu:
+                torch.cuda.manual_seed(seed)
+        yield

@@ -1,0 +1,32 @@
+"""The kinds of case for a function with the signature of torch's scaled_dot_product_attention.
+
+Each aims at a kind of fault. All run in every profile, except that rudnn's own quick run samples the minor ones.
+"""
+
+from collections.abc import Iterator
+
+from rudnn_conformance._engine.scope import Scope
+from rudnn_conformance._suites.attention.drawing import Kind
+from rudnn_conformance._suites.attention.kinds import hiding, shapes, usage, values
+from rudnn_conformance._suites.attention.kinds.values import tracked_cases
+
+__all__ = ["sdpa_kinds", "tracked_cases"]
+
+_FAMILIES = (
+    shapes.length_kinds,
+    shapes.size_kinds,
+    hiding.causal_kinds,
+    hiding.mask_kinds,
+    hiding.bias_kinds,
+    values.regime_kinds,
+    shapes.head_and_rank_kinds,
+    shapes.layout_kinds,
+    usage.call_kinds,
+    values.statistical_kinds,
+    usage.mixed_kinds,
+)
+
+
+def sdpa_kinds(scope: Scope) -> Iterator[Kind]:
+    for family in _FAMILIES:
+        yield from family(scope)

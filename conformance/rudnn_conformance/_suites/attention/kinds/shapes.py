@@ -1,0 +1,149 @@
+"""Kinds of case about lengths, sizes, ranks and memory layouts."""
+
+from collections.abc import Iterator
+
+from hypothesis import strategies as st
+
+from rudnn_conformance._engine.layout import Layout
+from rudnn_conformance._engine.scope import Scope
+from rudnn_conformance._engine.strategies import between, layouts_of_kind, lengths
+from rudnn_conformance._suites.attention.drawing import SAME, Kind, one, plainest_head_size
+from rudnn_conformance._suites.attention.kinds.pins import (
+    ALONE,
+    COMMON_HEAD_SIZES,
+    COUNTING,
+    OPERANDS,
+    OTHER_HEAD_SIZES,
+)
+
+_LEADING_AXES = (
+    ("h", "h", "h"),
+    ("bh", "1h", "1h"),
+    ("", "", ""),
+    ("obh", "obh", "obh"),
+    ("1h", "bh", "bh"),
+    ("bh", "b1", "b1"),
+    ("b1", "bh", "bh"),
+    ("bh", "bh", "1h"),
+    ("bh", "1h", "b1"),
+    ("bh", "h", "h"),
+    ("bh", "", ""),
+    ("", "bh", "bh"),
+    ("obh", "bh", "bh"),
+    ("obh", "o1h", "1bh"),
+    ("h", "obh", "obh"),
+    ("1h", "1h", "bh"),
+)
+
+
+def length_kinds(scope: Scope) -> Iterator[Kind]:
+    yield Kind("plain", {"scores": "normal"}, each_dtype=True)
+    yield Kind("one key", {"keys": 1}, each_dtype=True)
+    yield Kind("one query", {"queries": 1, "keys": lengths(30, 300), **COUNTING}, ("cross",), each_dtype=True)
+    tails = {"queries": SAME, "batch": 1, "key_heads": 2}
+    yield Kind("one past a tile", tails | {"keys": one(17, 33, 65), "values": "offset"}, each_dtype=True)
+    for length in (1, 2, 63, 64, 127, 128, 129, 256, 257, 512):
+        yield Kind(f"length {length}", {"queries": SAME, "keys": length, **ALONE, **COUNTING}, minor=True)
+    yield Kind(
+        "over 1,024 keys", {"queries": between(2, 9), "keys": between(1025, 1100), **ALONE, **COUNTING}, each_dtype=True
+    )
+    tall = {"queries": between(1025, 1100), "keys": between(2, 20), **ALONE, "upstream": "identity"}
+    yield Kind("over 1,024 queries", tall, ("cross",), each_dtype=True, minor=True)
+    for axis, needs in (("queries", ("cross",)), ("keys", ("cross", "empty_rows")), ("batch", ())):
+        yield Kind(f"no {axis}", {axis: 0, "causal": st.booleans()}, ("empty", *needs))
+    yield Kind("no queries or keys", {"queries": 0, "keys": 0}, ("empty",), minor=True)
+    if scope.foreign or scope.device == "cuda":
+        small = {"head_size": plainest_head_size(scope.supports), **ALONE}
+        needles = {"queries": 7, "keys": between(4097, 4200), "scores": "needle"}
+        yield Kind("over 4,096 keys", small | needles, each_dtype=True)
+        yield Kind("over 4,096 queries", small | tall | {"queries": between(4097, 4200), "keys": 3}, ("cross",))
+        yield Kind(
+            "over 65,536 keys", small | {"queries": 1, "keys": 66_000, "scores": "needle", "gradients": ()}, ("cross",)
+        )
+        square = small | COUNTING | {"queries": SAME, "keys": between(2050, 2120), "causal": True}
+        yield Kind("long and square", square, each_dtype=True)
+
+
+def size_kinds(scope: Scope) -> Iterator[Kind]:
+    declared = scope.supports.head_sizes
+    sizes = declared or COMMON_HEAD_SIZES + OTHER_HEAD_SIZES
+    short = {"queries": between(5, 20), "keys": between(5, 20), "batch": 1, "causal": st.booleans()}
+    for size in sorted({*sizes[:: 1 + len(sizes) // 32], sizes[-1]}):
+        pins, common = short | {"head_size": size}, size in COMMON_HEAD_SIZES or len(sizes) < 9
+        yield Kind(f"head size {size}", pins, each_dtype=common, minor=size not in (1, 24, 80, 96, 128, 256))
+        if size in (64, 128, 256):  # each of these has tiles of its own
+            pins = {"head_size": size, "queries": SAME, "keys": between(130, 150), "causal": True, **ALONE}
+            yield Kind(f"head size {size} over several tiles", pins, minor=True)
+    ordered = sorted(sizes)
+    low, high = one(*ordered[: len(ordered) // 2 or 1]), one(*ordered[len(ordered) // 2 :])
+    yield Kind("narrow values", short | {"head_size": high, "value_size": low}, ("value_size",), each_dtype=True)
+    yield Kind("wide values", short | {"head_size": low, "value_size": high}, ("value_size",), each_dtype=True)
+    tiny = {"queries": between(2, 5), "keys": between(2, 5), "head_size": plainest_head_size(scope.supports)}
+    yield Kind("many heads", tiny | {"batch": 1, "key_heads": one(33, 40, 65, 71) if scope.foreign else 9}, minor=True)
+    yield Kind("many items", tiny | {"batch": one(17, 33, 65) if scope.foreign else 5, "key_heads": 3}, minor=True)
+    size = plainest_head_size(scope.supports, 4)
+    equal = {"batch": min(size, 4), "key_heads": min(size, 4), "queries": size, "keys": size, "head_size": size}
+    yield Kind("all sizes equal", equal | {"mask": "random"}, minor=True)
+    for axis in ("batch", "key_heads"):
+        wide = {**ALONE, axis: 65_537, "queries": 1, "keys": 1, "head_size": plainest_head_size(scope.supports, 1)}
+        yield Kind(f"{axis} past a grid's limit", wide | {"plan": ()})
+
+
+def head_and_rank_kinds(scope: Scope) -> Iterator[Kind]:
+    short = {"queries": between(2, 12), "keys": between(3, 12)}
+    yield Kind("3 query heads to each of 2", short | {"key_heads": 2, "group": 3}, ("gqa",), each_dtype=True)
+    for key_heads, group in ((2, 2), (3, 2), (1, 5), (2, 4), (2, 8), (3, 7)):
+        pins = short | {"key_heads": key_heads, "group": group, "batch": 2 if scope.foreign else 1}
+        yield Kind(f"{group} query heads to each of {key_heads}", pins, ("gqa",), minor=True)
+    grouped = short | {"key_heads": 2, "group": one(2, 3)}
+    for name, pins, needs in (
+        ("causal", {"causal": True}, ("causal",)),
+        ("a mask for each", {"mask": "random"}, ("hiding",)),
+        ("a bias for each", {"bias": "normal", "mask_axes": one("bhqk", "1hqk")}, ("bias",)),
+        (
+            "one query",
+            {"queries": 1, "keys": between(70, 140), "batch": 2, "mask": one("", "left padding")},
+            ("cross",),
+        ),
+        ("other value heads", {"group": 3, "value_heads": one(1, 3, 6)}, ("ranks",)),
+        ("of one", {"group": 1, "enable_gqa": True}, ()),
+    ):
+        yield Kind(f"grouped heads, {name}", grouped | pins, ("gqa", *needs), minor=name != "one query")
+    for axes in _LEADING_AXES:
+        hiding = {"mask": one("", "random"), "mask_axes": one("bhqk", "qk", "obhqk", "o11qk"), "causal": st.booleans()}
+        pins = short | hiding | {"axes": axes, "batch": 3 if scope.foreign else 2, "key_heads": 2}
+        yield Kind(f"leading axes {axes}", pins, ("ranks",), minor=axes not in _LEADING_AXES[:2])
+    for axes in (("h",) * 3, ("obh",) * 3):
+        yield Kind(f"grouped, leading axes {axes}", grouped | {"axes": axes}, ("ranks", "gqa"), minor=True)
+
+
+def layout_kinds(scope: Scope) -> Iterator[Kind]:
+    apart = {"batch": 2, "key_heads": 3 if scope.foreign else 2, "queries": between(3, 12), "keys": between(3, 12)}
+    masked = {"mask": "random", "mask_as": one("boolean", "-inf"), "bias": one("", "normal")}
+    for kind in ("transposed", "sliced", "strided", "broadcast", "misaligned"):
+        every = {f"{operand}_layout": layouts_of_kind(4, kind) for operand in OPERANDS}
+        yield Kind(f"all {kind}", apart | masked | every, (kind,), each_dtype=kind == "misaligned")
+        for operand, needs in OPERANDS.items():
+            pins = apart | (masked if operand == "mask" else {}) | {f"{operand}_layout": layouts_of_kind(4, kind)}
+            yield Kind(f"{kind} {operand}", pins, (kind, *needs), minor=True)
+    for name, layout, need in (
+        ("(B, L, H, D) storage", Layout(order=(0, 2, 1, 3)), "transposed"),
+        ("(B, H, D, L) storage", Layout(order=(0, 1, 3, 2)), "strided"),
+        ("every other element", Layout(step=2), "strided"),
+        ("a slice of a longer cache", Layout(gaps=(0, 0, 5, 0)), "sliced"),
+        *((f"stride 0 on axis {axis}", Layout(repeated=axis), "broadcast") for axis in (0, 1)),
+    ):
+        pins = apart | masked | {f"{operand}_layout": layout for operand in OPERANDS}
+        yield Kind(name, pins, (need,), minor=need != "transposed")
+    yield Kind("upstream with all strides 0", {"upstream": "one number"}, ("gradients", "broadcast"))
+    for operand, needs in OPERANDS.items():
+        for axis in range(4):
+            sizes = {
+                "batch": 3 if axis == 0 else 1,
+                "key_heads": 3 if axis == 1 else 1,
+                "keys": one(3, 35),
+                "queries": SAME,
+            }
+            pins = sizes | (masked if operand == "mask" else {}) | {f"{operand}_layout": Layout(huge=axis)}
+            strided = ("strided",) if axis == 3 else ()
+            yield Kind(f"{operand} past 2**31 on axis {axis}", pins, ("huge", *needs, *strided), minor=axis == 3)

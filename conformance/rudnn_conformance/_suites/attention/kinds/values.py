@@ -1,0 +1,70 @@
+"""Kinds of case about the values in the tensors."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from hypothesis import strategies as st
+
+from rudnn_conformance._engine.scope import Scope
+from rudnn_conformance._engine.strategies import between
+from rudnn_conformance._suites.attention.cases import SdpaCase
+from rudnn_conformance._suites.attention.drawing import Kind, one, plainest_head_size
+from rudnn_conformance._suites.attention.kinds.pins import (
+    ALONE,
+    HALF_TYPES,
+    WIDE_TYPES,
+)
+
+
+def regime_kinds(scope: Scope) -> Iterator[Kind]:
+    sized = {
+        "queries": between(6, 20),
+        "keys": between(66, 140),
+        "head_size": plainest_head_size(scope.supports),
+        "batch": 1,
+    }
+    for scores in ("peaked", "offset keys", "sink", "all negative", "levels", "rising", "cliff", "needle"):
+        pins = sized | {"scores": scores, "values": one("normal", "identity")}
+        yield Kind(f"scores: {scores}", pins, each_dtype=True, minor=scores in ("levels", "needle"))
+    for scores in ("in the thousands", "large q", "large k"):
+        yield Kind(f"scores: {scores}", {"scores": scores}, each_dtype=True, minor=True)
+    yield Kind(
+        "small weights", sized | {"scores": "peaked", "values": "identity", "keys": 16}, each_dtype=True, minor=True
+    )
+    few = {"batch": 1, "key_heads": 3, "queries": 8, "keys": between(3, 8), "scale": 1.0}
+    for hiding, needs in (({}, ()), ({"causal": True}, ("causal",)), ({"mask": "random"}, ("hiding",))):
+        name = f"scores past any sentinel, {next(iter(hiding), 'all visible')}"
+        yield Kind(name, few | hiding | {"scores": "powers"}, needs, each_dtype=True, minor=not hiding)
+    yield Kind("scores past float16", few | {"scores": "far powers", "causal": st.booleans()}, dtypes=("float16",))
+    yield Kind("products past float16", sized | {"scores": "past float16", "keys": 9}, dtypes=("float16",))
+    yield Kind("huge irregular scores", {"scores": "huge", "keys": between(1, 4)}, dtypes=WIDE_TYPES, each_dtype=True)
+    long = sized | ALONE | {"scores": "flat", "queries": 2, "keys": between(1025, 1100)}
+    yield Kind("sums past the type's range", long | {"values": "largest", "gradients": ()}, each_dtype=True)
+    yield Kind("a long sum of ones", long | {"values": "ones"}, each_dtype=True, minor=True)
+    for values in ("ones", "largest", "tiny", "outliers"):
+        yield Kind(f"values: {values}", {"values": values}, each_dtype=True, minor=True)
+    for upstream in ("large", "tiny", "outliers"):
+        yield Kind(f"upstream: {upstream}", {"upstream": upstream}, ("gradients",), each_dtype=True, minor=True)
+
+
+def statistical_kinds(scope: Scope) -> Iterator[Kind]:
+    """Independent random data, on which errors far inside the worst-case bound still stand out."""
+    sample = {"statistical": True, "batch": 1, "scores": "normal", "head_size": plainest_head_size(scope.supports, 64)}
+    short = sample | {"key_heads": 4 if scope.foreign else 2, "queries": 63, "keys": 63}
+    yield Kind("statistics of short rows", short, each_dtype=True)
+    # With a common offset in V the weights' rounding averages out, and what remains is the accumulator's.
+    long = sample | {"key_heads": 1, "queries": 96, "keys": 2047, "values": "offset", "gradients": ()}
+    yield Kind("statistics of long rows", long | ({} if scope.foreign else {"keys": 1023}), each_dtype=True)
+    tall = sample | {"key_heads": 2, "queries": 1023, "keys": 31, "upstream": "offset"}
+    yield Kind("statistics of long columns", tall, ("cross", "gradients"), HALF_TYPES, each_dtype=True, minor=True)
+    varied = short | {"key_heads": 2, "scores": "peaked", "causal": True, "gradients": ()}
+    yield Kind("statistics of peaked rows", varied, each_dtype=True, minor=True)
+
+
+def tracked_cases(scope: Scope) -> Iterator[tuple[str, SdpaCase]]:
+    """Fixed inputs, whose error is followed over time. Changing one breaks its line in every history."""
+    size = plainest_head_size(scope.supports, 64)
+    for dtype in scope.supports.dtypes:
+        common = SdpaCase(dtype=dtype, head_size=size)
+        yield "causal, 128 by 128", replace(common, queries=128, keys=128, causal=True)
+        yield "offset keys, 32 by 512", replace(common, queries=32, keys=512, scores="offset keys")

@@ -1,0 +1,118 @@
+"""Known mistakes and other conventions, each as the call that a subject with that mistake in effect computes."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from rudnn_conformance._suites.attention.calls import Call
+from rudnn_reference._ball import Ball
+
+Mistake = tuple[str, Call]
+
+
+def known_mistakes(call: Call) -> dict[str, Call]:
+    """For a dense call, in the spelling of `scaled_dot_product_attention` or of `attention`."""
+    families = (_causal, _mask, _bias, _scale, _heads, _lse)
+    return {sentence: mistaken for family in families for sentence, mistaken in family(call)}
+
+
+def _given(call: Call, *names: str, floating: bool | None = None) -> str | None:
+    """Under which of these names the call has an option."""
+    given = (name for name in names if call.options.get(name) is not None and call.options[name] is not False)
+    return next(
+        (name for name in given if floating is None or call.options[name].is_floating_point() == floating), None
+    )
+
+
+def _causal(call: Call) -> Iterator[Mistake]:
+    if not (name := _given(call, "is_causal", "causal")):
+        return
+    q, k, *_ = call.arguments
+    ignored = call.with_options(**{name: False})
+    yield "The causal mask is ignored.", ignored
+    lower_right = (call.options | call.for_model).get("align") == "lower_right"
+    if q.shape[-2] != k.shape[-2]:
+        other, words = ("upper_left", "upper-left") if lower_right else ("lower_right", "lower-right")
+        sentence = f"The causal mask is aligned {words}. If that is intended, declare align={other!r}."
+        yield sentence, call.telling_model(align=other)
+    if not _given(call, "attn_mask", "mask", "key_lengths"):
+        ahead = torch.arange(k.shape[-2], device=q.device) - torch.arange(q.shape[-2], device=q.device)[:, None]
+        offset = k.shape[-2] - q.shape[-2] if lower_right else 0
+        for sentence, keep in (
+            ("The causal mask is off by one: it hides a query's own key.", lambda: ahead < offset),
+            ("The causal mask is off by one: a query sees the key after its own.", lambda: ahead <= offset + 1),
+            ("The causal mask is transposed: a query sees the keys after its own.", lambda: ahead >= offset),
+        ):
+            yield sentence, ignored.with_options(**{"attn_mask" if name == "is_causal" else "mask": keep()})
+
+
+def _mask(call: Call) -> Iterator[Mistake]:
+    if not (name := _given(call, "attn_mask", "mask", floating=False)):
+        return
+    mask = (call.options | call.for_model)[name]
+    yield "The mask is ignored.", call.telling_model(**{name: None})
+    yield "The mask is inverted: True must keep a key, not hide it.", call.telling_model(**{name: ~mask})
+    if name == "attn_mask":
+        yield "The boolean mask is added to the scores as 0 and 1.", call.with_options(attn_mask=mask.float())
+        lowest = torch.where(mask, 0, torch.finfo(torch.float32).min)
+        sentence = "Keys are hidden by a finite number, so a row with no visible key gives the mean of V, not 0."
+        yield sentence, call.with_options(attn_mask=lowest)
+
+
+def _bias(call: Call) -> Iterator[Mistake]:
+    if not (name := _given(call, "attn_mask", "bias", floating=True)):
+        return
+    bias = call.options[name].detach().float()
+    yield "The bias is ignored.", call.with_options(**{name: torch.zeros_like(bias)})
+    if _scale_of(call) > 0:
+        yield "The bias is added before the scale, not after.", call.with_options(**{name: bias * _scale_of(call)})
+    sentence = "The bias is added to scores in base 2 without being multiplied by log2(e)."
+    yield sentence, call.with_options(**{name: bias * math.log(2)})
+
+
+def _scale_of(call: Call) -> float:
+    scale = call.options.get("scale")
+    return 1 / math.sqrt(call.arguments[0].shape[-1]) if scale is None else scale
+
+
+def _scale(call: Call) -> Iterator[Mistake]:
+    size, width, right = call.arguments[0].shape[-1], call.arguments[2].shape[-1], _scale_of(call)
+    mistaken = {
+        "The scale argument is ignored.": 1 / math.sqrt(size),
+        "The scores are not scaled.": 1.0,
+        "The scores are scaled twice.": right * right,
+        "The scale is taken from the head size padded to a power of two.": 1 / math.sqrt(1 << (size - 1).bit_length()),
+        "The scale is taken from V's head size, not from Q's.": 1 / math.sqrt(width),
+        "The softmax is in base 2: exp2 is used without the factor log2(e).": right * math.log(2),
+        "The factor log2(e) of a base-2 softmax is applied, but exp is used.": right / math.log(2),
+    }
+    seen = {right}
+    for sentence, scale in mistaken.items():
+        if scale not in seen:
+            seen.add(scale)
+            yield sentence, call.with_options(scale=scale)
+
+
+def _heads(call: Call) -> Iterator[Mistake]:
+    q, k, v = (tensor.detach() for tensor in call.arguments)
+    if min(q.ndim, k.ndim, v.ndim) < 3 or not 1 < k.shape[-3] == v.shape[-3] < q.shape[-3]:
+        return
+    heads = torch.arange(q.shape[-3], device=q.device)
+    for sentence, read in (
+        ("Heads are grouped otherwise: query head h reads key head h % Hkv, not h // (Hq / Hkv).", heads % k.shape[-3]),
+        ("Heads are grouped otherwise: every query head reads the first key head.", heads * 0),
+    ):
+        yield sentence, replace(call, arguments=(q, k.index_select(-3, read), v.index_select(-3, read)), upstream={})
+
+
+def _lse(call: Call) -> Iterator[Mistake]:
+    if call.options.get("return_lse"):
+        yield "The LSE is in base 2, not base e.", replace(call, reference=partial(_returns_base_2, call))
+
+
+def _returns_base_2(call: Call, *arguments: Any, **options: Any) -> dict[str, Ball]:
+    return {"lse": call.reference(*arguments, **options)["lse"] * math.log2(math.e)}
