@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from rudnn_conformance.history import Recorder
 
@@ -141,8 +142,8 @@ def test_a_command_that_cannot_run_exits_2_with_the_cause(rudnn, folder, records
     (folder / "dies.py").write_text("import os\nos._exit(1)\n")
     result = rudnn(f"check {arguments}")
     assert result.exit_code == 2
-    assert words in result.stderr
-    assert "Traceback" not in result.stderr
+    assert words in result.output
+    assert "Traceback" not in result.output
     assert not records()
 
 
@@ -150,7 +151,7 @@ def test_a_runner_that_lost_its_gpu_does_not_turn_green(rudnn, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     result = rudnn("check --device cuda")
     assert result.exit_code == 2
-    assert "no GPU" in result.stderr
+    assert "no GPU" in result.output
 
 
 def test_a_history_that_fills_up_loses_neither_the_table_nor_the_record(rudnn, folder, records, monkeypatch):
@@ -166,5 +167,24 @@ def test_a_history_that_fills_up_loses_neither_the_table_nor_the_record(rudnn, f
     result = rudnn(f"check --softmax torch:softmax {FEW}")
     assert result.exit_code == 2
     assert "PASSED" in result.stdout
-    assert "No space left on device" in result.stderr
+    assert "No space left on device" in result.output
     assert records(".")[0].finished
+
+
+def test_captured_inputs_are_checked_and_replayed(rudnn, folder):
+    generator = torch.Generator().manual_seed(0)
+    tensors = {name: torch.randn(1, 2, 20, 16, generator=generator) for name in "qkv"}
+    save_file(tensors, folder / "layer.safetensors", metadata={"is_causal": "true"})
+    (folder / "mine.py").write_text(
+        "from torch.nn.functional import scaled_dot_product_attention as right\n"
+        "def wrong(q, k, v, is_causal): return right(q, k, v)\n"
+    )
+    command = "check --device cpu --inputs layer.safetensors --attention mine.py"
+    assert rudnn(f"{command}:right").exit_code == 0
+    result = rudnn(f"{command}:wrong")
+    assert result.exit_code == 1, result.output
+    assert rudnn(replay_commands(result.stdout)[0]).exit_code == 1
+
+    refused = rudnn("check --inputs mine.py")
+    assert refused.exit_code == 2
+    assert "cannot be read as safetensors" in refused.output

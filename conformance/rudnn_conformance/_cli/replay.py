@@ -30,16 +30,18 @@ def replay(
 
     from rudnn_conformance import _suites
     from rudnn_conformance._cli import terminal
-    from rudnn_conformance._engine.candidate import Request
+    from rudnn_conformance._engine.candidate import Candidate, Request
     from rudnn_conformance._engine.findings import Finding
-    from rudnn_conformance._engine.isolation import Isolated
+    from rudnn_conformance._engine.isolation import Isolated, SuiteError
     from rudnn_conformance._engine.replay import document, read_case
 
     candidate, description = read_case(case, options.chosen_device(device))
     if subject:
         if _suites.named(candidate.suite).subject is None:
             raise CannotRunError(f"--subject does not apply: {candidate.suite} checks a component, not a function")
-        candidate = dataclasses.replace(candidate, spec=subject, folder=str(Path.cwd()))
+        candidate = Candidate(
+            candidate.suite, dataclasses.replace(candidate.scope, foreign=True), subject, str(Path.cwd())
+        )
     elif candidate.scope.foreign and not candidate.spec:
         raise CannotRunError("this case was found on a function without an importable name: give it with --subject")
     if save:
@@ -51,7 +53,10 @@ def replay(
     scope = candidate.scope
     terminal.show(f"Replaying {candidate.suite} on {candidate.subject_name} ({scope.device}, {scope.precision})")
     with closing(Isolated(timeout)) as isolated:
-        verdict = isolated.judge(Request(candidate, description))
+        try:
+            verdict = isolated.judge(Request(candidate, description))
+        except SuiteError as error:
+            raise CannotRunError(f"this case describes no call that the suite can make: {error}") from error
     if verdict.mismatch:
         terminal.show(f"FAILED: {Finding(candidate, description, verdict.mismatch)}")
         raise typer.Exit(1)

@@ -30,6 +30,10 @@ _CALL_SECONDS = 30.0
 _DEVICE_ERROR = re.compile(r"(CUDA|HIP) error|Error \[(CUDA|HIP)\]|CU(BLAS|DNN)_STATUS")
 
 
+class SuiteError(Exception):
+    """The suite's own code raised, which says nothing about the subject. A note holds the child's traceback."""
+
+
 @dataclass(frozen=True)
 class _Reply:
     verdict: Verdict | None = None
@@ -154,8 +158,10 @@ def _answer(question: Candidate | Request, seconds: float, log: IO[str], worker:
         verdict = judge_request(question, _suites.named(candidate.suite), _subject(candidate), watch=watch)
     except CannotRunError as error:
         return _Reply(error=error)
-    except Exception:
-        return _Reply(error=RuntimeError(f"the suite failed on {question}\n{traceback.format_exc()}"), spent=True)
+    except Exception as error:
+        broken = SuiteError(f"{type(error).__name__}: {error}")
+        broken.add_note(f"on {getattr(question, 'case', question)}\n{traceback.format_exc()}")
+        return _Reply(error=broken, spent=True)
     poisoned = verdict.mismatch is not None and bool(_DEVICE_ERROR.search(verdict.mismatch.message))
     return _Reply(verdict, seconds=max(durations), spent=poisoned or not _device_works(candidate))
 

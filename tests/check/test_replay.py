@@ -1,0 +1,84 @@
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from rudnn_conformance import _suites
+from rudnn_conformance._engine.batches import drawn_cases
+from rudnn_conformance._engine.candidate import Candidate
+from rudnn_conformance._engine.judge import judge
+from rudnn_conformance._engine.replay import read_case, replay_command
+from rudnn_conformance._engine.scope import Scope
+
+SAMPLE = Path(__file__).with_name("case_version_1.json")
+SAMPLE_TOKEN = (
+    "case-eNqFj1FuAyEMRO_ib7paFDWVuEpUrRzwJjQUqDFVt1HuXrM5QP9sa_xm5g5r4U8UcMA95PzisREY-CZusWRw1sCFMjFK4X1rPQqpvHlMF"
+    "JZQZKlcQveyoAhlGW8GKpOPTwQwJfyhoNed7u7QSFf3aiDIVgftvKaCYo-q-erEkRq4g4EbbTrYt_HZGyZwwp3M0xzcPCnitiTcSpfBvWBV_Wk"
+    "2s7Hm8P54jLznD_KjoDbw1ynnae3Zj5iY3D8t1pICaW-tU3bK4NVaWNqwuxKGpcXfkfZkj-r3ByC1czc"
+)
+
+
+def test_the_stored_sample_still_means_the_same_call():
+    candidate, case = read_case(str(SAMPLE), "cpu")
+    assert read_case(SAMPLE_TOKEN, "cpu") == (candidate, case)
+    calls = []
+
+    def record(*tensors, **options):
+        values = repr([(tensor.tolist(), tensor.stride()) for tensor in tensors])
+        calls.append((hashlib.sha256(values.encode()).hexdigest()[:16], options))
+        return torch.nn.functional.scaled_dot_product_attention(*tensors, **options)
+
+    assert judge(_suites.named(candidate.suite), case, candidate.scope, record).outcome == "passed"
+    assert calls == [("76f1f56c69c5e91f", {"is_causal": True, "scale": 0.5})]
+
+
+@pytest.mark.parametrize("suite", _suites.select(), ids=lambda suite: suite.name)
+def test_every_drawn_case_survives_its_token(suite):
+    candidate = Candidate(suite.name, Scope())
+    cases = drawn_cases(suite, candidate.scope)
+    assert cases
+    for case in cases:
+        assert read_case(replay_command(candidate, case).split()[-1], "cpu") == (candidate, case)
+
+
+@pytest.mark.parametrize(
+    "text", [SAMPLE_TOKEN + "\n", "\ufeff" + SAMPLE.read_text().replace("\n", "\r\n")], ids=["token", "json"]
+)
+def test_a_case_replays_from_a_file(rudnn, folder, text):
+    (folder / "case-1").write_text(text, encoding="utf-8")
+    result = rudnn("replay case-1 --device cpu")
+    assert result.exit_code == 0, result.output
+    assert "PASSED: error / bound" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"version": 2}, "format version 2"),
+        ({"generator": 2}, "generator version 2"),
+        ({"format": "other"}, "not a rudnn case"),
+        ({"suite": "gone"}, "no suite named 'gone'"),
+        ({"case": {"keys": "many"}}, "expected int, got 'many'"),
+        ({"case": {"colour": 1}}, "colour"),
+        ({"case": {"keys": -1}}, "describes no call"),
+        ({"subject": ""}, "--subject"),
+    ],
+)
+def test_a_case_that_cannot_be_replayed_exits_2(rudnn, folder, change, words):
+    (folder / "case.json").write_text(json.dumps(json.loads(SAMPLE.read_text()) | change))
+    result = rudnn("replay case.json")
+    assert result.exit_code == 2
+    assert words in result.output
+
+
+@pytest.mark.parametrize(
+    ("argument", "words"),
+    [(SAMPLE_TOKEN[:-8], "token is"), ("case-AAAA", "token is damaged"), ("nothing", "neither a token nor")],
+    ids=["cut", "damaged", "missing"],
+)
+def test_a_bad_token_exits_2(rudnn, argument, words):
+    result = rudnn(f"replay {argument}")
+    assert result.exit_code == 2
+    assert words in result.output
