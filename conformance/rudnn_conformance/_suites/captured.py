@@ -1,0 +1,159 @@
+"""Check linear, conv2d or softmax on tensors captured from a model, a block at a time so that memory stays bounded.
+
+The file is safetensors. For linear and conv2d it holds input and weight, and may hold bias; for softmax it holds x.
+Each may hold grad_out. Its metadata may give stride, padding, dilation and groups, or dim, as Python literals.
+"""
+
+import ast
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+import rudnn
+import rudnn_reference
+from rudnn_conformance._engine.case import DTYPES
+from rudnn_conformance._engine.scope import Scope
+from rudnn_conformance._engine.suite import Stratum, Suite
+from rudnn_conformance._engine.trial import Trial
+from rudnn_conformance._suites.calls import Call, CallCase
+from rudnn_conformance._suites.softmax.check import parameters_of, with_dim
+
+_INPUTS = {"linear": ("input", "weight", "bias"), "conv2d": ("input", "weight", "bias"), "softmax": ("x",)}
+_OPTIONS = {"linear": (), "conv2d": ("stride", "padding", "dilation", "groups"), "softmax": ("dim",)}
+_TORCH = {"linear": functional.linear, "conv2d": functional.conv2d, "softmax": partial(torch.softmax, dim=-1)}
+_BLOCK = 2**21  # elements of an operand; the model holds a few dozen float64 tensors of that size
+_LARGEST_PIECE = 2**24  # elements that cannot be divided: one row, or one image's patches
+
+
+@dataclass(frozen=True, kw_only=True)
+class CapturedBlock(CallCase):
+    """Indices in a report count from the start of the block."""
+
+    file: str = ""
+    items: tuple[int, int] = (0, 1)  # from and up to: rows of linear or softmax, images of conv2d
+    columns: tuple[int, int] = (0, 1)  # the same for linear's outputs, or the axes after softmax's
+
+    def traits(self) -> frozenset[str]:
+        return frozenset()
+
+
+def open_capture(path: str) -> Any:
+    """Tensors are mapped, not read."""
+    from safetensors import SafetensorError, safe_open  # only this command needs it
+
+    try:
+        return safe_open(path, "pt")
+    except (SafetensorError, OSError) as error:
+        raise ValueError(f"{path} cannot be read as safetensors: {error}") from error
+
+
+def operation_in(path: str) -> str:
+    """The operation whose tensors the file holds, going by their names."""
+    file = open_capture(path)
+    names = set(file.keys())
+    if "weight" in names:
+        return "conv2d" if len(file.get_slice("weight").get_shape()) == 4 else "linear"
+    return "softmax" if names & {"x", "input"} else "attention"
+
+
+def _load(operation: str, path: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors, with their items along the first axis; and the options. Raises ValueError for a bad file."""
+    file, accepted = open_capture(path), (*_INPUTS[operation], "grad_out")
+    spelling = {"input": "x"} if operation == "softmax" else {"x": "input"}
+    stored = file.keys()
+    tensors = {spelling.get(name, name): file.get_tensor(name) for name in stored}
+    if len(tensors) < len(stored) or not {*_INPUTS[operation][:2]} <= tensors.keys() <= {*accepted}:
+        raise ValueError(f"{path} holds {sorted(stored)}; for {operation} it takes {', '.join(accepted)}")
+    types = {tensor.dtype for tensor in tensors.values()}
+    if len(types) > 1 or not types <= {*DTYPES.values()}:
+        raise ValueError(f"{path} holds {sorted(map(str, types))}; accepted is just one of {', '.join(DTYPES)}")
+    if not all(tensor.numel() and tensor.ndim for tensor in tensors.values()):
+        raise ValueError(f"{path} holds a tensor that is empty or has no axes")
+
+    metadata = file.metadata() or {}
+    try:
+        texts = {name: metadata[name] for name in _OPTIONS[operation] if name in metadata}
+        options = {name: text if text.isalpha() else ast.literal_eval(text) for name, text in texts.items()}
+        inputs = [tensors[name].to("meta") for name in _INPUTS[operation] if name in tensors]
+        out = _TORCH[operation](*inputs, **options)  # of shapes alone
+    except (SyntaxError, ValueError, TypeError, IndexError, RuntimeError) as error:
+        raise ValueError(f"the tensors and metadata of {path} do not make a call of {operation}: {error}") from error
+    if "grad_out" in tensors and tensors["grad_out"].shape != out.shape:
+        raise ValueError(f"{path} has a grad_out that is not of the output's shape {tuple(out.shape)}")
+    if operation != "softmax" and tensors.get("bias", out.new_empty(len(inputs[1]))).shape != inputs[1].shape[:-1][:1]:
+        raise ValueError(f"{path} needs a weight with an axis of outputs, and a bias of that length")
+    tensors.setdefault("grad_out", out)  # left on the meta device, it stands for random values
+
+    for name in (accepted[0], "grad_out"):
+        shape = tensors[name].shape
+        if operation == "softmax":
+            axis = options.get("dim", -1) % len(shape)
+            tensors[name] = tensors[name].reshape(-1, shape[axis], math.prod(shape[axis + 1 :]))
+        else:
+            tensors[name] = tensors[name].reshape(-1, *shape[-1 if operation == "linear" else -3 :])
+    return tensors, options
+
+
+def captured_strata(operation: str, path: str, scope: Scope) -> Iterator[Stratum]:
+    """Blocks that cover every element. Raises ValueError for a file that cannot be checked."""
+    tensors, _ = _load(operation, path)
+    first, out = tensors[_INPUTS[operation][0]], tensors["grad_out"]
+    dtype = str(first.dtype).removeprefix("torch.")
+    if dtype not in scope.supports.dtypes:
+        raise ValueError(f"{path} holds {dtype}, which the function does not declare")
+    if operation == "conv2d":
+        patches = first.shape[1] * math.prod(tensors["weight"].shape[2:]) * math.prod(out.shape[2:])
+        piece, columns = max(first[0].numel(), out[0].numel(), patches), 1
+    else:
+        piece, columns = first.shape[1], out.shape[-1]
+    if piece > _LARGEST_PIECE:
+        what = "one image's patches" if operation == "conv2d" else "one row"
+        raise ValueError(f"{path} has {piece:,} elements in {what}; the model takes up to {_LARGEST_PIECE:,}")
+
+    wide = min(columns, max(1, _BLOCK // piece))
+    high = max(1, _BLOCK // (piece * wide if operation == "softmax" else max(piece, wide)))
+    gradients = _INPUTS[operation] if scope.supports.gradients else ()
+    block = partial(CapturedBlock, file=str(Path(path).resolve()), dtype=dtype, seed=scope.seed, gradients=gradients)
+    for items, across in itertools.product(_spans(len(first), high), _spans(columns, wide)):
+        yield Stratum.fixed(f"items {items}, columns {across}", block(items=items, columns=across))
+
+
+def _spans(size: int, step: int) -> list[tuple[int, int]]:
+    return [(start, min(start + step, size)) for start in range(0, size, step)]
+
+
+def _check(operation: str, case: CapturedBlock, trial: Trial) -> None:
+    tensors, options = _load(operation, case.file)
+    items, columns = slice(*case.items), slice(*case.columns)
+    cuts: dict[str, Any] = {
+        "linear": {"input": items, "weight": columns, "bias": columns, "grad_out": (items, columns)},
+        "conv2d": {"input": items, "grad_out": items},
+        "softmax": dict.fromkeys(("x", "grad_out"), (items, ..., columns)),
+    }[operation]
+    block = {name: tensor[cuts.get(name, ...)] for name, tensor in tensors.items()}
+    if block["grad_out"].is_meta:
+        block["grad_out"] = trial.values.normal("grad_out", block["grad_out"].shape)
+    subject = partial(trial.subject, **options)
+    if operation == "softmax":
+        block = {name: tensor.squeeze(2) for name, tensor in block.items()}
+        options = {"dim": -1 if block["x"].ndim == 2 else 1}
+        subject = partial(with_dim(trial.subject, options["dim"], {}))
+        if "mask" not in parameters_of(trial.subject):  # as torch's, it may give NaN for a row of −inf
+            block["x"] = block["x"].masked_fill((block["x"] == -math.inf).all(1, keepdim=True), 0)
+    inputs = {name: trial.place(name, block[name]) for name in _INPUTS[operation] if name in block}
+    grad_out = trial.place("grad_out", block["grad_out"]) if case.gradients else None
+    Call(subject, partial(getattr(rudnn_reference, operation), **options), inputs, grad_out).check(case, trial)
+
+
+CAPTURED = {
+    name: Suite(f"captured_{name}", CapturedBlock, lambda scope: (), partial(_check, name), getattr(rudnn, name))
+    for name in _INPUTS
+}
