@@ -58,7 +58,12 @@ def _convolve_backward(
 
 
 def _correlate(
-    images: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, window: Window, groups: int, out: torch.Tensor
+    images: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    window: Window,
+    groups: int,
+    out: torch.Tensor,
 ) -> None:
     patches = Operand.of_images(images, groups, window, (out.shape[2], out.shape[3]))
     multiply(patches, _filters(weight, groups).transpose(), Operand.of_images(out, groups), bias, tf32=_tf32())
@@ -80,8 +85,7 @@ def _input_gradient(grad: torch.Tensor, weight: torch.Tensor, window: Window, gr
 
     That multiplies none of the zeros that a transposed convolution would put between `grad`'s pixels.
     """
-    filters, channels = weight.shape[:2]
-    by_channel = weight.unflatten(0, (groups, filters // groups)).transpose(1, 2)
+    by_channel = weight.unflatten(0, (groups, weight.shape[0] // groups)).transpose(1, 2)
     for y, x in itertools.product(_phases(window, 0, out.shape[2]), _phases(window, 1, out.shape[3])):
         taps = by_channel[..., y.taps, x.taps].flatten(0, 1)
         reverse = Window((taps.shape[2], taps.shape[3]), (1, 1), (y.dilation, x.dilation), (y.origin, x.origin))
@@ -98,7 +102,9 @@ class _Phase(NamedTuple):
 
 
 def _phases(window: Window, axis: int, size: int) -> Iterator[_Phase]:
-    taps, stride, dilation, origin = (part[axis] for part in (window.taps, window.stride, window.dilation, window.origin))
+    taps, stride, dilation, origin = (
+        part[axis] for part in (window.taps, window.stride, window.dilation, window.origin)
+    )
     common = math.gcd(stride, dilation)
     for start in range(min(stride, size)):
         first = next((tap for tap in range(taps) if (start - origin - tap * dilation) % stride == 0), taps)
@@ -113,7 +119,7 @@ def _window(weight: torch.Tensor, stride: list[int], padding: list[int], dilatio
 
 def _tf32() -> bool:
     """cuDNN's setting alone allows TF32 by default, and here float32 stays float32 until someone asks."""
-    return tf32_allowed() and torch.backends.cudnn.conv.fp32_precision == "tf32"
+    return tf32_allowed() and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
 
 
 def _empty_images(shape: Any, input: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:

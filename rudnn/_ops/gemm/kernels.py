@@ -71,18 +71,40 @@ def product_kernel(
     lhs = OperandView(TensorQuery.new(lhs_state, lhs_map), pixels, lhs_storage)
     rhs = OperandView(TensorKey.new(rhs_state, rhs_map), pixels, rhs_storage)
     out = OperandView(TensorOutput.new(out_state, out_map), pixels, out_storage)
-    tiles = groups * splits * tl.cdiv(m, rows) * tl.cdiv(n, cols)
+    bias = TensorMask.new(bias_state)
+    if persistent:
+        # Flattening the loops over tiles and over k loads the next tile's operands while this one's results are stored.
+        # Triton stops pipelining a flattened loop whose accumulator starts from memory, so a bias rules it out.
+        tiles = groups * splits * tl.cdiv(m, rows) * tl.cdiv(n, cols)
+        for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=bias is None):
+            _multiply_tile(lhs, rhs, out, bias, _locate(tile, m, n, rows, cols), steps, splits, rows, cols, depth, kind)
+    else:
+        place = _locate(tl.program_id(0), m, n, rows, cols)
+        _multiply_tile(lhs, rhs, out, bias, place, steps, splits, rows, cols, depth, kind)
 
-    # Flattening the two loops loads the next tile's operands while this one's results are stored.
-    for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=persistent):
-        part, row, col = _locate(tile, m, n, rows, cols)
-        group, split = part // splits, part % splits
-        bias = _bias_reader(TensorMask.new(bias_state), group, split, col, cols).load_stage()
-        total = Tile.zeros(rows, cols, tl.float32, kind).copy_from(bias.stage(), "acc", rows, cols, depth)
-        for step in range(steps):
-            k = (split * steps + step) * depth
-            total = total.mma(lhs.load_tile(group, row, k, rows, depth), rhs.load_tile(group, k, col, depth, cols))
-        total.write_results(out.matrix(part), row, col)
+
+@triton.jit
+def _multiply_tile(
+    lhs: Value,
+    rhs: Value,
+    out: Value,
+    bias: Value,
+    place: Value,
+    steps: Value,
+    splits: Value,
+    rows: tl.constexpr,
+    cols: tl.constexpr,
+    depth: tl.constexpr,
+    kind: tl.constexpr,
+) -> None:
+    part, row, col = place
+    group, split = part // splits, part % splits
+    reader = _bias_reader(bias, group, split, col, cols).load_stage()
+    total = Tile.zeros(rows, cols, tl.float32, kind).copy_from(reader.stage(), "acc", rows, cols, depth)
+    for step in range(steps):
+        k = (split * steps + step) * depth
+        total = total.mma(lhs.load_tile(group, row, k, rows, depth), rhs.load_tile(group, k, col, depth, cols))
+    total.write_results(out.matrix(part), row, col)
 
 
 @triton.jit
@@ -102,7 +124,7 @@ def sum_splits_kernel(
     out = OperandView(TensorOutput.new(out_state), pixels, out_storage)
     group, row, col = _locate(tl.program_id(0), m, n, rows, cols)
     total = tl.zeros((rows, cols), tl.float32)
-    for split in tl.range(splits, loop_unroll_factor=4):
+    for split in tl.range(splits, num_stages=4):
         total += partials.matrix((group * splits + split,)).load_tile(row, col, rows, cols).values
     Tile.new(total).write_results(out.matrix(group), row, col)
 

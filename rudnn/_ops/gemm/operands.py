@@ -1,5 +1,6 @@
 """A product's operands on the host: views of the caller's tensors as one matrix for each group."""
 
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import torch
@@ -8,7 +9,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from rudnn._ops.gemm.kernels import Storage
 from rudnn._ops.gemm.patches import PatchConfig, Window
 from rudnn.components import TensorQuery
-from rudnn.components.views import _vector_size
+from rudnn.components.views import widest_vector
 
 _POINTWISE = Window()
 
@@ -62,7 +63,7 @@ class Operand(NamedTuple):
 
     @property
     def loads_whole_vectors(self) -> bool:
-        return _vector_size(self.tensor) * self.tensor.element_size() == 16
+        return widest_vector(self.tensor) * self.tensor.element_size() == 16
 
     def tensor_map(self, rows: int, cols: int) -> TensorDescriptor | None:
         if self.patches is not None:
@@ -73,6 +74,6 @@ class Operand(NamedTuple):
 def _even_spacing(sizes: tuple[int, ...], strides: tuple[int, ...]) -> int | None:
     """The one stride that steps through all these axes in order, if there is one."""
     axes = [(size, stride) for size, stride in zip(sizes, strides, strict=True) if size > 1]
-    if all(outer == size * inner for (_, outer), (size, inner) in zip(axes, axes[1:], strict=False)):
+    if all(outer == size * inner for (_, outer), (size, inner) in pairwise(axes)):
         return axes[-1][1] if axes else 0
     return None

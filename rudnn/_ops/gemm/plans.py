@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-import triton
+from triton import cdiv, next_power_of_2
 
 from rudnn._runtime import Plan, Target, planner
 
@@ -11,7 +11,7 @@ _STEPS_PER_SPLIT = 8
 
 
 class Product(NamedTuple):
-    """Sizes are rounded up to powers of two."""
+    """Sizes are rounded up by `coarse`."""
 
     groups: int
     m: int
@@ -25,28 +25,36 @@ class Product(NamedTuple):
         return 2 if self.arithmetic == "half" else 4
 
 
+def coarse(size: int) -> int:
+    """Round up to three significant bits: few enough sizes to tune, yet close enough to count tiles by."""
+    unit = 1 << max(size.bit_length() - 3, 0)
+    return max(1, cdiv(size, unit) * unit)
+
+
 @planner("product")
 def plan_product(problem: Product, target: Target) -> Plan:
-    rows, cols, depth = _largest_tile(problem, target)
-    rows, cols, depth = (max(16, min(*pair)) for pair in ((rows, problem.m), (cols, problem.n), (depth, problem.k)))
+    sides = zip(_largest_tile(problem, target), (problem.m, problem.n, problem.k), strict=True)
+    rows, cols, depth = (max(16, min(side, next_power_of_2(size))) for side, size in sides)
 
-    def idle_share() -> int:
-        """How many times over the tiles would fit on the GPU."""
-        return target.multiprocessors // (problem.groups * triton.cdiv(problem.m, rows) * triton.cdiv(problem.n, cols))
+    def room_for_tiles() -> int:
+        """How many times over the GPU could take all the tiles, at one for each multiprocessor."""
+        return target.multiprocessors // (problem.groups * cdiv(problem.m, rows) * cdiv(problem.n, cols))
 
     # To occupy the GPU, first give up the widest tile, then split a long sum, and only then shrink the tile further.
-    if cols > 128 and idle_share() > 1:
+    if cols > 128 and (rows < 128 or room_for_tiles() > 1):
         cols = 128
     most_splits = max(1, problem.k // (depth * _STEPS_PER_SPLIT))
-    while idle_share() >= 2 * most_splits and max(rows, cols) > 64:
+    while room_for_tiles() >= 2 * most_splits and max(rows, cols) > 64:
         rows, cols = (rows // 2, cols) if rows >= cols else (rows, cols // 2)
-    splits = max(1, min(idle_share(), most_splits))
+    splits = max(1, min(room_for_tiles(), most_splits))
 
-    descriptors = target.has_descriptors and problem.loads != "scalars" and problem.arithmetic != "float32"
-    room = target.shared_memory - (rows * cols * problem.itemsize if descriptors else 0)
-    stages = min(4, room // ((rows + cols) * depth * problem.itemsize)) if target.is_nvidia else 2
+    # The widest tile has a multiprocessor to itself. Others leave room for a second program, which works while the
+    # first one fills its pipeline or stores its results.
+    room = target.shared_memory // 2 // ((rows + cols) * depth * problem.itemsize)
+    stages = 3 if cols > 128 else max(2, min(room, 4, cdiv(problem.k, depth) + 1)) if target.is_nvidia else 2
     warps = 8 if rows * cols >= (128 * 64 if problem.loads == "scalars" else 128 * 128) else 4
-    return Plan(rows, cols, depth, warps, max(2, stages), descriptors, splits)
+    descriptors = target.has_descriptors and problem.loads != "scalars" and problem.arithmetic != "float32"
+    return Plan(rows, cols, depth, warps, stages, descriptors, splits)
 
 
 def _largest_tile(problem: Product, target: Target) -> tuple[int, int, int]:
@@ -54,13 +62,13 @@ def _largest_tile(problem: Product, target: Target) -> tuple[int, int, int]:
     if problem.arithmetic == "float32":
         return 64, 64, 16
     if problem.loads == "scalars":
-        return 128, 64, 32
-    depth = 128 // problem.itemsize  # one 128-byte swizzle row
-    roomy = target.has_descriptors and target.shared_memory > 200_000 and problem.arithmetic == "half"
-    return 128, 256 if roomy and problem.loads == "matrices" else 128, depth
+        return 128 if problem.k > 256 else 64, 64, 32  # these loads are not pipelined: short sums need more programs
+    roomy = target.has_descriptors and target.shared_memory > 220_000
+    compute_bound = problem.arithmetic == "half" and problem.loads == "matrices" and problem.k >= 1024
+    return 128, 256 if roomy and compute_bound else 128, 128 // problem.itemsize  # 128 bytes are one swizzled row
 
 
-def resident_programs(plan: Plan, problem: Product, target: Target) -> int:
-    """How many programs the GPU runs at once, which is the size of a persistent grid."""
-    shared_memory = (plan.stages * (plan.rows + plan.cols) * plan.depth + plan.rows * plan.cols) * problem.itemsize
-    return target.multiprocessors * max(1, min(target.shared_memory // shared_memory, 16 // plan.warps))
+def is_persistent(plan: Plan, problem: Product, target: Target) -> bool:
+    """Whether a program should take tile after tile: it is alone on its multiprocessor, and has room to store one."""
+    pipeline = plan.stages * (plan.rows + plan.cols) * plan.depth * problem.itemsize
+    return target.shared_memory // 2 < pipeline < target.shared_memory - plan.rows * plan.cols * problem.itemsize

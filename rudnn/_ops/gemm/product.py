@@ -1,11 +1,11 @@
 """Launching one product."""
 
 import torch
-from triton import cdiv, next_power_of_2
+from triton import cdiv
 
 from rudnn._ops.gemm.kernels import product_kernel, sum_splits_kernel
 from rudnn._ops.gemm.operands import Operand
-from rudnn._ops.gemm.plans import Product, plan_product, resident_programs
+from rudnn._ops.gemm.plans import Product, coarse, is_persistent, plan_product
 from rudnn._runtime import Plan, launch, target_of
 from rudnn.components import TensorKey, TensorMask, TensorOutput, TensorQuery, TileKind
 
@@ -34,11 +34,11 @@ def multiply(lhs: Operand, rhs: Operand, out: Operand, bias: torch.Tensor | None
         lhs_map, rhs_map = lhs.tensor_map(plan.rows, plan.depth), rhs.tensor_map(plan.depth, plan.cols)
         if first_out.tensor.dtype == lhs.tensor.dtype:  # the plan left shared memory for a tile of that type
             out_map = first_out.tensor_map(plan.rows, plan.cols)
-    persistent = lhs_map is not None and rhs_map is not None
+    persistent = lhs_map is not None and rhs_map is not None and is_persistent(plan, problem, target)
     tiles = groups * splits * cdiv(m, plan.rows) * cdiv(n, plan.cols)
     launch(
         product_kernel,
-        (min(tiles, resident_programs(plan, problem, target)) if persistent else tiles,),
+        (min(tiles, target.multiprocessors) if persistent else tiles,),
         plan,
         *(TensorQuery.state(lhs.tensor), lhs_map, TensorKey.state(rhs.tensor), rhs_map),
         *(TensorOutput.state(first_out.tensor), out_map),
@@ -65,5 +65,5 @@ def _describe(lhs: Operand, rhs: Operand, tf32: bool) -> Product:
         loads = "scalars"
     else:
         loads = "patches" if lhs.patches or rhs.patches else "matrices"
-    groups, m, k, n = (next_power_of_2(max(size, 1)) for size in (lhs.tensor.shape[0], *lhs.shape, rhs.shape[1]))
+    groups, m, k, n = (coarse(size) for size in (lhs.tensor.shape[0], *lhs.shape, rhs.shape[1]))
     return Product(groups, m, n, k, arithmetic, loads)

@@ -13,7 +13,7 @@ from rudnn._ops.softmax.kernels import softmax_backward_kernel, softmax_kernel
 from rudnn._ops.softmax.plans import Rows, plan_softmax, plan_softmax_backward
 from rudnn._runtime import Plan, Target, launch, target_of
 from rudnn.components import TensorQuery
-from rudnn.components.views import _vector_size
+from rudnn.components.views import widest_vector
 
 
 def softmax(x: torch.Tensor, dim: int = -1, *, scale: float = 1.0, mask: torch.Tensor | None = None) -> torch.Tensor:
@@ -74,7 +74,7 @@ def _launch(
     if views[0].stride(-1) > views[0].stride(-2) > 0:
         loads = "across"
     else:
-        loads = "vectors" if all(_vector_size(view) >= 4 for view in read) else "scalars"
+        loads = "vectors" if all(widest_vector(view) >= 4 for view in read) else "scalars"
     problem = Rows(next_power_of_2(count), next_power_of_2(length), sum(view.element_size() for view in read), loads)
     plan = choose(problem, target_of(views[0].device))
     grid = (math.prod(matrices) * cdiv(count, plan.rows),)

@@ -80,7 +80,7 @@ def _locate(view: Value, rows: tl.constexpr) -> Value:
     rest = tl.program_id(0) // row_tiles
     index = ()
     for axis in tl.static_range(view.rank() - 3, -1, -1):
-        index = (rest % view.shape(axis),) + index  # noqa: RUF005
+        index = (rest % view.shape(axis),) + index  # type: ignore[assignment]  # noqa: RUF005
         rest //= view.shape(axis)
     return index, tl.program_id(0) % row_tiles * rows
 
