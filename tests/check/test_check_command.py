@@ -27,7 +27,8 @@ def test_a_correct_function_passes_and_is_recorded(rudnn, records, folder):
         )
 
     (run,) = records()
-    assert (run.command, run.seed, run.selection) == ("check", 3, ("--softmax torch:softmax",))
+    assert (run.command, run.seed) == ("check", 3)
+    assert run.selection == ("--softmax torch:softmax", "features=()", "layouts=('contiguous',)")
     assert run.finished
     assert {(series.subject, series.outcome) for series in run.series} == {("torch:softmax", "passed")}
     assert f"PASSED: {sum(series.cases for series in run.series)} cases" in result.stdout

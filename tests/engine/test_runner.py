@@ -130,3 +130,16 @@ def test_after_many_hangs_only_cases_like_them_are_left_out(toy_suite):
             outcomes[batch.dtype == "float32", outcome] += count
     assert set(outcomes) == {(True, "passed"), (False, "failed"), (False, "not_run")}
     assert outcomes[False, "failed"] < outcomes[False, "not_run"]
+
+
+def test_exceptions_are_told_apart_by_their_wording_and_not_by_their_numbers(toy_suite):
+    def raises(x, y):
+        if x.shape[1] > 6 or x.dtype != torch.float32:
+            raise ValueError(f"too wide: {x.shape}" if x.shape[1] > 6 else f"no {x.dtype}")
+        return x * y
+
+    messages = [finding.mismatch.message for finding in run_suite(toy_suite, FOREIGN, raises).failures]
+    assert [message.partition(" (at")[0] for message in messages] == [
+        "ValueError: too wide: torch.Size([1, 7])",
+        "ValueError: no torch.float16",
+    ]

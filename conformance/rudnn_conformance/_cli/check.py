@@ -85,6 +85,7 @@ def check(
     from rudnn_conformance import _suites
     from rudnn_conformance._cli.check_run import run_job
     from rudnn_conformance._engine.candidate import Candidate
+    from rudnn_conformance._engine.case import unusual_fields
     from rudnn_conformance._engine.job import Job
     from rudnn_conformance._engine.scope import Scope
 
@@ -109,7 +110,7 @@ def check(
     selection = [*dict.fromkeys(suites or []), *(f"--{operation} {spec}" for operation, spec in specs.items())]
     selection += [f"--inputs {inputs}"] if inputs else []
     selection += [] if scope.precision == ("relaxed" if specs else "strict") else [f"--precision {scope.precision}"]
-    selection += [] if supports == Supports() else [str(supports)]
+    selection += [f"{name}={value}" for name, value in unusual_fields(supports).items()]
     raise typer.Exit(run_job(job, scope, selection, history, junit))
 
 

@@ -89,4 +89,8 @@ def _run_batches(job: Job, report: Report, recorder: Recorder, junit: Path | Non
         advance(so_far.outcomes.total(), f"{so_far.outcomes['failed']} failed  {key.suite}")
 
     with terminal.progress(report.missed(), "cases") as advance:
-        run_pytest(job, on_batch, junit)
+        errors = run_pytest(job, on_batch, junit)
+    if errors:
+        terminal.show(
+            f"rudnn's own code failed on {len(errors)} batches, which count as not run. The first:\n{errors[0]}\n"
+        )

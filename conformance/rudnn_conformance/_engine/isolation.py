@@ -151,6 +151,7 @@ def _answer(question: Candidate | Request, seconds: float, log: IO[str], worker:
         if isinstance(question, Candidate):
             if question.scope.device == "cuda":
                 torch.cuda.set_device(worker % torch.cuda.device_count())
+            _suites.named(question.suite)  # a failure to import it must not look like the subject's crash
             with watch():
                 _subject(question)
             return _Reply()

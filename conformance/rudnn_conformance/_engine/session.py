@@ -8,7 +8,6 @@ from typing import Any
 import pytest
 
 from rudnn_conformance._engine.batches import SeriesKey
-from rudnn_conformance._engine.errors import CannotRunError
 from rudnn_conformance._engine.isolated_pytest import isolated_pytest
 from rudnn_conformance._engine.job import Job
 from rudnn_conformance._engine.tally import Tally
@@ -25,13 +24,12 @@ def job_of(config: pytest.Config) -> Job | None:
     return config.stash.get(_JOB, None)
 
 
-def run_pytest(job: Job, on_batch: Callable[[SeriesKey, Tally], None], junit: Path | None) -> None:
-    """Raises KeyboardInterrupt if the run was interrupted, and CannotRunError if the suites themselves broke."""
+def run_pytest(job: Job, on_batch: Callable[[SeriesKey, Tally], None], junit: Path | None) -> list[str]:
+    """Returns the tracebacks of batches on which a suite's own code broke, and which so have no tally."""
     workers = [f"--numprocesses={job.workers}", "--dist=loadgroup"] if job.workers > 1 else []
     plugin = _Plugin(job, on_batch)
     isolated_pytest(_TESTS, ["-p", "xdist.plugin", *workers], plugin, junit)
-    if plugin.errors:
-        raise CannotRunError(f"{len(plugin.errors)} batches could not be judged. The first:\n{plugin.errors[0]}")
+    return plugin.errors
 
 
 class _Plugin:

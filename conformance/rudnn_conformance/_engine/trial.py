@@ -1,6 +1,7 @@
 """One case on one subject. A suite's `check` function makes its tensors, calls and comparisons through a Trial."""
 
 import dataclasses
+import re
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -206,8 +207,9 @@ class Trial:
             self.verdict = Verdict("unsupported", reason=str(error) or "NotImplementedError")
             raise TrialOverError from error
         frame = traceback.extract_tb(error.__traceback__)[-1]
-        kind, place = type(error).__name__, f"{Path(frame.filename).name}:{frame.lineno}"
-        self.fail(Mismatch("exception", "call", f"{kind}: {str(error)[:2000]} (at {place})", f"{kind} at {place}"))
+        said, place = f"{type(error).__name__}: {str(error)[:2000]}", f"{Path(frame.filename).name}:{frame.lineno}"
+        wording = re.sub(r"b?float|[\W\d]", "", said)  # whatever the sizes and types that it names
+        self.fail(Mismatch("exception", "call", f"{said} (at {place})", f"{wording} at {place}"))
 
     def _check_memory(self) -> None:
         for name, placed, writable in self._placed:
