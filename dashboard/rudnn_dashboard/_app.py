@@ -19,7 +19,7 @@ _LOGO = f"""<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 92 32" width="9
 <text y="24" font-family="sans-serif" font-size="24" font-weight="700" fill="{BLUE}">rudnn</text></svg>"""
 # Streamlit's own CSV button is hidden, since it would let a record's text through as a spreadsheet formula.
 _STYLE = """<style>
-.stMainBlockContainer { padding: 3rem 2.5rem; max-width: 1600px }
+.stMainBlockContainer { padding: 4rem 2.5rem; max-width: 1600px }
 [data-testid="stElementToolbarButton"]:has([aria-label="Download as CSV"]) { display: none }
 </style>"""
 

@@ -15,6 +15,12 @@ from ._style import BLUE, GREEN, GREY, PEER_COLOURS, RED
 Spec = dict[str, Any]
 
 _HEIGHT = 340
+_OWN_IS_LARGER = {"condition": {"test": "datum.own", "value": 120}, "value": 40}  # so that equal values both show
+_VALUE_AXIS = {
+    "labelExpr": "format(datum.value, datum.value > 0 && datum.value < 1e-3 ? '.2~e' : ',.6~r')",
+    "grid": True,
+    "tickCount": 5,
+}
 
 
 def time_chart(
@@ -34,7 +40,7 @@ def time_chart(
     across = _run_axis(runs)
     highest = data[["value", *(band or ())]].max().max()
     scale = {"domain": [0, 1.08 * max(highest if 0 < highest < np.inf else 1, rule or 0)], "nice": False}
-    up = {"field": "value", "type": "quantitative", "title": None, "scale": scale, "axis": _value_axis(data)}
+    up = {"field": "value", "type": "quantitative", "title": None, "scale": scale, "axis": _VALUE_AXIS}
     colour = _colour(data[data["value"].notna()])
     about = [{"field": name} for name in ("who", "outcome", "commit", "commit subject", "time")]
     tooltip = [{"field": "value", "type": "quantitative", "format": ".4~g"}, *about]
@@ -43,8 +49,8 @@ def time_chart(
     layers: list[Spec] = [
         {"mark": line, "encoding": {"x": across, "y": up, "color": colour, "strokeWidth": width}},
         {
-            "mark": {"type": "circle", "size": 55, "opacity": 1 if few else 0},
-            "encoding": {"x": across, "y": up, "color": colour, "tooltip": tooltip},
+            "mark": {"type": "circle", "opacity": 1 if few else 0},
+            "encoding": {"x": across, "y": up, "color": colour, "size": _OWN_IS_LARGER, "tooltip": tooltip},
         },
         {
             "transform": [{"filter": "datum.own && datum.outcome != 'passed'"}],
@@ -92,10 +98,10 @@ def case_chart(points: pd.DataFrame, title: str, *, rule: float | None = None, l
             "type": "quantitative",
             "title": None,
             "scale": scale,
-            "axis": _value_axis(points),
+            "axis": _VALUE_AXIS,
         },
         "color": _colour(points),
-        "size": _if("datum.own", 130, 45),
+        "size": _OWN_IS_LARGER,
         "tooltip": [{"field": "case"}, {"field": "who"}, {"field": "value", "format": ".3~g"}],
     }
     layers = [{"mark": {"type": "circle", "opacity": 0.9}, "encoding": encoding}]
@@ -124,10 +130,6 @@ def share_chart(shares: pd.DataFrame, title: str) -> None:
 def _show(data: pd.DataFrame, spec: Spec, title: str, height: int = _HEIGHT) -> None:
     st.markdown(f"**{title}**")
     st.vega_lite_chart(data, {**spec, "height": height}, width="stretch")
-
-
-def _value_axis(data: pd.DataFrame) -> Spec:
-    return {"format": "~e" if 0 < data["value"].max() < 1e-3 else ",~r", "grid": True, "tickCount": 5}
 
 
 def _if(test: str, then: object, otherwise: object) -> Spec:

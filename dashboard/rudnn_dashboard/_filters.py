@@ -10,9 +10,17 @@ import streamlit as st
 from rudnn_conformance.history.tables import History, RecordedRun
 
 _SPANS = {"30": "Last 30", "200": "Last 200", "all": "All"}
+_NARROWING = {  # column: its label and relative width
+    "hardware": ("Evidence and hardware", 3.2),
+    "command": ("Command", 1.1),
+    "subject": ("Subject", 2),
+    "suite": ("Suite", 1.7),
+    "case": ("Case", 3.2),
+    "dtype": ("Type", 1.1),
+}
 
 
-def choose(label: str, parameter: str, options: Mapping[str, str], default: str | None = None, width: int = 200) -> str:
+def choose(label: str, parameter: str, options: Mapping[str, str], default: str | None = None) -> str:
     """A select box of `options`, which maps what the URL says to what people read."""
     wanted = st.query_params.get(parameter, default)
     st.session_state[parameter] = next(option for option in (wanted, default, *options) if option in options)
@@ -20,13 +28,13 @@ def choose(label: str, parameter: str, options: Mapping[str, str], default: str 
     def remember() -> None:
         st.query_params[parameter] = st.session_state[parameter]
 
-    st.selectbox(label, list(options), format_func=options.__getitem__, key=parameter, on_change=remember, width=width)
+    st.selectbox(label, list(options), format_func=options.__getitem__, key=parameter, on_change=remember)
     return st.session_state[parameter]
 
 
 def choose_run(label: str, parameter: str, runs: Sequence[RecordedRun], default: RecordedRun) -> RecordedRun:
     by_id = {run.run_id: run for run in reversed(runs)}
-    return by_id[choose(label, parameter, {name: run.label for name, run in by_id.items()}, default.run_id, 660)]
+    return by_id[choose(label, parameter, {name: run.label for name, run in by_id.items()}, default.run_id)]
 
 
 @dataclass(frozen=True)
@@ -50,25 +58,23 @@ def choose_series(history: History, figures: list[str]) -> View | None:
     lengths = ["" if pd.isna(length) else f" · length {length:.0f}" for length in measured["length"]]
     table = measured.assign(
         number=measured.index,
-        hardware=measured["hardware"] + " · " + measured["evidence"],
+        hardware=measured["evidence"] + " · " + measured["hardware"],
         case=measured["case"].replace("", "drawn cases") + lengths,
     )
     # Open on a GPU or on the target that the plans are tuned for, and on check rather than bench.
-    table["minor"] = ~table["hardware"].str.contains(r"· gpu$|^sm_90 ")
-    table = table.sort_values(["minor", "command"], ascending=[True, False], kind="stable")
-    with st.container(horizontal=True):
-        table = _narrow(table, "hardware", "Hardware and evidence", 330)
-        for column in ("command", "subject"):
-            if table[column].nunique() > 1:
-                table = _narrow(table, column, column.capitalize(), 150)
-        family = _narrow(table, "suite", "Suite", 180)
-        table = _narrow(_narrow(family, "case", "Case", 360), "dtype", "Type", 120)
-        span = choose("Runs", "runs", _SPANS, "200", 120)
+    table["minor"] = (measured["evidence"] != "gpu") & (measured["hardware"] != "sm_90")
+    table = table.sort_values(["suite", "dtype"]).sort_values(["minor", "command"], ascending=[True, False])
+    # Command and subject are offered only where there is a choice.
+    columns = [name for name in _NARROWING if name not in ("command", "subject") or table[name].nunique() > 1]
+    *places, last = st.columns([*(_NARROWING[name][1] for name in columns), 1.1])
+    for column, place in zip(columns, places, strict=True):
+        with place:
+            options = {value: value or "any" for value in table[column].unique()}
+            table = table[table[column] == choose(_NARROWING[column][0], column, options)]
+        if column == "suite":
+            family = table
+    with last:
+        span = choose("Runs", "runs", _SPANS, "200")
     present = history.results["run"][history.results["series"].isin(family.index)].unique()
     runs = [history.runs[number] for number in (present if span == "all" else present[-int(span) :])]
     return View(history.series.assign(number=history.series.index).loc[table.index[0]], family, runs)
-
-
-def _narrow(table: pd.DataFrame, column: str, label: str, width: int) -> pd.DataFrame:
-    options = {value: value or "any" for value in table[column].unique()}
-    return table[table[column] == choose(label, column, options, width=width)]

@@ -65,7 +65,7 @@ def _edge_positions(length: int, tile: int) -> list[int]:
 
 
 def _axis(field: str, title: str, length: int, tile: int, *, reverse: bool) -> dict[str, Any]:
-    ticks = {"values": [*_edge_positions(length, tile), length], "grid": False, "format": "d", "labelOverlap": True}
+    ticks = {"values": _edge_positions(length, tile), "grid": False, "format": "d", "labelOverlap": True}
     scale = {"domain": [0, length], "nice": False, "reverse": reverse}
     return {"field": field, "type": "quantitative", "title": printable(title), "scale": scale, "axis": ticks}
 

@@ -7,7 +7,7 @@ import streamlit as st
 
 from rudnn_conformance.history.gate import Comparison
 from rudnn_conformance.history.tables import History, RecordedRun
-from rudnn_conformance.history.text import counted
+from rudnn_conformance.history.text import printable
 
 from ._style import AMBER, GREEN, GREY, RED
 
@@ -23,7 +23,8 @@ _STYLE = f"""<style>
 .rudnn .card .headline {{ color: var(--tone); font-size: 1.35rem; font-weight: 600 }}
 .rudnn .faint {{ opacity: .65; font-weight: 400 }}
 .rudnn.grid {{ overflow-x: auto }}
-.rudnn table {{ border-collapse: separate; border-spacing: 3px; font-size: .85rem; width: 100%; table-layout: fixed }}
+.rudnn table {{ border-collapse: separate; border-spacing: 3px; font-size: .85rem;
+  width: 100%; min-width: 50rem; table-layout: fixed }}
 .rudnn th {{ font-weight: 600; text-align: center; padding: 0 .3rem }}
 .rudnn th[colspan] {{ border-bottom: 1px solid {GREY}66 }}
 .rudnn th[scope=row] {{ text-align: left; overflow-wrap: anywhere }}
@@ -39,30 +40,27 @@ def show_cards(history: History, comparisons: list[Comparison]) -> None:
 
 
 def show_grid(history: History, runs: list[RecordedRun]) -> None:
-    """A row per suite, and a group of columns, one per type, for each run and evidence kind."""
-    results = pd.concat([history.results_of(run) for run in runs])
+    """A row per suite, and a group of columns, one per type, for each command, evidence kind and machine."""
+    results = pd.concat([history.results_of(run).assign(machine=run.hardware) for run in runs])
     if results.empty:
         return
     results["row"] = (results["subject"] + " · " + results["suite"]).str.removeprefix("rudnn · ")
+    results["group"] = results["command"] + " · " + results["evidence"]
+    ambiguous = results.groupby("group")["machine"].transform("nunique") > 1
+    results["group"] += (" · " + results["machine"]).where(ambiguous, "")
     results["share"] = results[["worst_share", "bound_share"]].max(axis=1)
-    cells = {key: _cell(group) for key, group in results.groupby(["row", "run", "evidence", "dtype"], sort=False)}
-    rows = results["row"].unique()
-    by_number: dict[object, RecordedRun] = {run.number: run for run in runs}
-    groups, types, columns = [], [], []
-    for (number, evidence), dtypes in results.groupby(["run", "evidence"], sort=False)["dtype"]:
-        run, names = (
-            by_number[number],
-            sorted(set(dtypes), key=lambda name: (name not in _TYPE_NAMES, not name, name)),
-        )
-        heading = f'{run.header.command} <span class="faint">· {evidence}</span>'
-        groups.append(f'<th colspan="{len(names)}" title="{escape(run.label)}">{heading}</th>')
-        types += [f'<th class="faint">{escape(_TYPE_NAMES.get(name, name))}</th>' for name in names]
-        columns += [(number, evidence, name) for name in names]
-    lines = ['<th style="width: 13rem"></th>' + "".join(groups), "<th></th>" + "".join(types)]
-    for row in rows:
-        lines.append(
-            f'<th scope="row">{escape(row)}</th>' + "".join(cells.get((row, *key), "<td></td>") for key in columns)
-        )
+    cells = {key: _cell(rows) for key, rows in results.groupby(["row", "group", "dtype"])}
+
+    lines = ['<th style="width: 13rem"></th>', "<th></th>"]
+    columns = []
+    for group, dtypes in results.groupby("group", sort=False)["dtype"]:
+        names = sorted(set(dtypes), key=lambda name: (not name, name))
+        lines[0] += f'<th colspan="{len(names)}">{escape(str(group))}</th>'
+        lines[1] += "".join(f'<th class="faint">{escape(_TYPE_NAMES.get(name, name))}</th>' for name in names)
+        columns += [(group, name) for name in names]
+    for row in results["row"].unique():
+        boxes = "".join(cells.get((row, *column), "<td></td>") for column in columns)
+        lines.append(f'<th scope="row">{escape(row)}</th>{boxes}')
     st.html(f'<div class="rudnn grid"><table>{"".join(f"<tr>{line}</tr>" for line in lines)}</table></div>')
     st.caption("✓ passed, with the worst error as a share of its bound · ✕ failed · ○ not run · – unsupported")
 
@@ -88,25 +86,25 @@ def _cell(results: pd.DataFrame) -> str:
 
 def _card(results: pd.DataFrame, comparison: Comparison) -> str:
     run, counts = comparison.head, _counts(results)
+    state = comparison.verdict if comparison.base else "The first run of its kind"
     if "failed" in counts:
         tone, headline = "failed", f"{counts['failed']} failed"
+        state = "As in the run before" if comparison.base and not comparison.regressions else state
     elif comparison.regressions:
-        tone, headline = "failed", counted(len(comparison.regressions), "regression")
+        tone, headline, state = "failed", comparison.verdict, _in_words(counts)
     elif run.gaps or "not_run" in counts or "passed" not in counts:
         tone, headline = "not_run", "Incomplete" if "passed" in counts else "Nothing ran"
+        state = "; ".join(filter(None, (_in_words(counts), run.gaps)))
     else:
-        tone, headline = "passed", f"{counts['passed']} passed"
-    place = run.hardware or ", ".join(results["hardware"].unique())
-    what = " ".join((run.header.command, *sorted(set(results["subject"]) - {"rudnn"})))
-    state = run.gaps or (comparison.verdict if headline != comparison.verdict else _in_words(counts))
-    state = "None of them new" if "failed" in counts and state == "No regression" else state
+        tone, headline = "passed", _in_words(counts)
+    what = " ".join((run.header.command, *run.header.selection))
+    place = run.hardware or ", ".join(sorted(results["hardware"].unique()))
+    evidence = ", ".join(results["evidence"].unique())
     lines = (
-        f'<div><b>{escape(what)}</b> <span class="faint">· {", ".join(results["evidence"].unique())}</span></div>',
+        f'<div><b>{escape(printable(what))}</b> <span class="faint">· {evidence}</span></div>',
         f'<div class="headline">{headline}</div>',
-        f"<div>{escape(state[:1].upper() + state[1:])}</div>",
+        f"<div>{state}</div>",
         f'<div class="faint">{escape(place)}</div>',
         f'<div class="faint">{escape(run.commit)} · {run.time} UTC</div>',
     )
-    return (
-        f'<div class="card {tone}" title="{escape(_in_words(counts))}&#10;{escape(run.subject)}">{"".join(lines)}</div>'
-    )
+    return f'<div class="card {tone}" title="{escape(run.label)}&#10;{escape(run.subject)}">{"".join(lines)}</div>'

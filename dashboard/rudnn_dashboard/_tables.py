@@ -37,7 +37,7 @@ def show_table(
     st.dataframe(shown, hide_index=True, column_config=config, placeholder="")
     st.download_button(
         "Download CSV",
-        csv_text(table),
+        lambda: csv_text(table),
         f"{name}.csv",
         "text/csv",
         key=f"csv-{name}",

@@ -109,7 +109,7 @@ def test_interpreter_timings_are_kept_apart_and_never_become_throughput(tmp_path
     write_run(tmp_path, 0, [series], "bench")
     write_run(tmp_path, 1, [replace(series, evidence="interpreter")], "bench", hardware="A CPU")
     assert len(table_with(visit(tmp_path, "throughput"), "run id")["run id"].unique()) == 1
-    app = visit(tmp_path, "throughput", hardware="A CPU · interpreter")
+    app = visit(tmp_path, "throughput", hardware="interpreter · A CPU")
     assert "not GPU speed" in app.warning[0].value
     shown = [*(text.value for text in app.markdown), *(name for frame in app.dataframe for name in frame.value)]
     assert not any("TFLOP" in text or "torch" in text for text in shown)
@@ -138,7 +138,7 @@ def test_a_failure_shows_its_case_replay_start_and_tile_edges(long_history, visi
 
 def test_resources_follow_one_target(long_history, visit):
     app = visit(long_history, "resources")
-    assert app.selectbox("hardware").value == "sm_90 · compiled"
+    assert app.selectbox("hardware").value == "compiled · sm_90"
     assert table_with(app, "run id")["spills, B"].tolist() == [48] + [0] * (RUNS - 1)
 
 

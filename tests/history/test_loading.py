@@ -11,11 +11,11 @@ from rudnn_conformance.history.loading import HistoryLoader, load_history
 TIMED = [Series("attention", "gpu", "passed", timing=timing(0.5))]
 
 
-def shard(folder, number, index, outcome="passed"):
+def shard(folder, number, index, outcome="passed", **fields):
     """Shard 1 holds attention and shard 2 linear; each lists the other's as not run."""
     suites = enumerate(("attention", "linear"), 1)
     series = [Series(suite, "gpu", outcome if owner == index else "not_run") for owner, suite in suites]
-    return write_run(folder, number, series, run_id="sharded", shard=(index, 2))
+    return write_run(folder, number, series, run_id="sharded", shard=(index, 2), **fields)
 
 
 def outcomes(history):
@@ -66,10 +66,10 @@ def test_shards_come_together_and_a_missing_one_shows(tmp_path):
     history = load_history([tmp_path])
     assert outcomes(history) == [{"attention": "not_run", "linear": "failed"}]
     assert history.runs[0].gaps == "shard 1 of 2 not run"
-    shard(tmp_path, 1, 1, "unsupported")
+    shard(tmp_path, 1, 1, "unsupported", hardware="Another machine")
     history = load_history([tmp_path])
     assert outcomes(history) == [{"attention": "unsupported", "linear": "failed"}]
-    assert {series.outcome for series in history.details(history.runs[0]).values()} == {"unsupported", "failed"}
+    assert len(history.results) == 2
     assert history.runs[0].gaps == ""
 
 

@@ -83,12 +83,13 @@ class History:
         self.partial = False  # whether older files are still to be read
         self._reader = reader
         self._series_with: dict[str, np.ndarray] = {}
-        self.results = _table([_merged(run, "results", keys=1) for run in runs], RESULT_COLUMNS)
-        self.results["outcome"] = pd.Categorical.from_codes(self.results["outcome"].astype(int), pd.Index(OUTCOMES))
-        self.peers = _table([_merged(run, "peers", keys=2) for run in runs], PEER_COLUMNS)
-        names = pd.Categorical([printable(name) for name in reader.peer_numbers])
-        self.peers["peer"] = names.take(self.peers["peer"].to_numpy(int))
         self.series = _series_table(reader.series_numbers)
+        names = self.series.groupby(["name", "evidence"]).ngroup().to_numpy()
+        self.results = _table([_merged(run, names) for run in runs], RESULT_COLUMNS)
+        self.results["outcome"] = pd.Categorical.from_codes(self.results["outcome"].astype(int), pd.Index(OUTCOMES))
+        self.peers = _table([np.concatenate([part.peers for part in run.parts]) for run in runs], PEER_COLUMNS)
+        peers = pd.Categorical([printable(name) for name in reader.peer_numbers])
+        self.peers["peer"] = peers.take(self.peers["peer"].to_numpy(int))
 
     def results_of(self, run: RecordedRun) -> pd.DataFrame:
         """One run's results by series number, with the series' names."""
@@ -122,11 +123,13 @@ def _series_in(part: Part) -> tuple[Series, ...]:
     return read_run(part.path).series
 
 
-def _merged(run: RecordedRun, table: str, keys: int) -> np.ndarray:
-    """A run's rows, one for each value of the first `keys` columns: the one that sorts last by the next column."""
-    rows = np.concatenate([getattr(part, table) for part in run.parts])
-    rows = rows[np.lexsort(rows[:, keys::-1].T)]
-    return rows[np.diff(rows[:, :keys], axis=0, append=np.inf).any(axis=1)] if len(rows) else rows
+def _merged(run: RecordedRun, names: np.ndarray) -> np.ndarray:
+    """A run's results, one to a name. Shards list one another's series as not run, each on its own hardware."""
+    rows = np.concatenate([part.results for part in run.parts])
+    name, outcome = names[rows[:, 0].astype(int)], rows[:, 1]
+    most_telling_first = np.argsort(-outcome, kind="stable")
+    _, first = np.unique(name[most_telling_first], return_index=True)
+    return rows[np.sort(most_telling_first[first])]
 
 
 def _table(blocks: list[np.ndarray], columns: tuple[str, ...]) -> pd.DataFrame:

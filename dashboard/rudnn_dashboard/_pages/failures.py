@@ -68,7 +68,7 @@ def show(history: History) -> None:
             failures = details[number].failures if number in details else ()
             for index, failure in enumerate(failures or [Failure("failed", "The record gives no details.")]):
                 found[f"{name} · {printable(failure.check)}" + (f" ({index + 1})" if index else "")] = number, failure
-        number, failure = found[choose("Failure", "failure", {label: label for label in found}, width=620)]
+        number, failure = found[choose("Failure", "failure", {label: label for label in found})]
     st.text(course_of(history, run, number))
     show_failure(failure)
 

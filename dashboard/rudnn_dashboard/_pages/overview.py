@@ -25,7 +25,9 @@ def newest_runs(history: History) -> list[RecordedRun]:
     runs = [run for run in history.runs if run.header.command in _COMMANDS]
     newest = {(run.header.command, run.hardware, subjects.get(run.number)): run for run in runs}
     recent = sorted(newest.values(), key=lambda run: -run.number)[:_MOST_RUNS]
-    return sorted(recent, key=lambda run: _COMMANDS.index(run.header.command)) or history.runs[-1:]
+    return (
+        sorted(recent, key=lambda run: (_COMMANDS.index(run.header.command), run.header.selection)) or history.runs[-1:]
+    )
 
 
 def show_changes(history: History, comparisons: list[Comparison]) -> None:
@@ -37,8 +39,10 @@ def show_changes(history: History, comparisons: list[Comparison]) -> None:
     ]
     if tables:
         show_table(pd.concat(tables).drop(columns="replay"), "changes", coloured=("change",))
-    elif any(comparison.base for comparison in comparisons):
+    elif all(comparison.base for comparison in comparisons):
         st.success("Nothing has changed since the runs before these.")
+    elif any(comparison.base for comparison in comparisons):
+        st.info("Nothing has changed where there is an earlier run to compare with.")
     else:
         st.info("There is no earlier run of the same kind to compare with yet.")
     for note in dict.fromkeys(note for comparison in comparisons if comparison.base for note in comparison.notes):
@@ -84,7 +88,7 @@ def show(history: History) -> None:
     }
     with st.container(horizontal=True, vertical_alignment="bottom"):
         st.header("Overview", anchor=False)
-        choice = choose("Run", "run", options, width=660)
+        choice = choose("Run", "run", options)
     runs = [by_id[choice]] if choice in by_id else newest_runs(history)
     comparisons = [compare_with_history(history, run) for run in runs]
     show_cards(history, comparisons)

@@ -9,7 +9,7 @@ from rudnn_dashboard._charts import scaling_chart, time_chart
 from rudnn_dashboard._filters import View, choose_series
 from rudnn_dashboard._over_time import newest_of, points_of, show_points, show_steps
 from rudnn_dashboard._source import shown_history
-from rudnn_dashboard._tables import show_table, with_remarks
+from rudnn_dashboard._tables import outcomes, show_table, with_remarks
 
 _TIMES = {"median": "median, s", "low": "lower quartile, s", "high": "upper quartile, s"}
 
@@ -40,7 +40,7 @@ def show_over_time(history: History, view: View, on_gpu: bool) -> None:
     if has_peers:
         with places[1]:
             time_chart(points, "ratio", "Speed as a multiple of each peer's (above 1 is faster)", steps=steps, rule=1)
-    st.caption("Dashed lines are change points, red for slower. ✕ marks a run that did not pass.")
+    st.caption("✕ marks a run that did not pass." + " Dashed lines are change points, red for slower." * bool(steps))
     show_steps(history, steps, "speed-change-points")
     show_points(points, {"value": unit, "ratio": "speed against it", **_TIMES}, "throughput-over-time")
 
@@ -65,13 +65,24 @@ def show_family(history: History, view: View, on_gpu: bool) -> None:
         table["TFLOP/s"] = results["flops"] / results["median"] / 1e12
         table["GB/s"] = (results["bytes_moved"] / results["median"] / 1e9).where(results["flops"].isna())
         for peer, rows in peers.groupby("peer"):
-            table[f"× {peer}"] = rows.set_index("series")["median"] / results["median"]
+            table[f"× {peer}"] = rows.groupby("series")["median"].min() / results["median"]
     table["peak MiB"] = results["peak_bytes"] / 2**20
     table = with_remarks(table, history.details(run))
     formats = {"TFLOP/s": "%.1f", "GB/s": "%.0f", "peak MiB": "%.1f", "spread, %": "%.1f", "interpreter, ms": "%.1f"}
     show_table(
         table, "throughput", formats | {name: "%.2f" for name in table.columns if name.startswith("× ")}, ("outcome",)
     )
+
+
+def show_counted_work(history: History, view: View) -> None:
+    """The one thing that an interpreted run does say about speed."""
+    run, _, _ = newest_of(history, view)
+    results, details = history.results_of(run), history.details(run)
+    counted = results.loc[[number for number, series in details.items() if series.figures and not series.timing]]
+    if len(counted):
+        st.subheader("Work counted in the interpreter")
+        table = pd.DataFrame({"workload": counted["name"], "outcome": outcomes(counted)})
+        show_table(with_remarks(table, details), "counted-work", coloured=("outcome",))
 
 
 def show(history: History) -> None:
@@ -88,6 +99,7 @@ def show(history: History) -> None:
         )
     show_over_time(history, view, on_gpu)
     show_family(history, view, on_gpu)
+    show_counted_work(history, view)
 
 
 show(shown_history())
