@@ -28,7 +28,7 @@ _STYLE = f"""<style>
 .rudnn th {{ font-weight: 600; text-align: center; padding: 0 .3rem }}
 .rudnn th[colspan] {{ border-bottom: 1px solid {GREY}66 }}
 .rudnn th[scope=row] {{ text-align: left; overflow-wrap: anywhere }}
-.rudnn td {{ text-align: center; white-space: nowrap; padding: .2rem .4rem; border-radius: .25rem; color: var(--tone);
+.rudnn td {{ text-align: center; white-space: nowrap; padding: .12rem .4rem; border-radius: .25rem; color: var(--tone);
   background: color-mix(in srgb, var(--tone, {GREY}33) 15%, transparent); font-variant-numeric: tabular-nums }}
 .rudnn td.failed {{ background: var(--tone); color: white; font-weight: 600 }}
 </style>"""
@@ -78,9 +78,11 @@ def _cell(results: pd.DataFrame) -> str:
     counts, share = _counts(results), results["share"].max()
     tone = next(iter(counts))
     if len(counts) > 1:
-        text = " ".join(f"{_MARKS[outcome]}{count}" for outcome, count in counts.items())
+        text = " &ensp;".join(f"{_MARKS[outcome]} {count}" for outcome, count in counts.items())
+    elif tone == "passed":
+        text = f"✓ {share:.2f}" if pd.notna(share) else "✓"
     else:
-        text = f"{_MARKS[tone]} {share:.2f}" if share < 100 else _MARKS[tone]
+        text = f"{_MARKS[tone]} {tone.replace('_', ' ')}"
     return f'<td class="{tone}" title="{_in_words(counts)}">{text}</td>'
 
 

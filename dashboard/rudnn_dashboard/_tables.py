@@ -64,9 +64,10 @@ def with_remarks(table: pd.DataFrame, details: Mapping[int, Series]) -> pd.DataF
     rows: dict[int, dict[str, object]] = {}
     for number in table.index.intersection(list(details)):
         series = details[number]
-        refusals = {f"{peer} refused": figures.refusal for peer, figures in series.peers.items()}
-        words = {**series.notes, **refusals, "reason": series.reason}
+        refusals = "; ".join(f"{peer}: {found.refusal}" for peer, found in series.peers.items() if found.refusal)
+        words = {**series.notes, "reason": series.reason, "peers that refused": refusals}
         rows[number] = {printable(name): figure for name, figure in series.figures.items()}
         rows[number] |= {printable(name): printable(text) for name, text in words.items()}
     remarks = pd.DataFrame.from_dict(rows, orient="index")
+    remarks = remarks[sorted(remarks.columns, key=lambda name: name == "peers that refused")]  # the widest goes last
     return table.join(remarks.rename(columns=lambda name: f"{name} (noted)" if name in table else name))

@@ -30,7 +30,7 @@ def newest_runs(history: History) -> list[RecordedRun]:
     )
 
 
-def show_changes(history: History, comparisons: list[Comparison]) -> None:
+def show_changes(comparisons: list[Comparison]) -> None:
     st.subheader("What changed")
     tables = [
         findings_table(comparison.findings).assign(commits=f"{comparison.base.commit}..{comparison.head.commit}")
@@ -47,6 +47,9 @@ def show_changes(history: History, comparisons: list[Comparison]) -> None:
         st.info("There is no earlier run of the same kind to compare with yet.")
     for note in dict.fromkeys(note for comparison in comparisons if comparison.base for note in comparison.notes):
         st.caption(note)
+
+
+def show_recent_steps(history: History, comparisons: list[Comparison]) -> None:
     steps = [step for comparison in comparisons for step in change_points(history, comparison.head, _RECENT_RUNS)]
     if steps:
         st.subheader(f"Lasting steps in the last {_RECENT_RUNS} runs")
@@ -92,8 +95,13 @@ def show(history: History) -> None:
     runs = [by_id[choice]] if choice in by_id else newest_runs(history)
     comparisons = [compare_with_history(history, run) for run in runs]
     show_cards(history, comparisons)
-    show_grid(history, runs)
-    show_changes(history, comparisons)
+    above, below = st.container(), st.container()
+    regressed = any(comparison.regressions for comparison in comparisons)  # news that must not be below the fold
+    with above if regressed else below:
+        show_changes(comparisons)
+    with below if regressed else above:
+        show_grid(history, runs)
+    show_recent_steps(history, comparisons)
     show_everything(history, runs)
 
 
