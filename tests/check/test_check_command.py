@@ -189,3 +189,17 @@ def test_captured_inputs_are_checked_and_replayed(rudnn, folder):
     refused = rudnn("check --inputs mine.py")
     assert refused.exit_code == 2
     assert "cannot be read as safetensors" in refused.output
+
+
+def test_the_operation_of_captured_inputs_follows_from_their_names(rudnn, folder):
+    save_file({"x": torch.linspace(-3, 3, 24).reshape(4, 6)}, folder / "logits.safetensors")
+    result = rudnn("check --inputs logits.safetensors")
+    assert result.exit_code == 0, result.output
+    assert "captured_softmax" in result.stdout
+
+
+def test_a_function_without_a_backward_pass_is_told_what_to_declare(rudnn, softmax_file):
+    result = rudnn(f"check --softmax {softmax_file('x = x.detach()')} {FEW} --gradients")
+    assert result.exit_code == 1
+    assert "in 1 way" in result.stdout
+    assert "--no-gradients" in result.stdout

@@ -35,7 +35,9 @@ def check(
     softmax: Annotated[str | None, _spec("torch.softmax")] = None,
     inputs: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", exists=True, dir_okay=False, help="Check attention on captured safetensors."),
+        typer.Option(
+            metavar="FILE", exists=True, dir_okay=False, help="Check on tensors from your model (safetensors)."
+        ),
     ] = None,
     precision: Annotated[
         Precision | None, typer.Option(help="The class required. Default: relaxed for yours, strict for rudnn's.")
@@ -82,7 +84,6 @@ def check(
     if workers == 1 or specs:  # else only the workers need one
         start_server()
 
-    from rudnn_conformance import _suites
     from rudnn_conformance._cli.check_run import run_job
     from rudnn_conformance._engine.candidate import Candidate
     from rudnn_conformance._engine.case import unusual_fields
@@ -97,13 +98,8 @@ def check(
         foreign=bool(specs),
         supports=supports,
     )
-    if inputs:
-        subjects = {_suites.captured()[0].name: attention or ""}
-    elif specs:
-        subjects = {_suites.for_operation(operation).name: spec for operation, spec in specs.items()}
-    else:
-        with options.bad_arguments():
-            subjects = {suite.name: "" for suite in _suites.select(suites or [])}
+    with options.bad_arguments():
+        subjects = _specs_by_suite(suites or [], specs, inputs)
     candidates = {name: Candidate(name, scope, spec, str(Path.cwd())) for name, spec in subjects.items()}
     job = Job(candidates, str(inputs.resolve()) if inputs else "", part, workers, timeout, deadline)
 
@@ -112,6 +108,20 @@ def check(
     selection += [] if scope.precision == ("relaxed" if specs else "strict") else [f"--precision {scope.precision}"]
     selection += [f"{name}={value}" for name, value in unusual_fields(supports).items()]
     raise typer.Exit(run_job(job, scope, selection, history, junit))
+
+
+def _specs_by_suite(suites: list[str], specs: dict[str, str], inputs: Path | None) -> dict[str, str]:
+    """The suites to run, each with its SPEC; an empty one stands for rudnn's own kernel."""
+    from rudnn_conformance import _suites
+
+    if inputs:
+        from rudnn_conformance._suites.captured_operations import operation_in
+
+        specs = specs or {operation_in(str(inputs)): ""}
+        return {_suites.CAPTURED + operation: spec for operation, spec in specs.items()}
+    if specs:
+        return {_suites.for_operation(operation).name: spec for operation, spec in specs.items()}
+    return {suite.name: "" for suite in _suites.select(suites)}
 
 
 def _split(text: str) -> list[str | int]:
@@ -125,8 +135,8 @@ def _refuse_conflicts(suites: list[str], specs: dict[str, str], inputs: Path | N
             raise CannotRunError(f"--{operation} got {spec!r}; write package.module:function or path/file.py:function")
     if {*suites} - {*specs} and (specs or inputs):
         raise CannotRunError("SUITE chooses among rudnn's own kernels, so it does not go with a SPEC or --inputs")
-    if inputs and {*specs} - {"attention"}:
-        raise CannotRunError("--inputs holds the tensors of an attention call, so it goes with --attention only")
+    if inputs and len(specs) > 1:
+        raise CannotRunError("--inputs holds the tensors of one call, so it goes with one SPEC at most")
     if supports != Supports() and not specs:
         raise CannotRunError("declaring what is supported needs a function: --attention, --linear, --conv2d, --softmax")
 

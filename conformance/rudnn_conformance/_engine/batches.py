@@ -32,7 +32,12 @@ class Batch:
 
     @property
     def series(self) -> SeriesKey:
-        return SeriesKey(self.suite.name, self.dtype, self.stratum.name if self.stratum.tracked else "")
+        return SeriesKey(self.suite.name, self.dtype, self._title if self.stratum.tracked else "")
+
+    @property
+    def _title(self) -> str:
+        """The name of a stratum that exists once for each type ends in that type."""
+        return self.stratum.name.removesuffix(f", {self.dtype}")
 
 
 def drawn_cases(suite: Suite, scope: Scope) -> list[Case]:

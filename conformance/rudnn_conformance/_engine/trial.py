@@ -103,6 +103,10 @@ class Trial:
 
     def gradients(self, results: Any, upstream: Any, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """The gradient of each of `inputs` under the same name, zeros where it is unused. Call it while `running`."""
+        outputs = [results] if isinstance(results, torch.Tensor) else results
+        if not any(output.requires_grad for output in outputs):
+            hint = "If it has no backward pass, declare that: Supports(gradients=False), or --no-gradients."
+            self.fail(Mismatch("signature", "out", "the result does not require a gradient", "gradient", (hint,)))
         found = torch.autograd.grad(results, list(inputs.values()), upstream, materialize_grads=True)
         return dict(zip(inputs, found, strict=True))
 

@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -9,6 +10,7 @@ if TYPE_CHECKING:
     from rudnn_conformance._engine.suite import Stratum, Suite
 
 PACKAGES = ("components", "softmax", "linear", "conv2d", "attention")
+CAPTURED = "captured_"  # followed by an operation, this names the suite that checks it on tensors from a file
 
 
 def select(names: Sequence[str] = ()) -> list["Suite"]:
@@ -25,8 +27,8 @@ def select(names: Sequence[str] = ()) -> list["Suite"]:
 
 def named(name: str) -> "Suite":
     """The one suite with this name."""
-    if name == "captured_attention":
-        return captured()[0]
+    if name.startswith(CAPTURED):
+        return captured(name.removeprefix(CAPTURED))[0]
     for package in sorted(PACKAGES, key=lambda package: package not in name):
         for suite in _suites_of(package):
             if suite.name == name:
@@ -39,10 +41,13 @@ def for_operation(operation: str) -> "Suite":
     return next(suite for suite in _suites_of(operation) if suite.operation == operation)
 
 
-def captured() -> tuple["Suite", Callable[[str, "Scope"], Iterable["Stratum"]]]:
+def captured(operation: str) -> tuple["Suite", Callable[[str, "Scope"], Iterable["Stratum"]]]:
     """The suite behind --inputs, and the function that makes its strata from a file."""
-    attention = importlib.import_module(f"{__name__}.attention")
-    return attention.CAPTURED, attention.captured_strata
+    if operation == "attention":
+        attention = importlib.import_module(f"{__name__}.attention")
+        return attention.CAPTURED, attention.captured_strata
+    others = importlib.import_module(f"{__name__}.captured_operations")
+    return others.CAPTURED[operation], partial(others.captured_strata, operation)
 
 
 def _suites_of(package: str) -> Sequence["Suite"]:
