@@ -91,15 +91,20 @@ class LogicalTileMask(MaskTile):
     @triton.jit
     def should_mask(self, local_pos: Value, lane: Value = 0) -> Value:
         row, col = _in_tile(self.config.layout, local_pos, lane)
-        query = self.query(row)
-        # Each row's limits come first, which leaves one comparison per cell and side.
-        last = self.cols - 1
-        if self.config.right is not None:
-            last = tl.minimum(last, self.key_position(query) + self.config.right)
-        hidden = col > tl.where(query < self.rows, last, -1) - self.origin_col
-        if self.config.left is not None:
-            hidden |= col < tl.maximum(self.key_position(query) - self.config.left, 0) - self.origin_col
-        return hidden
+        # Limits are worked out along the tile's first axis, of which a thread holds little. That leaves one
+        # comparison per cell and side.
+        if isinstance(local_pos, EveryPosition) and local_pos.transposed and self.config.rows_per_query == 1:
+            key = self.origin_col + col
+            centre = key - self.key_position(0)
+            return _outside(
+                row, self.origin_row, centre, self.config.right, self.config.left, self.rows, key < self.cols
+            )
+        else:
+            query = self.query(row)
+            centre = self.key_position(query)
+            return _outside(
+                col, self.origin_col, centre, self.config.left, self.config.right, self.cols, query < self.rows
+            )
 
     @triton.jit
     def visible_cols(self) -> Value:
@@ -148,6 +153,20 @@ def _in_tile(layout: Value, local_pos: Value, lane: Value) -> Value:
         return local_pos.row, local_pos.col
     else:
         return layout.absolute_pos(local_pos, lane)
+
+
+@triton.jit
+def _outside(
+    local: Value, origin: Value, centre: Value, before: tl.constexpr, after: tl.constexpr, size: Value, exists: Value
+) -> Value:
+    """Whether origin + local misses [centre − before, centre + after] or [0, size); always, unless `exists`."""
+    last = size - 1
+    if after is not None:
+        last = tl.minimum(last, centre + after)
+    outside = local > tl.where(exists, last, -1) - origin
+    if before is not None:
+        outside |= local < tl.maximum(centre - before, 0) - origin
+    return outside
 
 
 @triton.jit

@@ -1,7 +1,5 @@
 """Views that hide from a kernel where its operands live."""
 
-from typing import Self
-
 import torch
 import triton
 import triton.language as tl
@@ -37,6 +35,8 @@ class _TensorView(Component):
         strides = tensor.stride()
         wide = sum((size - 1) * stride for size, stride in zip(sizes[-2:], strides[-2:], strict=True)) >= 2**31
         buffer_scalars = tensor.untyped_storage().nbytes() // tensor.element_size() - tensor.storage_offset()
+        if tensor.numel() == 0:
+            buffer_scalars = 0  # torch gives it a null address
         if fixed_width:
             sizes[-1] = tl.constexpr(sizes[-1])
         return (tensor, tl.constexpr(widest_vector(tensor)), tl.constexpr(wide), buffer_scalars, *sizes, *strides)
@@ -60,7 +60,7 @@ class _TensorView(Component):
 
     @classmethod
     @builtin
-    def new(cls, state: Value, tensor_map: Value = None, _semantic: Value = None) -> Self | None:
+    def new(cls, state: Value, tensor_map: Value = None, _semantic: Value = None) -> Value:
         """A view of what `state` described, or None for None."""
         if state is None or isinstance(state, tl.constexpr):
             return None

@@ -9,7 +9,7 @@ from rudnn._ops.attention import backward_kernels as kernels
 from rudnn._ops.attention.call import DIFFERENTIABLE, Call
 from rudnn._ops.attention.operands import Operands, loadable, tiles, with_packed_mask, with_unit_stride
 from rudnn._ops.attention.plans import Problem, bias_gradient_plan, key_gradient_plan, query_gradient_plan
-from rudnn._ops.attention.tile_gradients import attention_backward_rows
+from rudnn._ops.attention.tile_gradients import SINK_GRADIENT, attention_backward_rows
 from rudnn._runtime import Plan, launch, target_of
 from rudnn.components import TensorOutput, TensorQuery
 
@@ -54,7 +54,10 @@ def run(
         if grad_bias is not None and bias_is_whole and _may_skip_tiles(call):
             grad_bias.zero_()
         _query_gradient(*arguments(query_plan), gradients.get("q"), grad_bias if bias_is_whole else None)
-    if "k" in gradients or "v" in gradients:
+    if "k" in gradients and "v" in gradients and problem.width > 128:  # registers hold only one such accumulator
+        _key_gradients(*arguments(key_gradient_plan(problem, target)), gradients["k"], None)
+        _key_gradients(*arguments(key_gradient_plan(problem, target)), None, gradients["v"])
+    elif "k" in gradients or "v" in gradients:
         _key_gradients(*arguments(key_gradient_plan(problem, target)), gradients.get("k"), gradients.get("v"))
     if grad_bias is not None and not bias_is_whole:
         _reduced_bias_gradient(*arguments(bias_gradient_plan(problem, target)), grad_bias)
@@ -75,11 +78,13 @@ def _row_terms(
     states: Tensor,
 ) -> Tensor:
     """What the other kernels need to know of each row; and the sinks' gradient, which needs nothing more."""
-    terms = call.allocate_by_row(3 if grad_sinks is None else 4)
+    batch, heads, rows, _ = out.shape
+    # Columns start aligned at any length, so that the keys' kernel can load them in vectors.
+    terms = states.new_empty((batch, heads, SINK_GRADIENT.value + 1, tiles(rows, 16) * 16))[..., :rows].mT
     plan = Plan(rows=8192 // max(problem.value_size, 64), cols=problem.value_size)
     launch(
         attention_backward_rows,
-        (out.shape[0] * call.heads * tiles(out.shape[2], plan.rows),),
+        (batch * heads * tiles(rows, plan.rows),),
         plan,
         *(TensorQuery.state(tensor, fixed_width=True) for tensor in (out, grad_out, states, terms)),
         TensorQuery.state(None if grad_lse is None else grad_lse[..., None]),
@@ -88,7 +93,7 @@ def _row_terms(
         plan.cols,
     )
     if grad_sinks is not None:
-        grad_sinks.copy_(torch.sum(terms[..., 3], (0, 2)))
+        grad_sinks.copy_(torch.sum(terms[..., SINK_GRADIENT.value], (0, 2)))
     return terms
 
 

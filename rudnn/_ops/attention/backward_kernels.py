@@ -5,7 +5,7 @@ import triton.language as tl
 
 from rudnn._ops.attention.scoring import Scoring, dropout_keeps
 from rudnn._ops.attention.sequence import Sequence
-from rudnn._ops.attention.tile_gradients import RowTerms, tile_gradients
+from rudnn._ops.attention.tile_gradients import RowTerms, Weights
 from rudnn._ops.attention.tiling import locate
 from rudnn._ops.attention.visibility import Visibility
 from rudnn._ops.attention.walks import RangeWalk
@@ -53,7 +53,7 @@ def attention_backward_queries(
     query = sequence.query_rows(TensorQuery.new(q, q_map), head).load_tile(row, 0, tiling.rows, tiling.head_size)
     upstreams = sequence.query_rows(TensorValue.new(grad_out, grad_out_map), head)
     upstream = upstreams.load_tile(row, 0, tiling.rows, tiling.value_size)
-    terms = RowTerms.load(sequence.query_rows(TensorValue.new(row_terms), head), row, tiling.rows)
+    terms = RowTerms(sequence.query_rows(TensorValue.new(row_terms), head), row, tiling.rows, False, False)
 
     no_scores = Tile.zeros(tiling.rows, tiling.cols, tl.float32, tiling.kind)
     query_sum = Tile.zeros(tiling.rows, tiling.head_size, tl.float32, tiling.kind)
@@ -62,12 +62,12 @@ def attention_backward_queries(
             col, partial = walk.tile(step, edge)
             key = keys.load_tile(col, 0, tiling.cols, tiling.head_size, inside=not edge)
             value = values.load_tile(col, 0, tiling.cols, tiling.value_size, inside=not edge)
-            products, pulls = no_scores.mma(query, key.transposed()), no_scores.mma(upstream, value.transposed())
+            tile_scoring = scoring.at(row, col)
             tile_mask = visibility.mask_at(row, col, partial) if edge else None
             keeps = None if numbers.seed is None else dropout_keeps(numbers, batch, head, row, col, tiling)
-            _, gradients = tile_gradients(
-                products, pulls, terms, scoring, tile_mask, keeps, numbers.keep_scale, row, col, transposed=False
-            )
+            products = no_scores.mma(query, key.transposed())
+            weights = Weights.recompute(products, terms, tile_scoring, tile_mask, keeps)
+            gradients = weights.score_gradients(no_scores.mma(upstream, value.transposed()), numbers.keep_scale)
             if grad_bias is not None:
                 Tile.new(gradients).write_results(sequence.query_rows(TensorOutput.new(grad_bias), head), row, col)
             query_sum = query_sum.mma(scoring.product_gradients(products, gradients).to(key.values.dtype), key)
@@ -126,14 +126,14 @@ def attention_backward_keys(
                 row, partial = walk.tile(step, edge)
                 query = queries.load_tile(row, 0, tiling.rows, tiling.head_size, inside=not edge)
                 upstream = upstreams.load_tile(row, 0, tiling.rows, tiling.value_size, inside=not edge)
-                terms = RowTerms.load(all_terms, row, tiling.rows, inside=not edge)
-                products, pulls = no_scores.mma(key, query.transposed()), no_scores.mma(value, upstream.transposed())
+                terms = RowTerms(all_terms, row, tiling.rows, inside=not edge, transposed=True)
+                tile_scoring = scoring.at(row, col, transposed=True)
                 tile_mask = visibility.mask_at(row, col, partial) if edge else None
                 keeps = None if numbers.seed is None else dropout_keeps(numbers, batch, head, row, col, tiling)
-                weights, gradients = tile_gradients(
-                    products, pulls, terms, scoring, tile_mask, keeps, numbers.keep_scale, row, col, transposed=True
-                )
-                value_sum = value_sum.mma(weights.to(upstream.values.dtype), upstream)
+                products = no_scores.mma(key, query.transposed())
+                weights = Weights.recompute(products, terms, tile_scoring, tile_mask, keeps)
+                value_sum = value_sum.mma(weights.kept().to(upstream.values.dtype), upstream)
+                gradients = weights.score_gradients(no_scores.mma(value, upstream.transposed()), numbers.keep_scale)
                 key_sum = key_sum.mma(scoring.product_gradients(products, gradients).to(query.values.dtype), query)
 
     if grad_k is not None:
@@ -201,13 +201,14 @@ def attention_backward_bias(
                         keys = sequence.key_rows(TensorKey.new(k, k_map), head // group)
                         upstreams = sequence.query_rows(TensorValue.new(grad_out, grad_out_map), head)
                         values = sequence.key_rows(TensorValue.new(v, v_map), head // group)
+                        tile_scoring = scoring.at(row, col)
                         products = _tile_product(no_scores, queries, keys, row, col, tiling.head_size)
                         pulls = _tile_product(no_scores, upstreams, values, row, col, tiling.value_size)
-                        terms = RowTerms.load(sequence.query_rows(TensorValue.new(row_terms), head), row, tiling.rows)
+                        all_terms = sequence.query_rows(TensorValue.new(row_terms), head)
+                        terms = RowTerms(all_terms, row, tiling.rows, False, False)
                         keeps = None if numbers.seed is None else dropout_keeps(numbers, batch, head, row, col, tiling)
-                        total += tile_gradients(
-                            products, pulls, terms, scoring, tile_mask, keeps, numbers.keep_scale, row, col, False
-                        )[1]
+                        weights = Weights.recompute(products, terms, tile_scoring, tile_mask, keeps)
+                        total += weights.score_gradients(pulls, numbers.keep_scale)
 
     if sums_rows:
         total = tl.sum(total, 0, keep_dims=True)

@@ -79,10 +79,10 @@ class Call(NamedTuple):
         result = torch.empty_permuted((*tensor.shape[:3], width), order, dtype=tensor.dtype, device=tensor.device)
         return result.zero_() if self.is_packed else result
 
-    def allocate_by_row(self, columns: int, copies: int = 1) -> Tensor:
-        """A few float32 numbers for each query, with each column contiguous."""
+    def allocate_states(self, copies: int = 1) -> Tensor:
+        """Room for each query's softmax state: a contiguous column of maxima, and one of totals."""
         batch, heads, rows, _ = self.q.shape
-        shape = (copies * batch, heads, rows, columns)
+        shape = (copies * batch, heads, rows, 2)
         return torch.empty_permuted(shape, (0, 1, 3, 2), dtype=torch.float32, device=self.q.device)
 
 

@@ -26,7 +26,7 @@ def allocate(call: Call) -> tuple[Tensor, Tensor, Tensor]:
     The backward pass reads the state, not the LSE: beside a maximum of `finfo.min`, the LSE has lost the total.
     """
     lse = call.q.new_empty(call.q.shape[:3], dtype=torch.float32)
-    return call.allocate_like(call.q, call.v.shape[3]), lse, call.allocate_by_row(2)
+    return call.allocate_like(call.q, call.v.shape[3]), lse, call.allocate_states()
 
 
 def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
@@ -48,7 +48,7 @@ def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
     parts, part_states = out, states
     if splits > 1:
         parts = out.new_empty((splits * out.shape[0], *out.shape[1:]), dtype=torch.float32)
-        part_states = call.allocate_by_row(2, copies=splits)
+        part_states = call.allocate_states(copies=splits)
 
     operands = Operands(call, problem, plan, group)
     row_tiles = tiles(call.queries * group, plan.rows)
@@ -135,14 +135,15 @@ def attention_forward(
         share = tl.cdiv(walk.count(edge), splits)
         for step in range(split * share, tl.minimum((split + 1) * share, walk.count(edge))):
             col, partial = walk.tile(step, edge)
-            key = keys.load_tile(col, 0, tiling.cols, tiling.head_size, inside=not edge)
-            scores = scoring.scores(no_scores.mma(query, key.transposed()), row, col)
-            value = values.load_tile(col, 0, tiling.cols, tiling.value_size, inside=not edge)
+            tile_scoring = scoring.at(row, col)
             tile_mask = visibility.mask_at(row, col, partial) if edge else None
-            weights, state, rescale = scores.softmax(tile_mask, state, None, value.values.dtype)
-            if numbers.seed is not None:
-                keeps = dropout_keeps(numbers, batch, head, row, col, tiling)
+            keeps = None if numbers.seed is None else dropout_keeps(numbers, batch, head, row, col, tiling)
+            key = keys.load_tile(col, 0, tiling.cols, tiling.head_size, inside=not edge)
+            scores = tile_scoring.scores(no_scores.mma(query, key.transposed()))
+            weights, state, rescale = scores.softmax(tile_mask, state, None, key.values.dtype)
+            if keeps is not None:
                 weights = weights.replace(values=tl.where(keeps, weights.values, 0.0))
+            value = values.load_tile(col, 0, tiling.cols, tiling.value_size, inside=not edge)
             output = output.scale_mul(rescale).mma(weights, value)
 
     output = output.scale_div(state.total)

@@ -37,6 +37,8 @@ class Problem(NamedTuple):
     group: int
     causal: bool
     masked: bool
+    paged: bool
+    ragged: bool  # items end before their tensors do, so edge tiles cannot use descriptors
     bias_bytes: int  # per score
     extra_score_work: bool  # softcap, ALiBi or dropout
     aligned: bool  # every operand can be loaded 16 bytes at a time
@@ -54,6 +56,8 @@ class Problem(NamedTuple):
             group=call.group,
             causal=call.causal,
             masked=call.mask is not None,
+            paged=call.block_table is not None,
+            ragged=call.is_packed or call.key_lengths is not None,
             bias_bytes=0 if call.bias is None else call.bias.element_size(),
             extra_score_work=call.softcap is not None or call.alibi_slopes is not None or call.seed is not None,
             aligned=all(widest_vector(tensor) * tensor.element_size() == 16 for tensor in tiled),
@@ -70,7 +74,7 @@ class Problem(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """Whether a score needs no registers besides its own."""
-        return self.aligned and not (self.masked or self.bias_bytes or self.extra_score_work)
+        return self.aligned and not (self.masked or self.ragged or self.bias_bytes or self.extra_score_work)
 
 
 @planner("attention_forward")
@@ -88,11 +92,13 @@ def forward_plan(problem: Problem, target: Target) -> Plan:
     elif problem.width == 128:
         plan = Plan(128, 128, warps=8, stages=3)
     else:
-        # Small enough for three programs per multiprocessor, so that one's softmax overlaps another's products.
-        plan = Plan(64, 128, warps=4, stages=2)
+        # At 128 registers two programs share a multiprocessor, so that one's softmax overlaps the other's products.
+        plan = Plan(128, 64, warps=8, stages=3)
     if rows < plan.rows:
         plan = replace(plan, rows=max(bucket(rows), _SMALLEST_TILE), warps=4)
     plan = _finish(plan, problem, target, holds_rows=problem.head_size)
+    if problem.paged:  # the page numbers are fetched ahead of their keys, which takes half the stages
+        plan = replace(plan, stages=2 * plan.stages - 1)
     programs = problem.key_heads * (1 if pack_heads else problem.group) * -(-rows // plan.rows)
     # Two programs per multiprocessor keep enough loads in flight; under four tiles each, merging costs more.
     splits = min(2 * target.multiprocessors // programs, problem.keys // (4 * plan.cols)) if rows <= 128 else 1
@@ -115,10 +121,10 @@ def key_gradient_plan(problem: Problem, target: Target) -> Plan:
     if problem.precision != "half":
         plan = _float32_plan(problem)
     elif problem.width > 128:
-        plan = Plan(16, 32, warps=8)
+        plan = Plan(32, 128, warps=8)
     else:
         # Two accumulators fill half the registers at head size 128, which leaves room for few queries.
-        plan = Plan(64 if problem.width <= 64 and problem.is_plain else 32, 128, warps=8, stages=3)
+        plan = Plan(64 if problem.is_plain else 32, 128, warps=8, stages=3)
     return _finish(plan, problem, target, holds_cols=problem.head_size + problem.value_size)
 
 

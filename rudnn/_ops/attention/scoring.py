@@ -24,7 +24,7 @@ class ScoreNumbers(NamedTuple):
 
 
 class Scoring(Component):
-    """With `transposed`, a method's tile has the keys as its rows. `row` and `col` are always its query and key."""
+    """Made for one head, whose bias and slopes are matrices. `at` narrows them to a tile, which can then be scored."""
 
     scale: Value
     unit: Value  # the factor that `scores` leaves to the softmax
@@ -34,6 +34,7 @@ class Scoring(Component):
     slopes: Value
     positions: LogicalTileMask
     folds_scale: bool
+    transposed: bool
 
     @staticmethod
     @triton.jit
@@ -56,27 +57,44 @@ class Scoring(Component):
             slopes=None if slopes is None else sequence.query_rows(TensorMask.new(slopes), head, tiling.group),
             positions=positions,
             folds_scale=tiling.folds_scale,
+            transposed=False,
         )
 
     @triton.jit
-    def scores(self, products: Tile, row: Value, col: Value, transposed: tl.constexpr = False) -> Value:
+    def at(self, row: Value, col: Value, transposed: tl.constexpr = False) -> Value:
+        """The scoring of one tile, with its bias loaded. With `transposed`, the tile has the keys as its rows.
+
+        Call it before the product: Triton lays the softmax out like the later of the two, and only the product suits it.
+        """
         layout: tl.constexpr = self.positions.config.layout
+        moved = self.replace(positions=self.positions.update((row, col)), transposed=transposed)
+        if self.bias is not None:
+            bias = self.bias.load_tile(row, col, layout.rows, layout.cols)
+            moved = moved.replace(bias=bias.transposed() if transposed else bias)
+        if self.slopes is not None:
+            moved = moved.replace(slopes=self.slopes.load_rowwise(row, 0, layout.rows))
+        return moved
+
+    @triton.jit
+    def cells(self) -> Value:
+        return EveryPosition.new(self.positions.config.layout.rows, self.positions.config.layout.cols, self.transposed)
+
+    @triton.jit
+    def scores(self, products: Tile) -> Value:
         values = products.values
         factor = self.scale
         if self.softcap is not None:
             values = self._squashed(products)
             factor = self.softcap
         if self.bias is not None:
-            bias = self.bias.load_tile(row, col, layout.rows, layout.cols)
-            values = tl.fma(values, factor, (bias.transposed() if transposed else bias).values.to(tl.float32))
+            values = tl.fma(values, factor, self.bias.values.to(tl.float32))
         elif not self.folds_scale:
             values *= factor
         if self.slopes is not None:
-            local = EveryPosition.new(layout.rows, layout.cols, transposed)
-            position = self.positions.key_position(self.positions.query(row + local.row)) - col
+            local = self.cells()
+            position = self.positions.key_position(self.positions.query(local.row)) - self.positions.origin_col
             distance = tl.abs(position.to(tl.float32) - local.col.to(tl.float32))
-            slopes = spread(self.slopes.load_rowwise(row, 0, layout.rows), transposed)
-            values = tl.fma(distance, -slopes.to(tl.float32), values)
+            values = tl.fma(distance, -spread(self.slopes, self.transposed).to(tl.float32), values)
         return products.replace(values=values)
 
     @triton.jit
@@ -101,10 +119,10 @@ def spread(by_query: Value, transposed: tl.constexpr) -> Value:
 
 @triton.jit
 def dropout_keeps(numbers: Value, batch: Value, head: Value, row: Value, col: Value, tiling: tl.constexpr) -> Value:
-    """Philox counts by (key / 4, query, head, batch), so the pattern is the same under every plan and in both passes."""
+    """Philox counts by (key / 4, query, head, batch), so every plan and both passes see the same pattern."""
     rows = row + tl.arange(0, tiling.rows)[:, None]
     quads = col // 4 + tl.arange(0, tiling.cols // 4)[None, :]
-    zeros = tl.zeros((tiling.rows, tiling.cols // 4), tl.int32)
+    zeros = 0 * (rows + quads)
     first, second, third, fourth = tl.philox(
         tl.load(numbers.seed),
         zeros + quads,

@@ -6,57 +6,71 @@ import triton.language as tl
 from rudnn._ops.attention.scoring import Scoring, spread
 from rudnn._runtime import Component, Value
 from rudnn.components import RowWise, TensorOutput, TensorValue, Tile
-from rudnn.components.layout import EveryPosition
 from rudnn.components.softmax import LOG2_E, NOTHING
+
+# What `attention_backward_rows` notes of each row, by column. A weight is exp(score − SHIFT) · 2^LOG2_SHARE, and its
+# score's gradient is weight · (the weight's gradient − DELTA).
+SHIFT = tl.constexpr(0)
+LOG2_SHARE = tl.constexpr(1)
+DELTA = tl.constexpr(2)
+SINK_GRADIENT = tl.constexpr(3)
 
 
 class RowTerms(Component):
-    """A weight is exp(score − shift) / total, and its score's gradient is weight · (the weight's gradient − delta)."""
+    """The terms of one tile of queries. Each is loaded where it is used, because transposed it takes many registers."""
 
-    shift: RowWise
-    log2_total: RowWise
-    delta: RowWise
+    matrix: Value
+    row: Value
+    rows: int
+    inside: bool
+    transposed: bool  # the tiles of scores have keys as their rows
+
+    @triton.jit
+    def load(self, column: tl.constexpr) -> Value:
+        return spread(self.matrix.load_rowwise(self.row, column, self.rows, self.inside), self.transposed)
+
+
+class Weights(Component):
+    """One tile of the forward pass's normalised weights, recomputed."""
+
+    tile: Tile
+    terms: RowTerms
+    keeps: Value  # None without dropout
+    may_hide: bool
 
     @staticmethod
     @triton.jit
-    def load(terms: Value, row: Value, rows: tl.constexpr, inside: tl.constexpr = False) -> Value:
-        shift = terms.load_rowwise(row, 0, rows, inside)
-        return RowTerms(shift, terms.load_rowwise(row, 1, rows, inside), terms.load_rowwise(row, 2, rows, inside))
+    def recompute(products: Tile, terms: RowTerms, scoring: Scoring, mask: Value, keeps: Value) -> Value:
+        scores = scoring.scores(products).values
+        if mask is not None:
+            scores = tl.where(mask.should_mask(scoring.cells()), NOTHING, scores)
+        return Weights(
+            tile=products.replace(values=_weights(scores - terms.load(SHIFT), scoring.unit, terms.load(LOG2_SHARE))),
+            terms=terms,
+            keeps=tl.trans(keeps) if terms.transposed and keeps is not None else keeps,
+            may_hide=mask is not None or scoring.bias is not None,
+        )
 
     @triton.jit
-    def weights(self, scores: Value, unit: Value, transposed: tl.constexpr) -> Value:
-        exponents = tl.fma(scores - spread(self.shift, transposed), unit * LOG2_E, -spread(self.log2_total, transposed))
-        # A huge score may come out an ulp above the forward pass's maximum, which must not overflow.
-        return tl.exp2(tl.minimum(exponents, 0.0, propagate_nan=tl.PropagateNan.ALL))
+    def kept(self) -> Value:
+        """After dropout, but without its scale."""
+        return self.tile if self.keeps is None else self.tile.replace(values=tl.where(self.keeps, self.tile.values, 0))
+
+    @triton.jit
+    def score_gradients(self, weight_gradients: Tile, keep_scale: Value) -> Value:
+        pulls = weight_gradients.values
+        if self.keeps is not None:
+            pulls = tl.where(self.keeps, pulls * keep_scale, 0.0)
+        gradients = self.tile.values * (pulls - self.terms.load(DELTA))
+        if self.may_hide:
+            gradients = tl.where(self.tile.values == 0, 0.0, gradients)  # a hidden value may overflow its product
+        return gradients
 
 
 @triton.jit
-def tile_gradients(
-    products: Tile,
-    weight_gradients: Tile,
-    terms: RowTerms,
-    scoring: Scoring,
-    mask: Value,
-    keeps: Value,
-    keep_scale: Value,
-    row: Value,
-    col: Value,
-    transposed: tl.constexpr,
-) -> Value:
-    """The weights that dropout keeps (not rescaled) and the scores' gradients. `mask` and `keeps` may be None."""
-    layout: tl.constexpr = scoring.positions.config.layout
-    scores = scoring.scores(products, row, col, transposed).values
-    if mask is not None:
-        scores = tl.where(mask.should_mask(EveryPosition.new(layout.rows, layout.cols, transposed)), NOTHING, scores)
-    weights = terms.weights(scores, scoring.unit, transposed)
-    kept, upstream = weights, weight_gradients.values
-    if keeps is not None:
-        keeps = tl.trans(keeps) if transposed else keeps
-        kept, upstream = tl.where(keeps, weights, 0.0), tl.where(keeps, upstream * keep_scale, 0.0)
-    gradients = weights * (upstream - spread(terms.delta, transposed))
-    if mask is not None or scoring.bias is not None:
-        gradients = tl.where(scores == NOTHING, 0.0, gradients)  # a hidden value may have overflowed its product
-    return products.replace(values=kept), gradients
+def _weights(shifted_scores: Value, unit: Value, log2_share: Value) -> Value:
+    # A huge score may come out an ulp above the forward pass's maximum, which must not overflow.
+    return tl.exp2(tl.minimum(tl.fma(shifted_scores, unit * LOG2_E, log2_share), 0.0, tl.PropagateNan.ALL))
 
 
 @triton.jit
@@ -70,7 +84,7 @@ def attention_backward_rows(
     rows: tl.constexpr,
     cols: tl.constexpr,
 ) -> None:
-    """Write each row's `RowTerms` and, with `sinks`, its share of their gradient."""
+    """Write each row's terms and, with `sinks`, its share of their gradient."""
     outputs = TensorValue.new(out)
     row_tiles = tl.cdiv(outputs.shape(2), rows)
     matrix = tl.program_id(0) // row_tiles
@@ -84,16 +98,14 @@ def attention_backward_rows(
     saved = TensorValue.new(states).matrix(index)
     maximum, total = saved.load_rowwise(row, 0, rows).values, saved.load_rowwise(row, 1, rows).values
     empty = total == 0
-    terms = RowTerms(
-        RowWise(tl.where(empty, 0.0, maximum)),
-        RowWise(tl.log2(tl.where(empty, 1.0, total))),
-        RowWise(tl.where(empty, 0.0, delta)),
-    )
+    shift = tl.where(empty, 0.0, maximum)
+    log2_share = -tl.log2(tl.where(empty, 1.0, total))
+    delta = tl.where(empty, 0.0, delta)
 
-    written = TensorOutput.new(row_terms).matrix(index)
-    written.store_rowwise(row, 0, terms.shift)
-    written.store_rowwise(row, 1, terms.log2_total)
-    written.store_rowwise(row, 2, terms.delta)
+    terms = TensorOutput.new(row_terms).matrix(index)
+    terms.store_rowwise(row, SHIFT, RowWise(shift))
+    terms.store_rowwise(row, LOG2_SHARE, RowWise(log2_share))
+    terms.store_rowwise(row, DELTA, RowWise(delta))
     if sinks is not None:
-        weight = tl.reshape(terms.weights(tl.load(sinks + index[1]).to(tl.float32), 1.0, False), (rows,))
-        written.store_rowwise(row, 3, RowWise(-weight * terms.delta.values))
+        weight = _weights(tl.load(sinks + index[1]).to(tl.float32) - shift, 1.0, log2_share)
+        terms.store_rowwise(row, SINK_GRADIENT, RowWise(-weight * delta))

@@ -17,8 +17,17 @@ from rudnn._runtime.internals import Patch
 from rudnn._runtime.interpreter.arithmetic import numbers, numpy_type, rounded
 from rudnn._runtime.interpreter.memory import CheckedBuilder
 
+
+class _Semantic(TritonSemantic):
+    def load(self, pointers: Any, mask: Any, other: Any, *args: Any) -> Any:
+        """On a GPU the cells that a mask turns off are undefined without `other`, so here they are NaN."""
+        if mask is not None and other is None and pointers.type.scalar.element_ty.is_floating():
+            other = self.to_tensor(float("nan"))
+        return super().load(pointers, mask, other, *args)
+
+
 builder = CheckedBuilder()
-semantic = TritonSemantic(builder)
+semantic = _Semantic(builder)
 
 _LIBDEVICE_MODULES = ("triton.language.extra.libdevice", "triton.language.extra.cuda.libdevice")
 _NAMED_AS_IN_TORCH = (

@@ -6,7 +6,7 @@ import numpy as np
 import triton.language as tl
 from triton.runtime.interpreter import TensorHandle
 
-from rudnn._runtime.interpreter.arithmetic import FaithfulArithmetic, rounded
+from rudnn._runtime.interpreter.arithmetic import FaithfulArithmetic
 from rudnn._runtime.interpreter.watch import OutOfBoundsError, Region, Work
 
 
@@ -36,15 +36,11 @@ class CheckedBuilder(FaithfulArithmetic):
         nearest = min(owners, key=lambda region: abs(int(addresses.min()) - region.start))
         raise OutOfBoundsError(f"out-of-bounds {verb} in program {self.grid_idx}: {nearest.explain(addresses, width)}")
 
-    def create_masked_load(
-        self, pointers: TensorHandle, mask: TensorHandle, other: TensorHandle | None, *args: Any, **kwargs: Any
-    ) -> TensorHandle:
+    def create_masked_load(self, pointers: TensorHandle, mask: TensorHandle, *args: Any, **kwargs: Any) -> TensorHandle:
         # Descriptor loads pass a bare array as their mask, and an array has `data` too.
         tensor, size = self._touch(pointers, np.asarray(mask.data), "load")
         self.work.loads[tensor] += size
-        if other is None and pointers.get_element_ty().is_floating():
-            other = rounded(np.full(pointers.data.shape, np.nan, np.float32), pointers.get_element_ty())
-        return super().create_masked_load(pointers, mask, other, *args, **kwargs)
+        return super().create_masked_load(pointers, mask, *args, **kwargs)
 
     def create_masked_store(self, pointers: TensorHandle, value: TensorHandle, mask: TensorHandle, *args: Any) -> None:
         self.work.stored_bytes += self._touch(pointers, np.asarray(mask.data), "store")[1]
