@@ -101,7 +101,8 @@ def _multiply_tile(
     group, split = part // splits, part % splits
     reader = _bias_reader(bias, group, split, col, cols).load_stage()
     total = Tile.zeros(rows, cols, tl.float32, kind).copy_from(reader.stage(), "acc", rows, cols, depth)
-    for step in range(steps):
+    # A loop that might not run gives the accumulator a second definition, for which ptxas may serialise the products.
+    for step in range(tl.maximum(steps, 1)):
         k = (split * steps + step) * depth
         total = total.mma(lhs.load_tile(group, row, k, rows, depth), rhs.load_tile(group, k, col, depth, cols))
     total.write_results(out.matrix(part), row, col)

@@ -48,10 +48,9 @@ def plan_product(problem: Product, target: Target) -> Plan:
         rows, cols = (rows // 2, cols) if rows >= cols else (rows, cols // 2)
     splits = max(1, min(room_for_tiles(), most_splits))
 
-    # The widest tile has a multiprocessor to itself. Others leave room for a second program, which works while the
-    # first one fills its pipeline or stores its results.
-    room = target.shared_memory // 2 // ((rows + cols) * depth * problem.itemsize)
-    stages = 3 if cols > 128 else max(2, min(room, 4, cdiv(problem.k, depth) + 1)) if target.is_nvidia else 2
+    # Four stages if a second program still fits: it works while the first fills its pipeline or stores its results.
+    room = target.shared_memory // ((rows + cols) * depth * problem.itemsize)
+    stages = max(2, min(4 if room >= 8 else 3, room, cdiv(problem.k, depth) + 1)) if target.is_nvidia else 2
     warps = 8 if rows * cols >= (128 * 64 if problem.loads == "scalars" else 128 * 128) else 4
     descriptors = target.has_descriptors and problem.loads != "scalars" and problem.arithmetic != "float32"
     return Plan(rows, cols, depth, warps, stages, descriptors, splits)
