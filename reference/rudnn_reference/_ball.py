@@ -64,7 +64,8 @@ class Ball:
 
     @property
     def sigma(self) -> Tensor:
-        return self.var.sqrt()
+        """The error to expect at most, as a root mean square."""
+        return (self.var + (self.drift * self.mid.nan_to_num(0, 0, 0)).square()).sqrt()
 
     def map(self, move: Callable[[Tensor], Tensor]) -> Ball:
         """Rearrange the elements: `move` may reshape, index, pad with zeros or copy to a device, but not compute."""

@@ -69,7 +69,8 @@ def softmax_weights(
     peak = (scores.mid + given).where(visible, -math.inf).argmax(-1, keepdim=True)
     anchor, peak_score = given.gather(-1, peak), scores.mid.gather(-1, peak)
     logits = (scores.mid - peak_score) + (given - anchor)
-    slack, var = _slack(scores, given, anchor, logits.abs(), held_in)
+    gap = logits.abs()
+    slack, var = _slack(scores, given, anchor, gap, held_in)
     statistics = STEP * (peak_score.abs() + anchor.abs() * (anchor.abs() <= LARGEST_USABLE_LSE))
     # Beside the rounded statistics: exp2 itself, and the rescaling of a running sum each time the maximum grows.
     slack = slack + (statistics + STEP * (16 + count / 4))
@@ -96,11 +97,13 @@ def softmax_weights(
     own_var = square * var
     row_var = own_var.sum(-1, keepdim=True)
     share_var = own_var + square * row_var
-    sharpening = -(mid * logits.where(visible, 0)).sum(-1).nan_to_num().mean() if mid.numel() else 0.0
-    drift = scores.drift * (1 + float(sharpening)) + 2 * STEP
+    # Scores that all shrink flatten the weights, by as much as the typical key lies below the peak.
+    typical_gap = (mid * gap).sum(-1).nan_to_num().mean() if mid.numel() else 0.0
+    drift = scores.drift * float(typical_gap) + 2 * STEP
 
-    normaliser = _normaliser(count, held_in)
-    lse = Ball(anchor + peak_score + log_sum, spread, row_var, scores.drift).widened(normaliser.rad, normaliser.var)
+    lse = Ball(anchor + peak_score + log_sum, spread, row_var, scores.drift)
+    normaliser = _normaliser(count, lse.mid.abs(), held_in)
+    lse = lse.widened(normaliser.rad, normaliser.var)
     return Weights(
         shares=Ball(mid, moved, share_var, drift),
         normaliser=normaliser,
@@ -129,9 +132,11 @@ def _slack(scores: Ball, bias: Tensor, anchor: Tensor, gap: Tensor, held_in: tor
     return slack, var
 
 
-def _normaliser(count: Tensor, held_in: torch.dtype) -> Ball:
+def _normaliser(count: Tensor, lse_size: Tensor, held_in: torch.dtype) -> Ball:
     one = Ball.exact(torch.ones_like(count))
     summed = one.widened((count + 4) * STEP, (count / 12 + 2) * STEP**2, drift=STEP)
+    # Split keys are merged with the weights exp(part's LSE − LSE), which sum to 1 only as well as the LSE is rounded.
+    summed = summed.widened((STEP * lse_size).where(lse_size <= LARGEST_USABLE_LSE, 0))
     return summed if held_in == torch.float32 else summed.rounded(held_in)
 
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import UserDict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rudnn_conformance._engine.trial import Trial, TrialOverError
+from rudnn_conformance._engine.scope import PRECISIONS
+from rudnn_conformance._engine.trial import Model, Trial, TrialOverError
 from rudnn_reference._ball import Ball
 from rudnn_reference._precision import Precision
 
@@ -42,7 +45,7 @@ class Call:
         """Unless `tracked`, no input needs a gradient, as in inference."""
         for leaf in self.leaves.values():
             leaf.requires_grad_(tracked)
-        with _seeded(self.seed, trial.device), trial.running():
+        with _seeded(self.seed, trial.device), trial.running(), torch.set_grad_enabled(tracked):
             returned = trial.subject(*self.arguments, **self.options)
         if self.options.get("return_lse"):
             trial.require(isinstance(returned, tuple), "lse", "expected the pair (output, lse)", check="signature")
@@ -67,27 +70,32 @@ class Call:
         return results | self.backward(trial, results)
 
     def hold(
-        self, trial: Trial, got: Results, mistakes: Mapping[str, Call] | None = None, *, check: str = "bound"
+        self, trial: Trial, got: Results, mistakes: Iterable[tuple[str, Call]] = (), *, check: str = "bound"
     ) -> None:
-        """`mistakes` maps a sentence to the call that a subject with that mistake would in effect compute."""
+        """`mistakes` pairs a sentence with the call that a subject with that mistake would in effect compute."""
         tf32 = trial.scope.supports.tf32
-        models = {sentence: _model(call, tf32) for sentence, call in (mistakes or {}).items()}
-        if mistakes is not None and trial.case.dtype == "float32" and not tf32:
-            models[TF32] = _model(self, True)
+        models = _MadeOnUse((sentence, partial(call.balls, tf32=tf32)) for sentence, call in mistakes)
         dtypes = {name: leaf.dtype for name, leaf in self.leaves.items()} | {"lse": torch.float32}
         rows, places = self.for_model.get("rows"), {}
         if rows is not None:
             places = {name: {-2: rows.tolist()} for name in ("out", "dq")}
             got = {name: value[..., rows, :] if name in places else value for name, value in got.items()}
+        model: Model = partial(self.balls, tf32=tf32)
+        if trial.case.dtype == "float32" and not trial.compile_only:  # the classes differ in half precision only
+            model = dict.fromkeys(PRECISIONS, model("strict")).__getitem__
         with located(trial, places):
-            trial.bounded(got, _model(self, tf32), dtypes=dtypes, mistakes=models, check=check)
+            trial.bounded(got, model, dtypes=dtypes, mistakes=models, check=check)
 
 
-TF32 = "The error is small enough for float32 products computed in TF32. If that is intended, declare tf32."
+class _MadeOnUse(UserDict[str, Model]):
+    """Mistaken calls hold tensors of their own, which only a failing case has use for."""
 
+    def __init__(self, pairs: Iterable[tuple[str, Model]]) -> None:
+        self._pairs = pairs
 
-def _model(call: Call, tf32: bool) -> Callable[[str], dict[str, Ball]]:
-    return lambda precision: call.balls(precision, tf32)
+    @cached_property
+    def data(self) -> dict[str, Model]:  # type: ignore[override]
+        return dict(self._pairs)
 
 
 @contextmanager

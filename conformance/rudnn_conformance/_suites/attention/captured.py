@@ -21,6 +21,7 @@ from rudnn_conformance._engine.suite import Stratum, Suite
 from rudnn_conformance._engine.trial import Trial
 from rudnn_conformance._suites.attention.calls import Call, located
 from rudnn_conformance._suites.attention.mistakes import known_mistakes
+from rudnn_conformance._suites.captured_operations import open_capture
 
 _SPELLINGS = {
     "q": ("q", "query"),
@@ -51,12 +52,7 @@ class _File:
     """The header is checked at once. Tensors are read in slices."""
 
     def __init__(self, path: str) -> None:
-        from safetensors import SafetensorError, safe_open  # only this command needs it
-
-        try:
-            opened = safe_open(path, "pt")
-        except (SafetensorError, OSError) as error:
-            raise ValueError(f"{path} cannot be read as safetensors: {error}") from error
+        opened = open_capture(path)
         self._path, stored = path, set(opened.keys())
         found = {role: [name for name in names if name in stored] for role, names in _SPELLINGS.items()}
         self._require(all(found[role] for role in "qkv"), f"needs tensors named q, k and v, but holds {sorted(stored)}")
@@ -175,7 +171,7 @@ def _check(case: CapturedCase, trial: Trial) -> None:
     call = call.telling_model(rows=rows)
     places = {name: {0: [case.item], 1: key_heads if name in ("dk", "dv") else heads} for name in ("out", *call.leaves)}
     with located(trial, places):
-        call.hold(trial, got | call.backward(trial, got), known_mistakes(call) if trial.explain else None)
+        call.hold(trial, got | call.backward(trial, got), known_mistakes(call))
 
 
 @torch.no_grad()

@@ -17,7 +17,8 @@ from rudnn_conformance._suites.attention.cases import AttentionCase
 SIZES = ("batch", "key_heads", "group", "queries", "keys")
 EVERY_GRADIENT = ("q", "k", "v", "bias", "sinks")
 SAME = "as many as the keys"  # a pin for `queries`
-_MOST_SMALL_TILES = 18  # in a case with a forced plan: the interpreter's time goes by the tile
+_MINOR_SAMPLES = 30
+_MOST_SMALL_TILES = 24  # in a case with a forced plan: the interpreter's time goes by the tile
 
 # A draw from here is all but never small, yet shrinks to 0. So a pin holds in every run, and still gives way
 # to the plainest value when a failure does not need it.
@@ -46,10 +47,8 @@ def short_of_time(scope: Scope) -> bool:
     return not scope.foreign and scope.profile == "quick"
 
 
-def strata_of(
-    kinds: Iterable[Kind], scope: Scope, case_type: type, settle: Callable[[Any], Any], samples: int = 0
-) -> Iterator[Stratum]:
-    """`settle` makes any mix of fields into a valid case. `samples` is how many minor kinds a short run draws."""
+def strata_of(kinds: Iterable[Kind], scope: Scope, case_type: type, settle: Callable[[Any], Any]) -> Iterator[Stratum]:
+    """`settle` makes any mix of fields into a valid case."""
     supports, minor = scope.supports, []
     declared = {*supports.features, *supports.layouts} | {
         flag for flag in ("gradients", "empty_rows") if vars(supports)[flag]
@@ -60,18 +59,19 @@ def strata_of(
         dtypes = [dtype for dtype in supports.dtypes if dtype in kind.dtypes]
         if not dtypes or not declared.issuperset(kind.needs):
             continue
+        sampled = kind.minor and short_of_time(scope)
         groups = [[dtype] for dtype in dtypes] if kind.each_dtype and not short_of_time(scope) else [dtypes]
         for group in groups:
             pins = _usual_pins(scope) | {"dtype": one(*group)} | dict(kind.pins)
-            cases = _cases(case_type, pins, {"dtype": dtypes[0], "head_size": plainest_head_size(supports)}).map(settle)
-            huge = "huge" in kind.needs
-            if kind.minor and short_of_time(scope) and not huge:
+            plainest = {"dtype": dtypes[0], "head_size": plainest_head_size(supports)}
+            cases = _cases(case_type, pins, plainest).map(settle)
+            if sampled:
                 minor.append(cases)
-            elif not (kind.minor and short_of_time(scope)):
+            else:
                 name = kind.name if len(groups) == 1 else f"{kind.name}, {group[0]}"
-                yield Stratum(name, cases, kind.count, huge=huge)
+                yield Stratum(name, cases, kind.count, huge="huge" in kind.needs)
     if minor:
-        yield Stratum("a sample of other kinds", st.one_of(minor), samples)
+        yield Stratum("a sample of other kinds", st.one_of(minor), _MINOR_SAMPLES)
 
 
 def plainest_head_size(supports: Supports, near: int = 16) -> int:

@@ -10,22 +10,29 @@ import torch
 
 from rudnn_conformance._suites.attention.calls import Call
 from rudnn_reference._ball import Ball
+from rudnn_reference._precision import Precision
 
 Mistake = tuple[str, Call]
+_LONGEST_TELLING_ROW = 256
 
 
-def known_mistakes(call: Call) -> dict[str, Call]:
+def known_mistakes(call: Call) -> Iterator[Mistake]:
     """For a dense call, in the spelling of `scaled_dot_product_attention` or of `attention`."""
-    families = (_causal, _mask, _bias, _scale, _heads, _lse)
-    return {sentence: mistaken for family in families for sentence, mistaken in family(call)}
+    for family in (_causal, _mask, _bias, _scale, _heads, _lse):
+        yield from family(call)
+    # In a long row, a few keys too many or too few move the result as little as TF32 does.
+    if call.arguments[0].dtype == torch.float32 and call.arguments[1].shape[-2] <= _LONGEST_TELLING_ROW:
+        sentence = "The error is small enough for float32 products computed in TF32. If that is intended, declare tf32."
+        yield sentence, replace(call, reference=partial(_in_tf32, call))
 
 
 def _given(call: Call, *names: str, floating: bool | None = None) -> str | None:
     """Under which of these names the call has an option."""
-    given = (name for name in names if call.options.get(name) is not None and call.options[name] is not False)
-    return next(
-        (name for name in given if floating is None or call.options[name].is_floating_point() == floating), None
-    )
+    for name in names:
+        value = (call.options | call.for_model).get(name)
+        if value is True or (isinstance(value, torch.Tensor) and floating in (None, value.is_floating_point())):
+            return name
+    return None
 
 
 def _causal(call: Call) -> Iterator[Mistake]:
@@ -40,14 +47,14 @@ def _causal(call: Call) -> Iterator[Mistake]:
         sentence = f"The causal mask is aligned {words}. If that is intended, declare align={other!r}."
         yield sentence, call.telling_model(align=other)
     if not _given(call, "attn_mask", "mask", "key_lengths"):
-        ahead = torch.arange(k.shape[-2], device=q.device) - torch.arange(q.shape[-2], device=q.device)[:, None]
+        every = torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool, device=q.device)
         offset = k.shape[-2] - q.shape[-2] if lower_right else 0
         for sentence, keep in (
-            ("The causal mask is off by one: it hides a query's own key.", lambda: ahead < offset),
-            ("The causal mask is off by one: a query sees the key after its own.", lambda: ahead <= offset + 1),
-            ("The causal mask is transposed: a query sees the keys after its own.", lambda: ahead >= offset),
+            ("The causal mask is off by one: it hides a query's own key.", every.tril(offset - 1)),
+            ("The causal mask is off by one: a query sees the key after its own.", every.tril(offset + 1)),
+            ("The causal mask is transposed: a query sees the keys after its own.", every.triu(offset)),
         ):
-            yield sentence, ignored.with_options(**{"attn_mask" if name == "is_causal" else "mask": keep()})
+            yield sentence, ignored.with_options(**{"attn_mask" if name == "is_causal" else "mask": keep})
 
 
 def _mask(call: Call) -> Iterator[Mistake]:
@@ -116,3 +123,7 @@ def _lse(call: Call) -> Iterator[Mistake]:
 
 def _returns_base_2(call: Call, *arguments: Any, **options: Any) -> dict[str, Ball]:
     return {"lse": call.reference(*arguments, **options)["lse"] * math.log2(math.e)}
+
+
+def _in_tf32(call: Call, *arguments: Any, precision: Precision, **options: Any) -> dict[str, Ball]:
+    return call.reference(*arguments, precision=replace(precision, tf32=True), **options)

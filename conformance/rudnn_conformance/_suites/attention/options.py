@@ -1,7 +1,7 @@
 """Suites for `rudnn.attention`: the options that torch's signature lacks, prepared masks, and decode shapes."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -21,18 +21,18 @@ from rudnn_conformance._suites.attention.cases import OptionsCase
 from rudnn_conformance._suites.attention.drawing import Kind, settled, strata_of, with_all_features
 from rudnn_conformance._suites.attention.kinds import own
 from rudnn_conformance._suites.attention.laws import LAWS
-from rudnn_conformance._suites.attention.mistakes import known_mistakes
+from rudnn_conformance._suites.attention.mistakes import Mistake, known_mistakes
 
 
 def own_strata(
     kinds: Callable[[], Iterator[Kind]], case_type: type, settle: Callable[[Any], Any] = settled
 ) -> Callable[[Scope], Iterator[Stratum]]:
-    return lambda scope: strata_of(kinds(), with_all_features(scope), case_type, settle, samples=3)
+    return lambda scope: strata_of(kinds(), with_all_features(scope), case_type, settle)
 
 
 def score_options(trial: Trial, case: OptionsCase, values: Values) -> dict[str, Any]:
     """The options that the dense, packed and paged functions share."""
-    options = {"causal": case.causal, "window": case.window, "align": case.align, "scale": case.scale}
+    options: dict[str, Any] = {"causal": case.causal, "window": case.window, "align": case.align, "scale": case.scale}
     options |= {"softcap": case.softcap, "return_lse": bool(case.lse)}
     if case.alibi:
         slopes = 2.0 ** (-6 * values.uniform("slopes", case.shape_of(case.alibi)))
@@ -63,7 +63,7 @@ def upstream_with_lse(trial: Trial, case: OptionsCase, values: Values, grad_out:
     return upstream
 
 
-def hold_with_lse(trial: Trial, call: Call, got: Results, mistakes: dict[str, Call] | None = None) -> None:
+def hold_with_lse(trial: Trial, call: Call, got: Results, mistakes: Iterable[Mistake] = ()) -> None:
     call.hold(trial, got, mistakes)
     # An LSE at the end of float32's range is within its bound of −inf, but only an empty row may give that.
     if "lse" in got and not trial.compile_only and got["lse"].isinf().any():
@@ -76,7 +76,8 @@ def _call(trial: Trial, case: OptionsCase, values: Values) -> Call:
     keyed = (case.batch, case.key_heads, case.keys)
     shapes = [(*case.shape_of("bhq"), case.head_size), (*keyed, case.head_size), (*keyed, case.width)]
     operands = tensors.operands(case, values, shapes, bias if mask is None else mask)
-    options = score_options(trial, case, values) | {"mask": mask, "bias": bias, "dropout_p": case.dropout_p}
+    options = score_options(trial, case, values)
+    options.update(mask=mask, bias=bias, dropout_p=case.dropout_p)
     if case.key_lengths:
         lengths = key_lengths(case, values, case.keys)
         past = torch.arange(case.keys)[:, None] >= lengths[:, None, None, None]
@@ -109,7 +110,7 @@ def _prepared(trial: Trial, call: Call, mask: Tensor) -> Call:
 def _check(case: OptionsCase, trial: Trial) -> None:
     call = _call(trial, case, trial.values)
     got = call.run(trial)
-    hold_with_lse(trial, call, got, known_mistakes(call) if trial.explain else None)
+    hold_with_lse(trial, call, got, known_mistakes(call))
     if case.law:
         LAWS[case.law](trial, call, got, lambda: _call(trial, case, Values(case.seed + 1)))
 

@@ -135,6 +135,7 @@ SCORES: dict[str, Regime] = {
     "needle": _needle,
     "offset keys": _offset_keys,
     "sink": _sink,
+    "below zero": lambda q, k, values, case: _planted(q / 4, k, -2.0, 3.0),
     "all negative": lambda q, k, values, case: _planted(q, k, -10.0, 12.0),
     "levels": _levels,
     "rising": _rising,

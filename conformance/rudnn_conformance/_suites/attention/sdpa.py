@@ -35,7 +35,7 @@ _MOST_INTERPRETED = {"scores": 2**21, "length": 2**13}
 def _strata(scope: Scope) -> Iterator[Stratum]:
     scope = with_all_features(scope)
     settle = partial(_valid, supports=scope.supports, foreign=scope.foreign)
-    yield from strata_of(kinds.sdpa_kinds(scope), scope, SdpaCase, settle, samples=8)
+    yield from strata_of(kinds.sdpa_kinds(scope), scope, SdpaCase, settle)
     for name, case in kinds.tracked_cases(scope):
         yield Stratum.fixed(name, settle(case), tracked=True)
 
@@ -138,7 +138,7 @@ def _check(case: SdpaCase, trial: Trial) -> None:
 
     inferred = call.forward(trial, tracked=False) if trial.scope.foreign and call.leaves else None
     got = call.run(trial)
-    call.hold(trial, got, known_mistakes(call) if trial.explain else None)
+    call.hold(trial, got, known_mistakes(call))
     if inferred and not torch.equal(inferred["out"], got["out"]):  # inference often takes another path
         replace(call, upstream={}).hold(trial, inferred)
     if case.law:

@@ -56,7 +56,8 @@ def _check_varlen(case: VarlenCase, trial: Trial) -> None:
             edges[0], edges[-1] = -5, 2**31 - 1
         if case.sequences == "disordered":
             edges.copy_(values.integers("disorder", edges.shape, -20, 2 * int(edges[-1])).flip(0))
-    given = options.score_options(trial, case, values) | {"dropout_p": case.dropout_p}
+    given = options.score_options(trial, case, values)
+    given["dropout_p"] = case.dropout_p
     call = Call(
         rudnn_reference.varlen_attention,
         (q, k, v, trial.place("cu_seqlens_q", cu_q), trial.place("cu_seqlens_k", cu_k), *longest),

@@ -1,6 +1,7 @@
 """A case's tensors, placed on the device."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -43,7 +44,9 @@ def bias(trial: Trial, case: AttentionCase, values: Values, axes: str) -> Tensor
     return placed(trial, case, "bias", masks.bias_values(case, values, at_rank_4(shape), dtype), shape, dtype)
 
 
-def operands(case: AttentionCase, values: Values, shapes: list[Shape], hiding: Tensor | None = None) -> list[Tensor]:
+def operands(
+    case: AttentionCase, values: Values, shapes: Sequence[Shape], hiding: Tensor | None = None
+) -> list[Tensor]:
     """q, k and v in float64 at rank 4. `hiding` is the mask or bias, for a loud case."""
     q_shape, k_shape, v_shape = map(at_rank_4, shapes)
     q, k = regimes.queries_and_keys(case, values, q_shape, k_shape)

@@ -21,14 +21,17 @@ def causal_kinds(scope: Scope) -> Iterator[Kind]:
     several = between(130, 200) if scope.foreign else between(49, 64)
     yield causal("several tiles each way", {"queries": SAME, "keys": several, **ALONE, **COUNTING})
     yield causal("one query", {"queries": 1}, "cross")
-    yield causal("fewer queries", {"queries": between(2, 33), "keys": between(34, 90), "loud": True}, "cross")
+    yield causal("fewer queries", {"queries": between(2, 33), "keys": between(34, 90)}, "cross")
     yield causal("more queries", {"queries": between(34, 90), "keys": between(2, 33)}, "cross")
     far = {"queries": between(257, 300), "keys": between(257, 300), "head_size": plainest_head_size(scope.supports)}
     yield causal("past position 256", far | ALONE | COUNTING | {"scores": "needle"}, minor=True)
     yield causal("higher scores hidden", {"queries": SAME, "keys": between(20, 50), "scores": "cliff"}, minor=True)
+    yield causal(
+        "enormous keys hidden", {"queries": between(2, 20), "keys": between(21, 70), "loud": True}, "cross", minor=True
+    )
     for scale in (0.0, -1.0):
         yield causal(f"scale {scale}", {"scale": scale}, "scale")
-    for scale in (0.0, -0.3, 0.02, 1.0, 3.7):
+    for scale in (0.0, -0.3, 0.02, 1.0, 37.0):
         pins = {"scale": scale, "mask": one("", "random"), "scores": "normal" if scale == 0 else "channels"}
         yield Kind(f"scale {scale}", pins, ("scale",), minor=True, each_dtype=scale > 0)
 
@@ -47,8 +50,6 @@ def mask_kinds(scope: Scope) -> Iterator[Kind]:
                 yield Kind(f"{form} bias: {pattern}", pins | {"mask_as": form}, ("bias",), minor=True)
     yield Kind("square mask", {"mask": "random", "queries": SAME}, ("hiding",), minor=True)
     yield Kind("mask over higher scores", {"mask": "right padding", "scores": "cliff"}, ("hiding",), minor=True)
-    far = {"queries": between(2, 5), "keys": between(1025, 1100), "mask": "random", **ALONE, **COUNTING}
-    yield Kind("mask over 1,024 keys", far, ("hiding",), minor=True)
     for form, need in (("boolean", "mask"), ("-inf", "bias")):
         empty, needs = {"mask_as": form, "empty_rows": True}, (need, "empty_rows")
         yield Kind(f"empty rows, {form}", empty | {"mask": one("random", "triangle")}, needs, each_dtype=True)

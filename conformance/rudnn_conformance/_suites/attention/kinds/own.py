@@ -37,7 +37,7 @@ def option_kinds() -> Iterator[Kind]:
     tiled = ALONE | COUNTING | {"queries": between(35, 48), "keys": between(49, 64), "plan": _SMALLEST_TILES}
     for align, causal in product(("upper_left", "lower_right"), (True, False)):
         pins = tiled | {"align": align, "causal": causal, "window": st.tuples(one(1, 0, 15, 16, 17), one(0, 1, 16))}
-        yield Kind(f"window, {align}, causal {causal}", pins, minor=causal == (align == "upper_left"))
+        yield Kind(f"window, {align}, causal {causal}", pins)
     yield Kind("window on one side", tiled | {"align": _ALIGN, "window": one((None, 3), (3, None), (2**31, 0))})
     lower = {"causal": True, "align": "lower_right", "lse": "returned"}
     yield Kind("lower right", tiled | lower | {"plan": _UNEVEN_TILES})
@@ -60,7 +60,7 @@ def option_kinds() -> Iterator[Kind]:
     yield Kind("sinks, with empty rows", empty | {"sinks": "normal", "key_heads": 1, "group": 2, "batch": 2})
     yield Kind("extreme sinks", {"sinks": "extreme", "key_heads": 3, "lse": "returned", "plan": ()})
     yield Kind("sinks without keys", {"sinks": "normal", "keys": 0, "lse": "differentiated"})
-    yield Kind("gradient of the sinks alone", {"sinks": "normal", "gradients": ("sinks",)}, minor=True)
+    yield Kind("gradient of the sinks alone", {"sinks": "normal", "gradients": ("sinks",)})
     yield Kind("LSE, with empty rows", empty)
     yield Kind("gradient through the LSE alone", {"lse": "differentiated alone", "bias": "normal"})
     yield Kind("LSE of rows of the lowest value", empty | {"mask_as": "lowest", "lse": "returned"})
@@ -85,7 +85,7 @@ def mask_tile_kinds() -> Iterator[Kind]:
     sized = ALONE | COUNTING | {"queries": between(33, 48), "keys": between(65, 96), "plan": packed}
     for pattern in PATTERNS:
         pins = sized | {"mask": pattern, "prepared": pattern != "documents", "empty_rows": pattern == "nothing"}
-        yield Kind(f"prepared: {pattern}", pins, minor=pattern not in ("tiles", "holes", "documents"))
+        yield Kind(f"prepared: {pattern}", pins)
     large = {"queries": between(129, 150), "keys": between(257, 300), "plan": (), "prepared": True}
     yield Kind(
         "empty and full tiles of the shipped size", sized | large | {"mask": one("left padding", "right padding")}
@@ -93,7 +93,7 @@ def mask_tile_kinds() -> Iterator[Kind]:
     small = {"mask": "random", "prepared": True, "queries": between(2, 17), "keys": between(30, 40), "plan": ()}
     for axes in ("b1qk", "1hqk", "b11k", "bhq1", "qk", "k"):
         pins = small | {"mask_axes": axes, "batch": 2, "key_heads": 1, "group": 2, "empty_rows": True}
-        yield Kind(f"prepared on axes {axes}", pins, minor=axes not in ("b1qk", "b11k"))
+        yield Kind(f"prepared on axes {axes}", pins)
     yield Kind("prepared from any layout", small | {"mask_layout": layouts(4, (*_DENSE_LAYOUTS, "broadcast"))})
     yield Kind(
         "prepared, with other options", sized | _SCORING | {"mask": "tiles", "prepared": True, "key_lengths": "ragged"}
@@ -128,7 +128,7 @@ def decode_kinds() -> Iterator[Kind]:
         step | {"group": one(17, 20), "keys": 33, "plan": plans(rows=(16,), pack_heads=(1,))},
     )
     yield Kind("a long cache", step | {"keys": between(2049, 2200), "group": 4, "head_size": one(64, 128), "plan": ()})
-    yield Kind("dropout", step | {"dropout_p": 0.5, "keys": between(40, 64), "head_size": 64, "group": 2}, minor=True)
+    yield Kind("dropout", step | {"dropout_p": 0.5, "keys": between(40, 64), "head_size": 64, "group": 2})
     yield Kind("mixed", step | _SCORING | {"queries": between(1, 5), "key_lengths": one("", "ragged")}, count=2)
 
 
@@ -143,7 +143,7 @@ def varlen_kinds() -> Iterator[Kind]:
     yield Kind("lengths in disorder", packed | {"sequences": "disordered", "causal": st.booleans()})
     everything = _EVERY_OPTION | {"align": _ALIGN, "lse": "differentiated", "dropout_p": 0.3, "head_size": 64}
     yield Kind("every option", packed | everything | {"batch": 2, "keys": between(17, 32), "group": 2})
-    yield Kind("a long sequence", packed | COUNTING | {"batch": 2, "queries": 140, "keys": 300, "plan": ()}, minor=True)
+    yield Kind("a long sequence", packed | COUNTING | {"batch": 2, "queries": 140, "keys": 300, "plan": ()})
     for name in "qk":
         yield Kind(f"{name} tokens past 2**31", packed | {"batch": 2, f"{name}_layout": Layout(huge=0)}, ("huge",))
     placed = {f"{name}_layout": layouts(3, _DENSE_LAYOUTS) for name in ("q", "k", "v", "upstream")}
@@ -154,16 +154,12 @@ def paged_kinds() -> Iterator[Kind]:
     step = {"batch": 2, "key_heads": 1, "group": one(2, 1, 3), "queries": 1, "keys": lengths(40, 100), "gradients": ()}
     step |= {"key_lengths": "ragged", "causal": True, "align": "lower_right", "lse": "returned", "values": "identity"}
     for size in (16, 32, 64, 256):
-        yield Kind(
-            f"pages of {size}",
-            step | {"page_size": size, "keys": between(size + 1, size + 90), "plan": ()},
-            minor=size == 32,
-        )
+        yield Kind(f"pages of {size}", step | {"page_size": size, "keys": between(size + 1, size + 90), "plan": ()})
     yield Kind("pages larger than a tile", step | {"page_size": one(32, 64), "key_heads": 2, "plan": _SPLITS})
     yield Kind(
         "a causal prefill", step | {"queries": between(17, 33), "keys": between(34, 48), "group": 1, "align": _ALIGN}
     )
-    yield Kind("shared pages", step | {"pages": "shared", "key_lengths": "some zero", "batch": 3}, minor=True)
+    yield Kind("shared pages", step | {"pages": "shared", "key_lengths": "some zero", "batch": 3})
     yield Kind("an item of length 0", step | {"key_lengths": "some zero"})
     yield Kind("page numbers out of range", step | {"pages": "out of range"})
     yield Kind("lengths out of range", step | {"key_lengths": "out of range", "batch": 3, "keys": between(20, 50)})

@@ -1,6 +1,7 @@
 """Kinds of case about lengths, sizes, ranks and memory layouts."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from hypothesis import strategies as st
 
@@ -37,6 +38,7 @@ _LEADING_AXES = (
 
 
 def length_kinds(scope: Scope) -> Iterator[Kind]:
+    pins: dict[str, Any]
     yield Kind("plain", {"scores": "normal"}, each_dtype=True)
     yield Kind("one key", {"keys": 1}, each_dtype=True)
     yield Kind("one query", {"queries": 1, "keys": lengths(30, 300), **COUNTING}, ("cross",), each_dtype=True)
@@ -44,9 +46,19 @@ def length_kinds(scope: Scope) -> Iterator[Kind]:
     yield Kind("one past a tile", tails | {"keys": one(17, 33, 65), "values": "offset"}, each_dtype=True)
     for length in (1, 2, 63, 64, 127, 128, 129, 256, 257, 512):
         yield Kind(f"length {length}", {"queries": SAME, "keys": length, **ALONE, **COUNTING}, minor=True)
-    yield Kind(
-        "over 1,024 keys", {"queries": between(2, 9), "keys": between(1025, 1100), **ALONE, **COUNTING}, each_dtype=True
-    )
+    # A padding key has the score 0, so it outweighs keys whose scores are all negative.
+    for length in (15, 63, 65, 127, 255):
+        pins = {"queries": 3, "keys": length, **ALONE, "scores": "below zero", "values": "offset"}
+        yield Kind(f"{length} keys below zero", pins, each_dtype=length in (63, 127), minor=length != 63)
+    long = ALONE | COUNTING | {"queries": between(2, 9), "keys": between(1025, 1100)}
+    yield Kind("over 1,024 keys", long | {"head_size": plainest_head_size(scope.supports, 128)}, each_dtype=True)
+    for name, pins, need in (
+        ("a mask", {"mask": "random"}, "hiding"),
+        ("a bias", {"bias": "normal"}, "bias"),
+        ("grouped heads", {"key_heads": 2, "group": 2, "head_size": plainest_head_size(scope.supports)}, "gqa"),
+        ("several items", {"batch": 2, "queries": 1, "head_size": plainest_head_size(scope.supports)}, "cross"),
+    ):
+        yield Kind(f"over 1,024 keys with {name}", long | pins, (need,), minor=True)
     tall = {"queries": between(1025, 1100), "keys": between(2, 20), **ALONE, "upstream": "identity"}
     yield Kind("over 1,024 queries", tall, ("cross",), each_dtype=True, minor=True)
     for axis, needs in (("queries", ("cross",)), ("keys", ("cross", "empty_rows")), ("batch", ())):
@@ -90,6 +102,7 @@ def size_kinds(scope: Scope) -> Iterator[Kind]:
 
 
 def head_and_rank_kinds(scope: Scope) -> Iterator[Kind]:
+    pins: dict[str, Any]
     short = {"queries": between(2, 12), "keys": between(3, 12)}
     yield Kind("3 query heads to each of 2", short | {"key_heads": 2, "group": 3}, ("gqa",), each_dtype=True)
     for key_heads, group in ((2, 2), (3, 2), (1, 5), (2, 4), (2, 8), (3, 7)):
@@ -146,4 +159,4 @@ def layout_kinds(scope: Scope) -> Iterator[Kind]:
             }
             pins = sizes | (masked if operand == "mask" else {}) | {f"{operand}_layout": Layout(huge=axis)}
             strided = ("strided",) if axis == 3 else ()
-            yield Kind(f"{operand} past 2**31 on axis {axis}", pins, ("huge", *needs, *strided), minor=axis == 3)
+            yield Kind(f"{operand} past 2**31 on axis {axis}", pins, ("huge", *needs, *strided))

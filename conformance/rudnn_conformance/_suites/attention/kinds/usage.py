@@ -72,4 +72,27 @@ def mixed_kinds(scope: Scope) -> Iterator[Kind]:
     }
     for operand in OPERANDS:
         pins[f"{operand}_layout"] = st.one_of(st.just(Layout()), layouts(4, scope.supports.layouts))
-    yield Kind("mixed", pins, count=20 if scope.foreign else 3, each_dtype=True)
+    yield Kind("mixed", pins, count=16 if scope.foreign else 6, each_dtype=True)
+    # Sizes at which functions change path: whole tiles, where bounds go unchecked; hundreds; and long caches.
+    single = {"batch": 1, "key_heads": 1, "group": one(1, 1, 2), "head_size": one(*sizes[:2])}
+    whole = {"queries": one(64, 128), "keys": one(64, 128, 192, 256)}
+    yield Kind("mixed, whole tiles", pins | single | whole, count=3, each_dtype=True, minor=True)
+    hundreds = {"queries": lengths(100, 300), "keys": lengths(130, 640), "group": 1}
+    yield Kind("mixed, hundreds", pins | single | hundreds, each_dtype=True, minor=True)
+    long = {"queries": one(1, 1, 2, 5), "keys": st.one_of(one(1024, 2048, 512), between(513, 2100)), "causal": False}
+    yield Kind(
+        "mixed, long",
+        pins | single | long | {"head_size": plainest_head_size(scope.supports)},
+        count=2,
+        each_dtype=True,
+        minor=True,
+    )
+    for name, hiding in (("causal", {"causal": True}), ("a mask", {"mask": "random"}), ("a bias", {"bias": "normal"})):
+        square = {
+            "queries": SAME,
+            "keys": 128,
+            "batch": 1,
+            "key_heads": 2,
+            "head_size": plainest_head_size(scope.supports, 64),
+        }
+        yield Kind(f"whole tiles, {name}", square | hiding, minor=True)

@@ -1,0 +1,91 @@
+"""The ball arithmetic: it encloses what float32 really computes, and not much more."""
+
+import math
+import operator
+from fractions import Fraction
+
+import pytest
+import torch
+
+from rudnn_reference._ball import Ball, accumulate
+from rudnn_reference._precision import RELAXED, STRICT, Precision
+from rudnn_reference._weights import softmax_weights
+
+LOWEST = torch.finfo(torch.float32).min
+
+
+def normal(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def worst_ratio(got, ball):
+    return float(((got.double() - ball.mid).abs() / ball.rad).nan_to_num(0, math.inf).max())
+
+
+def around(ball, seed):
+    """Float32 values at the edge of a ball."""
+    return (ball.mid + 0.999 * ball.rad * normal(*ball.shape, seed=seed).sign()).float()
+
+
+@pytest.mark.parametrize("step", [operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul])
+def test_a_step_encloses_its_result_for_operands_at_their_edges(step):
+    left, right = (Ball.exact(normal(2, 200, 200, seed=seed)[:, :2, :2]).rounded(torch.bfloat16) for seed in (1, 2))
+    ratios = [worst_ratio(step(around(left, seed), around(right, seed + 99)), step(left, right)) for seed in range(40)]
+    assert 0.9 < max(ratios) <= 1
+
+
+@pytest.mark.parametrize("name", ["exp", "tanh"])
+def test_functions_enclose_their_results(name):
+    ball = Ball.exact(10 * normal(5000)).rounded(torch.bfloat16)
+    assert 0.9 < worst_ratio(getattr(around(ball, 1), name)(), getattr(ball, name)()) <= 1
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_a_stored_result_is_within_half_a_unit_and_no_less(dtype):
+    values = normal(20000).double() * 2.0 ** (30 * normal(20000, seed=1)).clamp(-30, 12) / 3
+    got = values.float() if dtype == torch.float32 else values.float().to(dtype)
+    exact = values if dtype == torch.float32 else values.float()
+    assert 0.99 < worst_ratio(got, Ball.exact(exact).stored(dtype)) <= 1
+
+
+def test_overflow_is_certain_possible_or_impossible():
+    ball = Ball.exact(torch.tensor([-7e4, 65519.0, 6e4])).rounded(torch.float16).stored(torch.float16)
+    assert ball.mid[0] == -math.inf and ball.rad[0] == 0
+    assert ball.rad[1] == math.inf and ball.rad[2] < 64
+
+
+def test_a_sum_of_products_has_the_exact_value_and_exact_zeros():
+    left, right, start = normal(2, 7), normal(7, 1, seed=1), torch.tensor([[0.3], [0.0]])
+    left[1] = 0
+    ball = accumulate(torch.matmul, Ball.exact(left), Ball.exact(right), terms=7, start=Ball.exact(start))
+    exact = sum(Fraction(a) * Fraction(b) for a, b in zip(left[0].tolist(), right[:, 0].tolist(), strict=True))
+    assert ball.mid[0].item() == pytest.approx(float(exact + Fraction(start[0].item())), rel=1e-15)
+    assert ball.mid[1] == ball.rad[1] == 0
+
+
+def test_sigma_is_a_little_above_the_error_of_independent_roundings():
+    left, right = normal(64, 256), normal(256, 64, seed=1)
+    ball = Ball.exact(left).rounded(torch.bfloat16) @ Ball.exact(right)
+    errors = (left.bfloat16().float() @ right - ball.mid) / ball.sigma
+    assert 0.6 < errors.square().mean().sqrt() < 1
+
+
+def test_only_the_declared_class_rounds():
+    ball = Ball.exact(torch.ones(1))
+    assert STRICT.intermediate(ball, torch.float16).rad == 0 < RELAXED.intermediate(ball, torch.float16).rad
+    assert RELAXED.input(torch.ones(1)).rad == 0 < Precision(tf32=True).input(torch.ones(1)).rad
+
+
+def test_one_lowest_key_does_not_widen_its_row():
+    scores, bias = Ball.exact(normal(4, 9)) * 0.3, torch.zeros(9)
+    hidden = softmax_weights(scores, bias.index_fill(0, torch.tensor(3), -math.inf)).normalised
+    lowest = softmax_weights(scores, bias.index_fill(0, torch.tensor(3), LOWEST)).normalised
+    assert torch.equal(lowest.mid, hidden.mid)
+    assert (lowest.rad <= 1.1 * hidden.rad + 1e-37).all()
+
+
+def test_a_row_of_the_lowest_value_is_uniform_to_float32_accuracy():
+    weights = softmax_weights(Ball.exact(normal(4, 10)) * 0.3, torch.full((10,), LOWEST))
+    for ball in (weights.normalised, weights.recomputed):
+        assert ball.mid.flatten().tolist() == pytest.approx([0.1] * 40, rel=1e-15)
+        assert ball.rad.max() < 1e-6
