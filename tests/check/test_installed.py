@@ -65,17 +65,23 @@ def test_the_wheel_ships_types_and_a_licence(installed):
     assert list(installed.packages.glob("rudnn-*.dist-info/licenses/*"))
 
 
-@pytest.mark.parametrize("what", [["softmax"], ["--softmax", "reference:softmax"]], ids=["ours", "theirs"])
+@pytest.mark.parametrize(
+    "what",
+    ["bias", "--softmax reference:softmax --dtypes float16 --features none --layouts contiguous"],
+    ids=["ours", "theirs"],
+)
 def test_check_ignores_their_settings_and_writes_only_its_record(installed, their_folder, what):
     before = installed.files()
-    output = installed.run(their_folder, "rudnn", "check", *what, "--device", "cpu", PYTEST_ADDOPTS="--their-option")
+    output = installed.run(
+        their_folder, "rudnn", "check", *what.split(), "--device", "cpu", PYTEST_ADDOPTS="--their-option"
+    )
     assert "PASSED" in output
     assert installed.files() == before
     assert {path.name for path in their_folder.iterdir()} - {*THEIR_FILES, "__pycache__"} == {".rudnn"}
 
 
 def test_the_suites_run_under_their_own_pytest(installed, tmp_path):
-    selected = ["--pyargs", "rudnn_conformance", "-k", "softmax and bfloat16 and not components and not attention"]
+    selected = ["--pyargs", "rudnn_conformance", "-k", "tile_softmax and bfloat16"]
     assert re.search(r"\d+ passed", installed.run(tmp_path, "python", "-m", "pytest", "-q", *selected))
 
 

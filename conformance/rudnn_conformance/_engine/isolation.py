@@ -64,7 +64,7 @@ class Isolated:
 
     def judge(self, request: Request) -> Verdict:
         self.load(request.candidate)
-        reply = self._ask(request, self._timeout or self._patience(request.candidate))
+        reply = self._ask(request, self._timeout or self._patience(request))
         if isinstance(reply, Mismatch):
             self._has_hung |= reply.check == "hang"
             return Verdict("failed", reply, classes=set())
@@ -76,13 +76,13 @@ class Isolated:
         self._stop()
         self._log.close()
 
-    def _patience(self, candidate: Candidate) -> float:
-        slowest = self._slowest or 0.0
-        if not candidate.scope.foreign:
+    def _patience(self, request: Request) -> float:
+        slowest, scope = self._slowest or 0.0, request.candidate.scope
+        if not scope.foreign:
             return max(2 * _FIRST_CALL_SECONDS, 10 * slowest)
-        if self._has_hung:  # the run has failed already, and shrinking a hang takes many more
-            return max(1.0, 5 * slowest)
-        if self._slowest is None or candidate.scope.device == "cuda":
+        if self._has_hung:  # the run has failed already, and more hangs are to come, most of all while shrinking
+            return max(5.0 if request.explain else 1.0, 5 * slowest)
+        if self._slowest is None or scope.device == "cuda":
             return max(_FIRST_CALL_SECONDS, 10 * slowest)
         return max(_CALL_SECONDS, 10 * slowest)
 
