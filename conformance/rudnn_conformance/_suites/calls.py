@@ -19,12 +19,15 @@ from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.suite import Stratum
 from rudnn_conformance._engine.trial import Model, Trial
 from rudnn_reference._ball import Ball
-from rudnn_reference._precision import Precision
+from rudnn_reference._precision import RELAXED, STRICT
 
 PAST_GRID_LIMIT = 65_537  # CUDA's second and third grid axes end at 65,535
 HUGE = "offsets past 2**31 in"
 _END_PROGRAMS = 132  # at each end of a grid, so that a persistent kernel still runs whole
 
+CLASSES = {"strict": STRICT, "relaxed": RELAXED}
+
+Fields = dict[str, Any]  # of a case, each a value or a strategy
 # Takes the inputs by name, `precision` and `grad_out`.
 OperationModel = Callable[..., Mapping[str, Ball]]
 
@@ -58,7 +61,9 @@ class Call:
 
     def judge(self, got: Mapping[str, Tensor], case: CallCase, trial: Trial, check: str = "bound") -> None:
         def in_class(model: OperationModel, tf32: bool = case.tf32 or trial.scope.supports.tf32) -> Model:
-            return lambda name: model(**self.inputs, precision=Precision(name, tf32), grad_out=self.grad_out)
+            return lambda name: model(
+                **self.inputs, precision=replace(CLASSES[name], tf32=tf32), grad_out=self.grad_out
+            )
 
         mistakes = {sentence: in_class(model) for sentence, model in self.mistakes.items()}
         if "weight" in self.inputs and case.dtype == "float32":
@@ -75,7 +80,7 @@ class Call:
         return got
 
     def check_ends(self, case: CallCase, trial: Trial) -> None:
-        """For an "input" or "x" with very many rows: an interpreter runs only the first and last programs."""
+        """For a first input with very many rows: an interpreter runs only the first and last programs."""
         on_cpu = trial.device.type == "cpu" and not trial.compile_only
         with _runtime.checked_interpreter(end_programs=_END_PROGRAMS) if on_cpu else nullcontext() as work:
             got = self.run(case, trial)
@@ -103,6 +108,11 @@ class Call:
 def forward_only(model: Callable[..., Mapping[str, Ball]]) -> OperationModel:
     """A mistake that is looked for in the output alone."""
     return lambda grad_out, **arguments: model(**arguments)
+
+
+def changing(model: OperationModel, name: str, change: Callable[[Tensor], Tensor], **options: Any) -> OperationModel:
+    """The mistake of computing the output from another input than the one given."""
+    return forward_only(lambda **arguments: model(**arguments | {name: change(arguments[name])}, **options))
 
 
 def upstream(case: CallCase, trial: Trial, values: Tensor) -> Tensor | None:
@@ -159,9 +169,15 @@ def pinning(case_type: type[Case], fields: Mapping[str, Any]) -> st.SearchStrate
     return st.builds(case_type, **drawable)
 
 
-def drawn(scope: Scope, name: str, cases: st.SearchStrategy[Any], count: int = 1) -> Stratum:
-    """rudnn's kernels are slow to interpret, or to compile for each case. Other subjects can afford more cases."""
-    return Stratum(name, cases, count * (5 if scope.foreign else 1))
+def drawn(scope: Scope, name: str, cases: st.SearchStrategy[Any], count: int = 1, foreign: int = 2) -> list[Stratum]:
+    """rudnn's kernels are slow to interpret, or to compile for each case, so they get `count` cases in any type.
+
+    Other subjects get `foreign` times as many, in each type.
+    """
+    if not scope.foreign:
+        return [Stratum(name, cases, count)]
+    typed = {dtype: cases.map(partial(replace, dtype=dtype)) for dtype in scope.supports.dtypes}
+    return [Stratum(f"{name}, {dtype}", each, count * foreign) for dtype, each in typed.items()]
 
 
 def tracked(scope: Scope, name: str, make: Callable[..., CallCase], gradients: tuple[str, ...]) -> Iterator[Stratum]:
@@ -169,12 +185,3 @@ def tracked(scope: Scope, name: str, make: Callable[..., CallCase], gradients: t
     for dtype in scope.supports.dtypes:
         case = make(dtype=dtype, statistical=True, gradients=gradients if scope.supports.gradients else ())
         yield Stratum.fixed(f"{name}, {dtype}", case, tracked=True)
-
-
-def by_dtype(scope: Scope, name: str, cases: st.SearchStrategy[Any]) -> Iterator[tuple[str, st.SearchStrategy[Any]]]:
-    """The same stratum once for each type, where the subject can afford that."""
-    if not scope.foreign:
-        yield name, cases
-        return
-    for dtype in scope.supports.dtypes:
-        yield f"{name}, {dtype}", cases.map(partial(replace, dtype=dtype))

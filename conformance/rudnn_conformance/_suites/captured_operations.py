@@ -28,7 +28,11 @@ from rudnn_conformance._suites.softmax.check import parameters_of, with_dim
 
 _INPUTS = {"linear": ("input", "weight", "bias"), "conv2d": ("input", "weight", "bias"), "softmax": ("x",)}
 _OPTIONS = {"linear": (), "conv2d": ("stride", "padding", "dilation", "groups"), "softmax": ("dim",)}
-_TORCH = {"linear": functional.linear, "conv2d": functional.conv2d, "softmax": partial(torch.softmax, dim=-1)}
+_TORCH: dict[str, Any] = {
+    "linear": functional.linear,
+    "conv2d": functional.conv2d,
+    "softmax": partial(torch.softmax, dim=-1),
+}
 _BLOCK = 2**21  # elements of an operand; the model holds a few dozen float64 tensors of that size
 _LARGEST_PIECE = 2**24  # elements that cannot be divided: one row, or one image's patches
 
@@ -84,6 +88,7 @@ def _load(operation: str, path: str) -> tuple[dict[str, Tensor], dict[str, Any]]
         options = {name: text if text.isalpha() else ast.literal_eval(text) for name, text in texts.items()}
         inputs = [tensors[name].to("meta") for name in _INPUTS[operation] if name in tensors]
         out = _TORCH[operation](*inputs, **options)  # of shapes alone
+        out.size(options.get("dim", -1))  # which the meta device does not check
     except (SyntaxError, ValueError, TypeError, IndexError, RuntimeError) as error:
         raise ValueError(f"the tensors and metadata of {path} do not make a call of {operation}: {error}") from error
     if "grad_out" in tensors and tensors["grad_out"].shape != out.shape:
@@ -133,12 +138,12 @@ def _spans(size: int, step: int) -> list[tuple[int, int]]:
 def _check(operation: str, case: CapturedBlock, trial: Trial) -> None:
     tensors, options = _load(operation, case.file)
     items, columns = slice(*case.items), slice(*case.columns)
-    cuts: dict[str, Any] = {
+    cuts: dict[str, dict[str, Any]] = {
         "linear": {"input": items, "weight": columns, "bias": columns, "grad_out": (items, columns)},
         "conv2d": {"input": items, "grad_out": items},
         "softmax": dict.fromkeys(("x", "grad_out"), (items, ..., columns)),
-    }[operation]
-    block = {name: tensor[cuts.get(name, ...)] for name, tensor in tensors.items()}
+    }
+    block = {name: tensor[cuts[operation].get(name, ...)] for name, tensor in tensors.items()}
     if block["grad_out"].is_meta:
         block["grad_out"] = trial.values.normal("grad_out", block["grad_out"].shape)
     subject = partial(trial.subject, **options)

@@ -16,7 +16,7 @@ from rudnn_conformance._engine.suite import Stratum
 from rudnn_conformance._engine.trial import Trial
 from rudnn_conformance._engine.values import Values
 from rudnn_conformance._suites import calls
-from rudnn_conformance._suites.calls import Call, CallCase, OperationModel, drawn, forward_only
+from rudnn_conformance._suites.calls import Call, CallCase, OperationModel, changing, drawn
 
 OPERANDS = ("input", "weight", "bias")
 # These give sums of small integers, which have exactly one right answer.
@@ -87,7 +87,7 @@ def check_product(call: Call, case: ProductCase, trial: Trial) -> None:
 
 def _bias_mistakes(model: OperationModel) -> dict[str, OperationModel]:
     def times(count: int) -> OperationModel:
-        return forward_only(lambda bias, **arguments: model(bias=bias.float() * count, **arguments))
+        return changing(model, "bias", lambda bias: bias.float() * count)
 
     repeats = {
         f"The bias is added {count} times: once for each split of the sum?": times(count) for count in (2, 3, 4, 8)
@@ -176,8 +176,7 @@ def shared_strata(
     for regime in REGIMES:
         pinned = {"bias": False} if regime == "selection" else {"bias": has_bias} if regime == "zero input" else {}
         pinned |= deep if regime in ("cancelling", "positive") else {}
-        for name, each in calls.by_dtype(scope, regime, cases(regime=regime, **pinned)):
-            yield Stratum(name, each, 2 if scope.foreign else 1)
+        yield from drawn(scope, regime, cases(regime=regime, **pinned))
 
     ranks = {"input": rank, "weight": rank, "bias": has_bias * 1, "grad": supports.gradients * rank}
     for name, pinned in calls.layout_choices(scope, ranks):
@@ -188,11 +187,11 @@ def shared_strata(
         for wanted in calls.subsets(OPERANDS if has_bias else OPERANDS[:2])[:-1]:
             yield Stratum(f"gradient of {' and '.join(wanted)} only", cases(bias=has_bias, gradients=wanted, few=True))
         if "broadcast" in supports.layouts:
-            yield drawn(scope, "gradient of a sum", cases(**complete, grad_of_sum=True))
+            yield from drawn(scope, "gradient of a sum", cases(**complete, grad_of_sum=True))
     plain = dict.fromkeys(("input_layout", "weight_layout", "bias_layout"), CONTIGUOUS)
-    yield drawn(scope, "repeated calls", cases(**complete, **plain, again=True, regime="normal", few=True))
+    yield from drawn(scope, "repeated calls", cases(**complete, **plain, again=True, regime="normal", few=True))
     if "float32" in supports.dtypes:
-        yield drawn(scope, "float32 accuracy", cases(**complete, dtype="float32", regime="normal"))
+        yield Stratum("float32 accuracy", cases(**complete, dtype="float32", regime="normal"), 2)
     if not scope.foreign:
         yield Stratum("TF32", cases(dtype="float32", regime="normal", tf32=True))
         yield Stratum("float32 bias", cases(**complete, dtype="bfloat16", regime="normal", float32_bias=True))

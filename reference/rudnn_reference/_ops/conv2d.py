@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rudnn_reference._ball import Ball
-from rudnn_reference._ops.products import cast, in_pieces, sum_of_products
+from rudnn_reference._ops.products import cast, in_pieces, reshaped, sum_of_products
 from rudnn_reference._precision import STRICT, Precision
 
 Pair = tuple[int, int]
@@ -113,7 +113,7 @@ def conv2d(
         shapes |= {"dinput": input.shape, "dweight": weight.shape}
         if bias is not None:
             balls["dbias"], shapes["dbias"] = cast(_bias_gradient(upstream, precision), bias.dtype), bias.shape
-    return {name: ball.map(lambda part, name=name: part.reshape(shapes[name])) for name, ball in balls.items()}
+    return {name: reshaped(ball, shapes[name]) for name, ball in balls.items()}
 
 
 def _input_gradient(upstream: Tensor, filters: Tensor, patches: Patches, precision: Precision) -> Ball:

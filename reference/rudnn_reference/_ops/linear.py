@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rudnn_reference._ball import Ball
-from rudnn_reference._ops.products import cast, in_pieces, sum_of_products
+from rudnn_reference._ops.products import cast, in_pieces, reshaped, sum_of_products
 from rudnn_reference._precision import STRICT, Precision
 
 
@@ -30,22 +30,18 @@ def linear(
     out = sum_of_products(torch.matmul, left, right.T, terms=depth, precision=precision, start=bias)
     if bias is not None:
         out = in_pieces(out, out.mid - bias.detach(), torch.clone, 1, precision.held_in(dtype))
-    balls = {"out": _shaped(cast(out, dtype), out_shape)}
+    balls = {"out": reshaped(cast(out, dtype), out_shape)}
     if grad_out is None:
         return balls
 
     upstream = grad_out.reshape(rows, cols)
     dinput = sum_of_products(torch.matmul, upstream, right, terms=cols, precision=precision)
     dweight = sum_of_products(torch.matmul, upstream.T, left, terms=rows, precision=precision)
-    balls["dinput"] = _shaped(cast(dinput, dtype), input.shape)
-    balls["dweight"] = _shaped(cast(dweight, dtype), weight.shape)
+    balls["dinput"] = reshaped(cast(dinput, dtype), input.shape)
+    balls["dweight"] = reshaped(cast(dweight, dtype), weight.shape)
     if bias is not None:
         addends = upstream.T.reshape(bias.numel(), rows * cols // max(bias.numel(), 1))
         terms = addends.shape[1]
         dbias = sum_of_products(torch.matmul, addends, addends.new_ones(terms), terms=terms, precision=STRICT)
-        balls["dbias"] = _shaped(cast(dbias, bias.dtype), bias.shape)
+        balls["dbias"] = reshaped(cast(dbias, bias.dtype), bias.shape)
     return balls
-
-
-def _shaped(ball: Ball, shape: tuple[int, ...]) -> Ball:
-    return ball.map(lambda part: part.reshape(shape))

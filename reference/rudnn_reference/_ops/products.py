@@ -52,6 +52,10 @@ def cast(total: Ball, dtype: torch.dtype) -> Ball:
     return _exact_where(total.rad == 0, total.mid.to(dtype).double(), total.stored(dtype))
 
 
+def reshaped(ball: Ball, shape: tuple[int, ...]) -> Ball:
+    return ball.map(lambda part: part.reshape(shape))
+
+
 def _holds_small_integers(tensor: Tensor) -> bool:
     return bool(((tensor == tensor.round()) & (tensor.abs() <= _LARGEST_SMALL_INTEGER)).all())
 

@@ -67,7 +67,7 @@ def check(case: BiasCase, trial: Trial) -> None:
         view = None if bias is None else models.TensorValue.new(bias).matrix().cut_cols(offset)
         reader = models.BiasGlobalReader.new(view, models.StageMemoryConfig(width, stage_type))
         stages = (reader.stage(), reader.load_stage().stage())
-        tiles = [stage and stage.load_tile(0, 0, rows, width) for stage in stages]
+        tiles = [None if stage is None else stage.load_tile(0, 0, rows, width) for stage in stages]
         tiles.append(models.Tile.zeros(rows, width, torch.float32).copy_from(stages[1], "acc", rows, width, 16))
         for name, answer, tile in zip(_ANSWERS, got, tiles, strict=True):
             if tile is not None:

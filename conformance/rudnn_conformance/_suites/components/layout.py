@@ -47,7 +47,7 @@ def local_positions(layout: models.MaskLayout) -> Tensor:
     return torch.cartesian_prod(*map(torch.arange, (lanes, layout.lane_rows, layout.lane_cols))).T.contiguous().int()
 
 
-def is_valid(kind: type, size: tuple[int, int], inner: str | None, plane: int) -> bool:
+def is_valid(kind: type, size: tuple[int, ...], inner: str | None, plane: int) -> bool:
     return probes.error_of(lambda: kind(*size, inner, plane), ValueError) is None
 
 

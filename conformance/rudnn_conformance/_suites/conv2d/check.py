@@ -10,12 +10,12 @@ from torch.nn import functional
 
 import rudnn_reference
 from rudnn_conformance._engine.trial import Trial
-from rudnn_conformance._suites.calls import PAST_GRID_LIMIT, OperationModel, forward_only
+from rudnn_conformance._suites.calls import PAST_GRID_LIMIT, OperationModel, changing, forward_only
 from rudnn_conformance._suites.products import ProductCase, Shapes, check_product, make_call
 from rudnn_reference._ball import Ball
 from rudnn_reference._ops.conv2d import Patches
 
-_DEFAULTS = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
+DEFAULTS: dict[str, Any] = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,7 @@ class Conv2dCase(ProductCase):
     @property
     def options(self) -> dict[str, Any]:
         """Those that differ from torch's defaults: a subject need not accept what it does not declare."""
-        return {name: getattr(self, name) for name, default in _DEFAULTS.items() if getattr(self, name) != default}
+        return {name: getattr(self, name) for name, default in DEFAULTS.items() if getattr(self, name) != default}
 
     @property
     def patches(self) -> Patches:
@@ -56,7 +56,7 @@ def check(case: Conv2dCase, trial: Trial) -> None:
         out=(*batch, outputs, *patches.output),
         channel_axis=-3,
     )
-    subject, model = (partial(function, **case.options) for function in (trial.subject, rudnn_reference.conv2d))
+    subject, model = partial(trial.subject, **case.options), partial(rudnn_reference.conv2d, **case.options)
     call = make_call(case, trial, shapes, subject, model, _mistakes(case, model))
     if (case.batch or 0) >= PAST_GRID_LIMIT:
         call.check_ends(case, trial)
@@ -68,11 +68,8 @@ def _mistakes(case: Conv2dCase, model: OperationModel) -> dict[str, OperationMod
     patches = case.patches
     left, right, top, bottom = patches.margins
 
-    def changing(name: str, change: Any, **options: Any) -> OperationModel:
-        return forward_only(lambda **inputs: model(**inputs | {name: change(inputs[name])}, **options))
-
     def padded(margins: tuple[int, ...], mode: str = "constant") -> OperationModel:
-        return changing("input", lambda input: functional.pad(input, margins, mode), padding=0)
+        return changing(model, "input", lambda input: functional.pad(input, margins, mode), padding=0)
 
     def undilated(**inputs: Any) -> Mapping[str, Ball]:
         out = model(**inputs, dilation=1)["out"] if case.padding != "same" else None
@@ -87,14 +84,14 @@ def _mistakes(case: Conv2dCase, model: OperationModel) -> dict[str, OperationMod
     mistakes = {}
     if case.kernel != (1, 1):
         sentence = "The kernel is flipped, as in a true convolution; torch's conv2d is a cross-correlation."
-        mistakes[sentence] = changing("weight", lambda weight: weight.flip(2, 3))
+        mistakes[sentence] = changing(model, "weight", lambda weight: weight.flip(2, 3))
         if case.kernel[0] == case.kernel[1]:
-            mistakes["The kernel's height and width are swapped."] = changing("weight", lambda weight: weight.mT)
+            mistakes["The kernel's height and width are swapped."] = changing(model, "weight", lambda weight: weight.mT)
     if patches.dilation != (1, 1):
         mistakes["The dilation is ignored."] = forward_only(undilated)
     if case.groups > 1:
-        mistakes["Every group reads the first group's channels."] = changing("input", first_group)
-        mistakes["The groups' channels are read interleaved, not in blocks."] = changing("input", interleaved)
+        mistakes["Every group reads the first group's channels."] = changing(model, "input", first_group)
+        mistakes["The groups' channels are read interleaved, not in blocks."] = changing(model, "input", interleaved)
     if any(patches.margins) and case.batch != 0:
         mistakes["The padding repeats the edge instead of being zero."] = padded(patches.margins, "replicate")
         mistakes["All padding lies after the image."] = padded((0, left + right, 0, top + bottom))

@@ -12,11 +12,11 @@ from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.strategies import between, lengths
 from rudnn_conformance._engine.suite import Stratum
 from rudnn_conformance._suites import calls, products
-from rudnn_conformance._suites.calls import drawn
-from rudnn_conformance._suites.conv2d.check import Conv2dCase
+from rudnn_conformance._suites.calls import Fields, drawn
+from rudnn_conformance._suites.conv2d.check import DEFAULTS, Conv2dCase
 
 _TENSOR_LAYOUTS = ("input_layout", "weight_layout", "grad_layout")
-_PLAIN = dict.fromkeys(_TENSOR_LAYOUTS, CONTIGUOUS)
+_PLAIN: Fields = dict.fromkeys(_TENSOR_LAYOUTS, CONTIGUOUS)
 _CHANNELS_LAST = Layout(order=(0, 2, 3, 1))
 
 # Each option as one number, and as a pair of different ones.
@@ -27,7 +27,20 @@ _UNEVEN = {
     "dilation": st.sampled_from([(2, 1), (1, 2), (3, 2)]),
 }
 _IN_USE = {name: st.one_of(_EVEN[name], _UNEVEN[name]) for name in _EVEN} | {"groups": between(2, 3)}
-_DEFAULTS = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
+
+# Layers that networks are made of, and that other kernels therefore give paths of their own.
+_LAYERS: dict[str, Fields] = {
+    "1 × 1": {"kernel": (1, 1)},
+    "1 × 1, stride 2": {"kernel": (1, 1), "stride": 2},
+    "1 × 1, padded": {"kernel": (1, 1), "padding": 1},
+    "1 × 1, grouped": {"kernel": (1, 1), "groups": 2},
+    "3 × 3": {"kernel": (3, 3), "padding": 1},
+    "3 × 3, stride 2": {"kernel": (3, 3), "padding": 1, "stride": 2},
+    "3 × 3, dilated": {"kernel": (3, 3), "padding": 2, "dilation": 2},
+    "5 × 5": {"kernel": (5, 5), "padding": 2},
+    "7 × 7, stride 2": {"kernel": (7, 7), "padding": 3, "stride": 2},
+    "4 × 4 patches": {"kernel": (4, 4), "stride": 4},
+}
 
 
 def _pairs(low: int, high: int) -> st.SearchStrategy[tuple[int, int]]:
@@ -36,9 +49,9 @@ def _pairs(low: int, high: int) -> st.SearchStrategy[tuple[int, int]]:
 
 def strata(scope: Scope) -> Iterator[Stratum]:
     supports = scope.supports
-    complete = {"bias": "bias" in supports.features, "gradients": products.every_gradient(scope)}
-    declared = [name for name in _DEFAULTS if name in supports.features]
-    options = {name: st.one_of(st.just(_DEFAULTS[name]), _IN_USE[name]) for name in declared}
+    complete: Fields = {"bias": "bias" in supports.features, "gradients": products.every_gradient(scope)}
+    declared = [name for name in DEFAULTS if name in supports.features]
+    options = {name: st.one_of(st.just(DEFAULTS[name]), _IN_USE[name]) for name in declared}
 
     def cases(few: bool = False, **pinned: Any) -> st.SearchStrategy[Conv2dCase]:
         channels = between(2, 3) if few else lengths(1, 20 if scope.foreign else 9)
@@ -53,19 +66,25 @@ def strata(scope: Scope) -> Iterator[Stratum]:
         return calls.pinning(Conv2dCase, products.shared_fields(scope) | fields | pinned)
 
     exact = partial(cases, **complete, regime="integers")
-    yield drawn(scope, "any", cases(), 2)
+    yield from drawn(scope, "any", cases(), 2)
     yield from _options(scope, exact, declared)
     yield from _shapes(scope, exact)
+    for name, layer_options in _LAYERS.items():
+        if scope.foreign and layer_options.keys() - {"kernel"} <= {*declared}:
+            common = exact(**DEFAULTS | layer_options, image=_pairs(8, 13), channels=st.sampled_from((3, 8, 16)))
+            yield from drawn(scope, name, common, foreign=1)
     deep = {"channels": between(96, 140), "kernel": (2, 2), "image": _pairs(2, 3), "batch": 1, "filters": between(1, 4)}
-    yield from products.shared_strata(scope, cases, 4, deep | _DEFAULTS)
+    yield from products.shared_strata(scope, cases, 4, deep | DEFAULTS)
     if "strided" in supports.layouts:
         aligned = st.sampled_from((16, 32))  # so that a kernel may take its wide loads
-        layouts = dict.fromkeys(_TENSOR_LAYOUTS, _CHANNELS_LAST)
-        yield drawn(scope, "channels last", exact(**layouts, channels=aligned, filters=aligned, groups=1))
-        yield drawn(scope, "channels last, the input alone", exact(input_layout=_CHANNELS_LAST, channels=between(2, 5)))
+        layouts: Fields = dict.fromkeys(_TENSOR_LAYOUTS, _CHANNELS_LAST)
+        yield from drawn(scope, "channels last", exact(**layouts, channels=aligned, filters=aligned, groups=1))
+        yield from drawn(
+            scope, "channels last, the input alone", exact(input_layout=_CHANNELS_LAST, channels=between(2, 5))
+        )
     if "ranks" in supports.features:
         layouts = dict.fromkeys(("input_layout", "grad_layout"), calls.any_layout(scope, 3))
-        yield drawn(scope, "no batch axis", exact(batch=None, **layouts))
+        yield from drawn(scope, "no batch axis", exact(batch=None, **layouts))
     if "empty" in supports.features:
         yield Stratum("empty batch", exact(batch=0), 3 if scope.foreign else 1)
 
@@ -73,50 +92,61 @@ def strata(scope: Scope) -> Iterator[Stratum]:
     layer = partial(Conv2dCase, channels=96, filters=32, image=(8, 12), kernel=(3, 3), bias=complete["bias"])
     yield from calls.tracked(scope, "3 × 3, 96 to 32 channels", layer, ())
     if supports.gradients:
-        shape = {"batch": 1, "channels": 4, "filters": 32, "image": (26, 42), "kernel": (3, 3)}
-        sampled = cases(**complete, **shape, **_PLAIN, **_DEFAULTS, regime="normal", statistical=True, plan=())
-        yield from itertools.starmap(Stratum, calls.by_dtype(scope, "errors of the gradients", sampled))
+        shape: Fields = {"batch": 1, "channels": 4, "filters": 32, "image": (18, 34), "kernel": (3, 3)}
+        sampled = cases(**complete, **shape, **_PLAIN, **DEFAULTS, regime="normal", statistical=True, plan=())
+        yield from drawn(scope, "errors of the gradients", sampled, foreign=1)
 
 
 def _options(scope: Scope, cases: Any, declared: list[str]) -> Iterator[Stratum]:
     roomy = partial(cases, image=_pairs(7, 10), kernel=_pairs(2, 3), channels=between(2, 4), filters=between(2, 4))
     for name in declared:
         if name != "groups":
-            yield drawn(scope, f"{name} that differs by axis", roomy(**{name: _UNEVEN[name]}))
+            yield from drawn(scope, f"{name} that differs by axis", roomy(**{name: _UNEVEN[name]}))
     # rudnn's kernels take one path whatever the options are, so all of them at once will do.
     sizes = range(1, len(declared) + 1) if scope.foreign else [len(declared)]
     for chosen in (chosen for size in sizes for chosen in itertools.combinations(declared, size)):
-        pinned = _DEFAULTS | {name: _IN_USE[name] for name in chosen}
+        pinned = DEFAULTS | {name: _IN_USE[name] for name in chosen}
         yield Stratum(" and ".join(chosen), roomy(**pinned), 3 if scope.foreign else 2)
     if "padding" in declared:
         even_side = st.sampled_from([(2, 2), (2, 3), (3, 4), (4, 1)])
-        yield drawn(scope, '"same" padding, uneven', roomy(padding="same", stride=1, dilation=1, kernel=even_side))
-        yield drawn(scope, '"same" padding', roomy(padding="same", stride=1))
+        yield from drawn(scope, '"same" padding, uneven', roomy(padding="same", stride=1, dilation=1, kernel=even_side))
+        yield from drawn(scope, '"same" padding', roomy(padding="same", stride=1))
         yield Stratum('"valid" padding', roomy(padding="valid"))
-        yield drawn(scope, "padding wider than the kernel", cases(padding=between(3, 4), image=_pairs(1, 2), few=True))
+        yield from drawn(
+            scope, "padding wider than the kernel", cases(padding=between(3, 4), image=_pairs(1, 2), few=True)
+        )
     if "stride" in declared:
-        yield drawn(scope, "stride wider than the kernel", roomy(stride=between(3, 4), kernel=_pairs(1, 2), dilation=1))
+        yield from drawn(
+            scope, "stride wider than the kernel", roomy(stride=between(3, 4), kernel=_pairs(1, 2), dilation=1)
+        )
     if "groups" in declared:
-        yield drawn(scope, "depthwise", roomy(groups=between(2, 5), channels=1, filters=1))
-        yield drawn(scope, "depthwise with a multiplier", roomy(groups=between(2, 3), channels=1))
+        wide = cases(
+            groups=2, channels=between(33, 40), filters=between(33, 40), image=_pairs(2, 4), kernel=(1, 2), plan=()
+        )
+        yield from drawn(scope, "groups wider than a tile", wide, foreign=1)
+        yield Stratum(
+            "many groups", cases(few=True, groups=between(33, 40), channels=1, batch=1, gradients=(), plan=())
+        )
+        yield from drawn(scope, "depthwise", roomy(groups=between(2, 5), channels=1, filters=1))
+        yield from drawn(scope, "depthwise with a multiplier", roomy(groups=between(2, 3), channels=1))
 
 
 def _shapes(scope: Scope, cases: Any) -> Iterator[Stratum]:
     few = between(1, 3)
     thin = partial(cases, channels=few, filters=few, plan=())
-    yield drawn(scope, "1 × 1 kernel", cases(kernel=(1, 1), image=_pairs(2, 7)))
-    yield drawn(scope, "large kernel", thin(kernel=_pairs(4, 7), image=_pairs(7, 10)))
+    yield from drawn(scope, "1 × 1 kernel", cases(kernel=(1, 1), image=_pairs(2, 7)))
+    yield from drawn(scope, "large kernel", thin(kernel=_pairs(4, 7), image=_pairs(7, 10)))
     square = between(2, 6).flatmap(lambda size: cases(channels=size, filters=size, image=(size, size), kernel=(2, 2)))
-    yield drawn(scope, "equal sizes", square)
-    yield drawn(scope, "one output pixel", thin(image=(1, 1), kernel=_pairs(2, 3), padding=0))
+    yield from drawn(scope, "equal sizes", square)
+    yield from drawn(scope, "one output pixel", thin(image=(1, 1), kernel=_pairs(2, 3), padding=0))
     small = {"image": _pairs(2, 4), "kernel": _pairs(1, 2), "groups": 1}
     for name in ("channels", "filters"):
-        yield drawn(scope, f"{name} past a tile", thin(**small, **{name: lengths(129, 200)}))
-    yield drawn(
+        yield from drawn(scope, f"{name} past a tile", thin(**small, **{name: lengths(129, 200)}))
+    yield from drawn(
         scope, "pixels past 1,024", thin(image=_pairs(34, 40), kernel=_pairs(1, 2), batch=1, stride=1, groups=1)
     )
     for name, image in (("wide", st.tuples(few, lengths(129, 300))), ("tall", st.tuples(lengths(129, 300), few))):
         yield Stratum(f"{name} image", thin(image=image, batch=1, groups=1), 3 if scope.foreign else 1)
-    yield drawn(scope, "many small images", thin(**small, batch=between(5, 33)))
+    yield from drawn(scope, "many small images", thin(**small, batch=between(5, 33)))
     many = {"batch": calls.PAST_GRID_LIMIT, "channels": 1, "filters": 1, "image": (1, 1), "kernel": (1, 1)}
-    yield Stratum("batch past a grid's limit", thin(**many, **_PLAIN, **_DEFAULTS, gradients=()))
+    yield Stratum("batch past a grid's limit", thin(**many, **_PLAIN, **DEFAULTS, gradients=()))

@@ -1,16 +1,18 @@
 """One case of linear."""
 
-import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 import rudnn_reference
 from rudnn_conformance._engine.strategies import TILES
 from rudnn_conformance._engine.trial import Trial
-from rudnn_conformance._suites.calls import PAST_GRID_LIMIT, OperationModel, forward_only
+from rudnn_conformance._suites.calls import PAST_GRID_LIMIT, OperationModel, changing, forward_only
 from rudnn_conformance._suites.products import ProductCase, Shapes, check_product, make_call
+from rudnn_reference._ball import Ball
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,21 +36,18 @@ def check(case: LinearCase, trial: Trial) -> None:
 
 
 def _mistakes(case: LinearCase) -> dict[str, OperationModel]:
-    def changing(name: str, change: OperationModel) -> OperationModel:
-        return forward_only(lambda **inputs: rudnn_reference.linear(**inputs | {name: change(inputs[name])}))
+    model = rudnn_reference.linear
 
-    def without_tail(tile: int) -> OperationModel:
-        kept = case.depth // tile * tile
-        return changing("input", lambda input: input * (torch.arange(case.depth, device=input.device) < kept))
+    def without_tail(tail: int) -> OperationModel:
+        return changing(model, "input", lambda input: functional.pad(input[..., :-tail], (0, tail)))
 
-    def bias_by_row(input: Tensor, weight: Tensor, bias: Tensor, **options: object) -> object:
-        swapped = rudnn_reference.linear(weight, input, bias, **options)
-        return {"out": swapped["out"].mT}
+    def bias_by_row(input: Tensor, weight: Tensor, **arguments: Any) -> dict[str, Ball]:
+        return {"out": model(weight, input, **arguments)["out"].mT}
 
-    tails = {case.depth % tile: tile for tile in reversed(TILES) if tile < case.depth and case.depth % tile}
-    mistakes = {f"The last {tail} terms of each sum are left out.": without_tail(tile) for tail, tile in tails.items()}
+    tails = {case.depth % tile for tile in TILES if tile < case.depth} - {0}
+    mistakes = {f"The last {tail} terms of each sum are left out.": without_tail(tail) for tail in tails}
     if case.cols == case.depth > 1:
-        mistakes["The weight is read as (in, out), where torch's is (out, in)."] = changing("weight", torch.t)
-    if case.bias and not case.scalar_bias and case.rows == (case.cols,) and math.prod(case.rows) > 1:
+        mistakes["The weight is read as (in, out), where torch's is (out, in)."] = changing(model, "weight", torch.t)
+    if case.bias and not case.scalar_bias and case.rows == (case.cols,) != (1,):
         mistakes["The bias is added along the rows, not the columns."] = forward_only(bias_by_row)
     return mistakes

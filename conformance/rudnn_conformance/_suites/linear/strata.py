@@ -11,17 +11,17 @@ from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.strategies import TILES, between, lengths
 from rudnn_conformance._engine.suite import Stratum
 from rudnn_conformance._suites import calls, products
-from rudnn_conformance._suites.calls import drawn
+from rudnn_conformance._suites.calls import Fields, drawn
 from rudnn_conformance._suites.linear.check import LinearCase
 
 _LAYOUT_FIELDS = ("input_layout", "weight_layout", "bias_layout", "grad_layout")
-_PLAIN = dict.fromkeys(_LAYOUT_FIELDS, CONTIGUOUS)
+_PLAIN: Fields = dict.fromkeys(_LAYOUT_FIELDS, CONTIGUOUS)
 _COLUMN_MAJOR = Layout(order=(1, 0))
 
 
 def strata(scope: Scope) -> Iterator[Stratum]:
     supports = scope.supports
-    complete = {"bias": "bias" in supports.features, "gradients": products.every_gradient(scope)}
+    complete: Fields = {"bias": "bias" in supports.features, "gradients": products.every_gradient(scope)}
 
     def cases(few: bool = False, **pinned: Any) -> st.SearchStrategy[LinearCase]:
         size = between(2, 5) if few else lengths(1, 130 if scope.foreign else 66)
@@ -29,47 +29,53 @@ def strata(scope: Scope) -> Iterator[Stratum]:
         fields = {"rows": st.tuples(size), "depth": size, "cols": size} | layouts
         return calls.pinning(LinearCase, products.shared_fields(scope) | fields | pinned)
 
-    yield drawn(scope, "any", cases(), 3)
+    yield from drawn(scope, "any", cases(), 3)
     yield from _shapes(scope, partial(cases, **complete))
     deep = {"rows": st.tuples(between(1, 20)), "depth": lengths(384, 700), "cols": between(1, 20)}
     yield from products.shared_strata(scope, cases, 2, deep)
-    yield drawn(scope, "NaN in one row", cases(nan_row=True, regime="normal", gradients=()))
+    yield from drawn(scope, "NaN in one row", cases(nan_row=True, regime="normal", gradients=()))
     if "strided" in supports.layouts:
         for name in ("input", "weight"):
             aligned = st.sampled_from((16, 48, 80))  # so that a kernel may take its wide or descriptor loads
-            shape = {"rows": st.tuples(aligned), "depth": aligned, "cols": aligned}
-            yield drawn(
-                scope, f"column-major {name}", cases(**complete, **shape, **_PLAIN | {f"{name}_layout": _COLUMN_MAJOR})
-            )
+            shape: Fields = {"rows": st.tuples(aligned), "depth": aligned, "cols": aligned}
+            layouts: Fields = _PLAIN | {f"{name}_layout": _COLUMN_MAJOR}
+            yield from drawn(scope, f"column-major {name}", cases(**complete, **shape, **layouts))
     if "ranks" in supports.features:
         yield from _ranks(scope, partial(cases, **complete))
     if "empty" in supports.features:
         for name, empty in (("rows", (0,)), ("depth", 0), ("cols", 0)):
             yield Stratum(f"no {name}", cases(**complete, few=True, **{name: empty}), 3 if scope.foreign else 1)
 
-    long_sums = {"K": ((48,), 2047, 48), "M": ((2047,), 48, 48), "N": ((48,), 48, 2047)}
-    sample = partial(LinearCase, bias=complete["bias"])
-    rows, depth, cols = long_sums["K"]
-    yield from calls.tracked(scope, "48 × 2047 × 48", partial(sample, rows=rows, depth=depth, cols=cols), ())
-    for axis, wanted in (("M", ("weight", "bias")), ("N", ("input",))) if supports.gradients else ():
-        rows, depth, cols = long_sums[axis]
-        shape = {"rows": rows, "depth": depth, "cols": cols, "bias": complete["bias"], "gradients": wanted}
-        sampled = cases(**shape, **_PLAIN, regime="normal", statistical=True, plan=())
-        for name, each in calls.by_dtype(scope, f"errors of a long sum over {axis}", sampled):
-            yield Stratum(name, each)
+    sample = partial(LinearCase, rows=(48,), depth=2047, cols=48, bias=complete["bias"])
+    yield from calls.tracked(scope, "48 × 2047 × 48", sample, ())
+    if supports.gradients:
+        sampled = partial(cases, **_PLAIN, bias=complete["bias"], depth=48, regime="normal", statistical=True, plan=())
+        over_rows = sampled(rows=(1100,), cols=48, gradients=("weight", "bias"))
+        yield from drawn(scope, "errors of a long sum over M", over_rows, foreign=1)
+        yield from drawn(
+            scope, "errors of a long sum over N", sampled(rows=(48,), cols=1100, gradients=("input",)), foreign=1
+        )
 
 
 def _shapes(scope: Scope, cases: Any) -> Iterator[Stratum]:
     few, exact = between(1, 20), partial(cases, regime="integers")
     square = lengths(2, 66).flatmap(lambda size: exact(rows=(size,), depth=size, cols=size))
-    yield drawn(scope, "square", square)
+    yield from drawn(scope, "square", square)
     whole_tiles = st.sampled_from((64, 16, 32, 128))
-    yield drawn(scope, "whole tiles", exact(rows=st.tuples(whole_tiles), depth=whole_tiles, cols=whole_tiles, **_PLAIN))
+    yield from drawn(
+        scope, "whole tiles", exact(rows=st.tuples(whole_tiles), depth=whole_tiles, cols=whole_tiles, **_PLAIN)
+    )
+    for name, side in (("one past", 129), ("one short of", 127)):
+        edge = st.sampled_from([1, *[side] * 200])  # 1 is for shrinking: an axis that does not matter goes
+        tails = exact(rows=st.tuples(edge), depth=edge, cols=edge, plan=())
+        yield from drawn(scope, f"{name} a tile each way", tails, foreign=1)
     odd_multiples = st.sampled_from([tile * count for count in (1, 3, 5) for tile in TILES])
-    yield drawn(scope, "K of 1, 3 or 5 tiles", cases(rows=st.tuples(few), depth=odd_multiples, cols=few, regime="ones"))
+    yield from drawn(
+        scope, "K of 1, 3 or 5 tiles", cases(rows=st.tuples(few), depth=odd_multiples, cols=few, regime="ones")
+    )
     several = lengths(257, 330)
     tiles = {"rows": st.tuples(several), "depth": between(1, 40), "cols": several, "gradients": ()}
-    yield drawn(scope, "several tiles each way", exact(**tiles, plan=()))
+    yield from drawn(scope, "several tiles each way", exact(**tiles, plan=()))
     if not scope.foreign:
         # More rows of tiles than one group of a kernel's tile order holds, and a last group that is short.
         plan = (("rows", 16), ("cols", 16))
@@ -80,10 +86,12 @@ def _shapes(scope: Scope, cases: Any) -> Iterator[Stratum]:
         for name, size in ((f"{letter} of 1", st.just(1)), (f"{letter} past 1,024", between(1025, 1300))):
             others = few if "past" in name else lengths(2, 66)
             shape = {"rows": others, "depth": others, "cols": others, axis: size}
-            yield drawn(scope, name, exact(**shape | {"rows": st.tuples(shape["rows"])}, plan=()))
+            yield from drawn(scope, name, exact(**shape | {"rows": st.tuples(shape["rows"])}, plan=()))
     split = () if scope.foreign else st.sampled_from([(("splits", splits),) for splits in (4, 3, 8)])
     very_deep = {"rows": st.tuples(between(1, 4)), "depth": between(8192, 8200), "cols": between(1, 4), "gradients": ()}
     yield Stratum("K past 8,192", exact(**very_deep, plan=split), 3 if scope.foreign else 1)
+    very_wide = exact(rows=(2,), depth=between(1, 4), cols=between(8193, 8200), gradients=(), plan=())
+    yield Stratum("N past 8,192", very_wide)
     many = {"rows": (calls.PAST_GRID_LIMIT,), "depth": 2, "cols": 2, "gradients": (), "plan": ()}
     yield Stratum("rows past a grid's limit", exact(**many, **_PLAIN))
 
@@ -92,11 +100,11 @@ def _ranks(scope: Scope, cases: Any) -> Iterator[Stratum]:
     small = between(2, 5)
     for rank in (1, 3, 4):
         layouts = dict.fromkeys(("input_layout", "grad_layout"), calls.any_layout(scope, rank))
-        yield drawn(scope, f"input of rank {rank}", cases(rows=st.tuples(*[small] * (rank - 1)), **layouts))
+        yield from drawn(scope, f"input of rank {rank}", cases(rows=st.tuples(*[small] * (rank - 1)), **layouts))
     for kind in ("transposed", "sliced", "broadcast"):
         if kind in scope.supports.layouts:
             layouts = dict.fromkeys(("input_layout", "grad_layout"), calls.layout_of_kind(3, kind))
-            yield drawn(scope, f"{kind} batch of inputs", cases(rows=st.tuples(small, small), **layouts))
-    yield drawn(scope, "weight of one axis", cases(cols=None, bias=False, **_PLAIN))
-    if "bias" in scope.supports.features:
-        yield drawn(scope, "one bias for all", cases(scalar_bias=True, bias_layout=CONTIGUOUS))
+            yield from drawn(scope, f"{kind} batch of inputs", cases(rows=st.tuples(small, small), **layouts))
+    if not scope.foreign:  # torch takes these, but no model's layer sends them
+        yield Stratum("weight of one axis", cases(cols=None, bias=False, **_PLAIN))
+        yield Stratum("one bias for all", cases(scalar_bias=True, bias_layout=CONTIGUOUS))

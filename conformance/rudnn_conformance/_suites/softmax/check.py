@@ -19,7 +19,6 @@ from rudnn_conformance._suites.calls import Call, CallCase, OperationModel, forw
 from rudnn_conformance._suites.softmax import rows
 from rudnn_reference._ball import Ball
 from rudnn_reference._ops.softmax import row_sums
-from rudnn_reference._precision import Precision
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,8 +53,8 @@ def check(case: SoftmaxCase, trial: Trial) -> None:
     def turned(values: Tensor) -> Tensor:
         return values.reshape(()) if case.length is None else values.movedim(-1, case.dim)
 
-    x, options = rows.scores(case.regime, shape, case.torch_dtype, trial.values), {}
-    layout = case.x_layout
+    x, layout = rows.scores(case.regime, shape, case.torch_dtype, trial.values), case.x_layout
+    options: dict[str, Any] = {}
     if case.scale != 1 and "scale" in accepted:
         options["scale"] = case.scale
     elif case.scale != 1:
@@ -109,7 +108,7 @@ def _check_sums(out: Tensor, x: Tensor, dim: int, options: Mapping[str, Any], tr
     name = "the sum of a row"
 
     def model(precision: str) -> dict[str, Ball]:
-        return {name: row_sums(x, dim, **options, precision=Precision(precision))}
+        return {name: row_sums(x, dim, **options, precision=calls.CLASSES[precision])}
 
     trial.bounded({name: out.double().sum(dim)}, model, dtypes={name: torch.float64}, check="law")
 

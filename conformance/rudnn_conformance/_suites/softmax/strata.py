@@ -1,6 +1,5 @@
 """The kinds of case that every run of softmax reaches."""
 
-import itertools
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -13,11 +12,11 @@ from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.strategies import between, lengths
 from rudnn_conformance._engine.suite import Stratum
 from rudnn_conformance._suites import calls
-from rudnn_conformance._suites.calls import drawn
+from rudnn_conformance._suites.calls import Fields, drawn
 from rudnn_conformance._suites.softmax.check import SoftmaxCase
 from rudnn_conformance._suites.softmax.rows import PATTERNS, REGIMES
 
-_PLAIN = dict.fromkeys(("x_layout", "grad_layout"), CONTIGUOUS)
+_PLAIN: Fields = dict.fromkeys(("x_layout", "grad_layout"), CONTIGUOUS)
 _SMALL_PLANS = strategies.plans(rows=(4, 1, 2, 16), cols=(32, 16, 64))
 _SCALES = {"zero": st.just(0.0), "negative": st.sampled_from((-1.0, -0.3)), "positive": st.sampled_from((0.125, 1.7))}
 
@@ -40,7 +39,7 @@ def strata(scope: Scope) -> Iterator[Stratum]:
         return calls.pinning(SoftmaxCase, fields | pinned)
 
     complete = partial(cases, gradients=gradients)
-    yield drawn(scope, "any", cases(others=st.tuples(lengths(1, 33))), 3)
+    yield from drawn(scope, "any", cases(others=st.tuples(lengths(1, 33))), 3)
     yield from _values(scope, complete)
     yield from _options(scope, complete)
     yield from _shapes(scope, complete)
@@ -51,12 +50,12 @@ def strata(scope: Scope) -> Iterator[Stratum]:
         each = complete(ranks["x"], **pinned, length=few if huge else lengths(2, 70))
         yield Stratum(name, each, 5 if scope.foreign and not huge else 1, huge=huge)
     if "strided" in supports.layouts:
-        yield drawn(
+        yield from drawn(
             scope, "strided matrix", complete(x_layout=calls.layout_of_kind(2, "strided"), length=lengths(2, 70))
         )
     if supports.gradients and "broadcast" in supports.layouts:
-        yield drawn(scope, "gradient of a sum", complete(grad_of_sum=True))
-    yield drawn(scope, "repeated calls", complete(again=True, x_layout=CONTIGUOUS, length=lengths(2, 70)))
+        yield from drawn(scope, "gradient of a sum", complete(grad_of_sum=True))
+    yield from drawn(scope, "repeated calls", complete(again=True, x_layout=CONTIGUOUS, length=lengths(2, 70)))
 
     for length in (63, 2047):
         yield from calls.tracked(scope, f"48 × {length}", partial(SoftmaxCase, others=(48,), length=length), gradients)
@@ -72,11 +71,10 @@ def _values(scope: Scope, cases: Any) -> Iterator[Stratum]:
     kinds = [(regime, {"regime": regime}) for regime in REGIMES]
     kinds += [(f"−inf in {pattern}", {"hidden": pattern}) for pattern in _patterns(scope)]
     for name, pinned in kinds:
-        for title, each in calls.by_dtype(scope, name, cases(**pinned, length=lengths(2, 200), plan=())):
-            yield Stratum(title, each, 2 if scope.foreign else 1)
+        yield from drawn(scope, name, cases(**pinned, length=lengths(2, 200), plan=()))
         yield Stratum(f"{name}, several tiles", cases(**pinned, **several), 2 if scope.foreign else 1)
     for regime in ("below any sentinel", "lowest"):
-        yield drawn(scope, f"{regime}, beside −inf", cases(regime=regime, hidden="some", length=lengths(4, 200)))
+        yield from drawn(scope, f"{regime}, beside −inf", cases(regime=regime, hidden="some", length=lengths(4, 200)))
 
 
 def _patterns(scope: Scope) -> tuple[str, ...]:
@@ -88,14 +86,14 @@ def _options(scope: Scope, cases: Any) -> Iterator[Stratum]:
     masked = {"mask": True, "hidden": "some"} if "mask" in features else {}
     if masked:
         for pattern in _patterns(scope):
-            yield drawn(scope, f"mask hides {pattern}", cases(mask=True, hidden=pattern, length=lengths(2, 200)))
+            yield from drawn(scope, f"mask hides {pattern}", cases(mask=True, hidden=pattern, length=lengths(2, 200)))
         for regime in ("below any sentinel", "lowest"):
-            yield drawn(scope, f"{regime}, beside a mask", cases(**masked, regime=regime, length=lengths(4, 200)))
+            yield from drawn(scope, f"{regime}, beside a mask", cases(**masked, regime=regime, length=lengths(4, 200)))
         rank = 3 if "ranks" in features else 2
         dims = st.sampled_from(range(-1, -rank - 1, -1)) if "dim" in features else -1
         for axis in range(rank - 1):
             shared = cases(rank, **masked, mask_shared=axis, dim=dims, length=lengths(2, 70))
-            yield drawn(scope, f"mask shared along axis {axis}", shared)
+            yield from drawn(scope, f"mask shared along axis {axis}", shared)
         for kind in (kind for kind in scope.supports.layouts[1:] if kind not in ("transposed", "broadcast")):
             layout = calls.layout_of_kind(2, kind)
             yield Stratum(
@@ -103,36 +101,41 @@ def _options(scope: Scope, cases: Any) -> Iterator[Stratum]:
             )
     if "scale" in features:
         for name, scale in _SCALES.items():
-            regime = st.sampled_from(("normal", "wide", "offset"))
-            yield drawn(scope, f"{name} scale", cases(scale=scale, regime=regime, length=lengths(2, 200)))
+            regimes = st.sampled_from(("normal", "wide", "offset"))
+            yield from drawn(scope, f"{name} scale", cases(scale=scale, regime=regimes, length=lengths(2, 200)))
             if masked:
-                yield drawn(scope, f"{name} scale and a mask", cases(**masked, scale=scale, length=lengths(4, 200)))
+                yield from drawn(
+                    scope, f"{name} scale and a mask", cases(**masked, scale=scale, length=lengths(4, 200))
+                )
 
 
 def _shapes(scope: Scope, cases: Any) -> Iterator[Stratum]:
     features, two = scope.supports.features, {"others": (2,), "plan": ()}
-    yield drawn(scope, "one entry", cases(length=1))
-    yield drawn(scope, "power of two", cases(length=st.sampled_from([2**power for power in range(1, 13)]), **two))
-    yield drawn(scope, "square", lengths(2, 33).flatmap(lambda size: cases(others=(size,), length=size)))
-    yield drawn(scope, "many rows", cases(others=st.tuples(between(129, 300)), length=between(2, 20), plan=()))
+    yield from drawn(scope, "one entry", cases(length=1))
+    yield from drawn(scope, "power of two", cases(length=st.sampled_from([2**power for power in range(1, 13)]), **two))
+    for name, nudge in (("one past", 1), ("one short of", -1)):
+        edges = st.sampled_from([2**power + nudge for power in range(7, 11)])
+        yield from drawn(scope, f"{name} a power of two", cases(length=edges, **two))
+    yield from drawn(scope, "square", lengths(2, 33).flatmap(lambda size: cases(others=(size,), length=size)))
+    yield from drawn(scope, "many rows", cases(others=st.tuples(between(129, 300)), length=between(2, 20), plan=()))
     # In the longest, a float16 sum of equal exponentials would overflow.
     for least, regime in ((1024, "normal"), (8192, "peak last"), (32_768, "rising"), (65_536, "equal")):
         long_rows = cases(length=between(least + 1, least + 200), regime=regime, **two)
-        yield from itertools.starmap(Stratum, calls.by_dtype(scope, f"rows past {least:,}", long_rows))
+        yield from drawn(scope, f"rows past {least:,}", long_rows, foreign=1)
     many = {"others": (calls.PAST_GRID_LIMIT,), "length": 2, "plan": ()}
     yield Stratum("rows past a grid's limit", cases(**many, **_PLAIN))
 
     ranks = (1, 2, 3, 4, 5) if "ranks" in features else (2,)
     for rank in ranks:
         if rank != 2:
-            yield drawn(scope, f"rank {rank}", cases(rank, length=lengths(2, 33), plan=()))
-    if "ranks" in features:
+            yield from drawn(scope, f"rank {rank}", cases(rank, length=lengths(2, 33), plan=()))
+    if not scope.foreign:
         yield Stratum("rank 0", cases(1, length=None, **_PLAIN))
     if "dim" in features:
         for rank, dim in ((2, 0), (2, 1), (2, -2), (3, 0), (3, 1), (3, -2), (4, 1), (4, -2)):
             if rank in ranks and (scope.foreign or dim >= 0):
-                yield drawn(scope, f"dim {dim} of {rank}", cases(rank, dim=dim, length=lengths(2, 70)))
-        yield drawn(scope, "long columns", cases(dim=0, length=between(1025, 1300), plan=()))
+                yield from drawn(scope, f"dim {dim} of {rank}", cases(rank, dim=dim, length=lengths(2, 70)))
+        yield from drawn(scope, "long columns", cases(dim=0, length=between(1025, 1300), plan=()))
     if "empty" in features:
         yield Stratum("no rows", cases(others=(0,)))
         yield Stratum("rows of no entries", cases(length=0))

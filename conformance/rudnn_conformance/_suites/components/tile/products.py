@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 import triton
@@ -71,7 +72,12 @@ def check(case: TileCase, trial: Trial) -> None:
 def strata(scope: Scope) -> Iterator[Stratum]:
     side = st.sampled_from((16, 32, 64))
     cases = probes.cases_of(TileCase, scope, probe="products", m=side, n=side, k=side)
-    shapes = {"MMA": {}, "REGISTER": {}, "PLANE_VEC": {"m": 1}, "INTERLEAVED": {"k": st.sampled_from((32, 64))}}
+    shapes: dict[str, dict[str, Any]] = {
+        "MMA": {},
+        "REGISTER": {},
+        "PLANE_VEC": {"m": 1},
+        "INTERLEAVED": {"k": st.sampled_from((32, 64))},
+    }
     for (kind, shape), dtype, regime in itertools.product(
         shapes.items(), scope.supports.dtypes, ("normal", "integers")
     ):
