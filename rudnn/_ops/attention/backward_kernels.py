@@ -58,19 +58,21 @@ def attention_backward_queries(
     no_scores = Tile.zeros(tiling.rows, tiling.cols, tl.float32, tiling.kind)
     query_sum = Tile.zeros(tiling.rows, tiling.head_size, tl.float32, tiling.kind)
     for edge in tl.static_range(2):
-        for step in range(walk.count(edge)):
-            col, partial = walk.tile(step, edge)
-            key = keys.load_tile(col, 0, tiling.cols, tiling.head_size, inside=not edge)
-            value = values.load_tile(col, 0, tiling.cols, tiling.value_size, inside=not edge)
-            tile_scoring = scoring.at(row, col)
-            tile_mask = visibility.mask_at(row, col, partial) if edge else None
-            keeps = None if numbers.seed is None else dropout_keeps(numbers, batch, head, row, col, tiling)
-            products = no_scores.mma(query, key.transposed())
-            weights = Weights.recompute(products, terms, tile_scoring, tile_mask, keeps)
-            gradients = weights.score_gradients(no_scores.mma(upstream, value.transposed()), numbers.keep_scale)
-            if grad_bias is not None:
-                Tile.new(gradients).write_results(sequence.query_rows(TensorOutput.new(grad_bias), head), row, col)
-            query_sum = query_sum.mma(scoring.product_gradients(products, gradients).to(key.values.dtype), key)
+        steps = walk.count(edge)
+        if steps > 0:  # as in the forward pass, this keeps the products asynchronous
+            for step in range(steps):
+                col, partial = walk.tile(step, edge)
+                key = keys.load_tile(col, 0, tiling.cols, tiling.head_size, inside=not edge)
+                value = values.load_tile(col, 0, tiling.cols, tiling.value_size, inside=not edge)
+                tile_scoring = scoring.at(row, col)
+                tile_mask = visibility.mask_at(row, col, partial) if edge else None
+                keeps = None if numbers.seed is None else dropout_keeps(numbers, batch, head, row, col, tiling)
+                products = no_scores.mma(query, key.transposed())
+                weights = Weights.recompute(products, terms, tile_scoring, tile_mask, keeps)
+                gradients = weights.score_gradients(no_scores.mma(upstream, value.transposed()), numbers.keep_scale)
+                if grad_bias is not None:
+                    Tile.new(gradients).write_results(sequence.query_rows(TensorOutput.new(grad_bias), head), row, col)
+                query_sum = query_sum.mma(scoring.product_gradients(products, gradients).to(key.values.dtype), key)
 
     if grad_q is not None:
         destination = sequence.query_rows(TensorOutput.new(grad_q), head)
@@ -113,6 +115,7 @@ def attention_backward_keys(
     no_scores = Tile.zeros(tiling.cols, tiling.rows, tl.float32, tiling.kind)
     key_sum = Tile.zeros(tiling.cols, tiling.head_size, tl.float32, tiling.kind)
     value_sum = Tile.zeros(tiling.cols, tiling.value_size, tl.float32, tiling.kind)
+    keeps_all: tl.constexpr = numbers.seed is None
     for member in range(group):
         head = key_head * group + member
         visibility = Visibility.new(mask, sequence, head, tiling)
@@ -122,19 +125,21 @@ def attention_backward_keys(
         upstreams = sequence.query_rows(TensorValue.new(grad_out, grad_out_map), head)
         all_terms = sequence.query_rows(TensorValue.new(row_terms), head)
         for edge in tl.static_range(2):
-            for step in range(walk.count(edge)):
-                row, partial = walk.tile(step, edge)
-                query = queries.load_tile(row, 0, tiling.rows, tiling.head_size, inside=not edge)
-                upstream = upstreams.load_tile(row, 0, tiling.rows, tiling.value_size, inside=not edge)
-                terms = RowTerms(all_terms, row, tiling.rows, inside=not edge, transposed=True)
-                tile_scoring = scoring.at(row, col, transposed=True)
-                tile_mask = visibility.mask_at(row, col, partial) if edge else None
-                keeps = None if numbers.seed is None else dropout_keeps(numbers, batch, head, row, col, tiling)
-                products = no_scores.mma(key, query.transposed())
-                weights = Weights.recompute(products, terms, tile_scoring, tile_mask, keeps)
-                value_sum = value_sum.mma(weights.kept().to(upstream.values.dtype), upstream)
-                gradients = weights.score_gradients(no_scores.mma(value, upstream.transposed()), numbers.keep_scale)
-                key_sum = key_sum.mma(scoring.product_gradients(products, gradients).to(query.values.dtype), query)
+            steps = walk.count(edge)
+            if keeps_all or steps > 0:  # only dropout needs this guard, which costs the last free registers
+                for step in range(steps):
+                    row, partial = walk.tile(step, edge)
+                    query = queries.load_tile(row, 0, tiling.rows, tiling.head_size, inside=not edge)
+                    upstream = upstreams.load_tile(row, 0, tiling.rows, tiling.value_size, inside=not edge)
+                    terms = RowTerms(all_terms, row, tiling.rows, inside=not edge, transposed=True)
+                    tile_scoring = scoring.at(row, col, transposed=True)
+                    tile_mask = visibility.mask_at(row, col, partial) if edge else None
+                    keeps = None if numbers.seed is None else dropout_keeps(numbers, batch, head, row, col, tiling)
+                    products = no_scores.mma(key, query.transposed())
+                    weights = Weights.recompute(products, terms, tile_scoring, tile_mask, keeps)
+                    value_sum = value_sum.mma(weights.kept().to(upstream.values.dtype), upstream)
+                    gradients = weights.score_gradients(no_scores.mma(value, upstream.transposed()), numbers.keep_scale)
+                    key_sum = key_sum.mma(scoring.product_gradients(products, gradients).to(query.values.dtype), query)
 
     if grad_k is not None:
         _write_keyed(key_sum.scale_and_mask(numbers.scale, None), grad_k, sequence, key_head, col)

@@ -133,18 +133,20 @@ def attention_forward(
 
     for edge in tl.static_range(2):
         share = tl.cdiv(walk.count(edge), splits)
-        for step in range(split * share, tl.minimum((split + 1) * share, walk.count(edge))):
-            col, partial = walk.tile(step, edge)
-            tile_scoring = scoring.at(row, col)
-            tile_mask = visibility.mask_at(row, col, partial) if edge else None
-            keeps = None if numbers.seed is None else dropout_keeps(numbers, batch, head, row, col, tiling)
-            key = keys.load_tile(col, 0, tiling.cols, tiling.head_size, inside=not edge)
-            scores = tile_scoring.scores(no_scores.mma(query, key.transposed()))
-            weights, state, rescale = scores.softmax(tile_mask, state, None, key.values.dtype)
-            if keeps is not None:
-                weights = weights.replace(values=tl.where(keeps, weights.values, 0.0))
-            value = values.load_tile(col, 0, tiling.cols, tiling.value_size, inside=not edge)
-            output = output.scale_mul(rescale).mma(weights, value)
+        first, end = split * share, tl.minimum((split + 1) * share, walk.count(edge))
+        if first < end:  # ptxas serialises the products of a loop that it thinks may be empty
+            for step in range(first, end):
+                col, partial = walk.tile(step, edge)
+                tile_scoring = scoring.at(row, col)
+                tile_mask = visibility.mask_at(row, col, partial) if edge else None
+                keeps = None if numbers.seed is None else dropout_keeps(numbers, batch, head, row, col, tiling)
+                key = keys.load_tile(col, 0, tiling.cols, tiling.head_size, inside=not edge)
+                scores = tile_scoring.scores(no_scores.mma(query, key.transposed()))
+                weights, state, rescale = scores.softmax(tile_mask, state, None, key.values.dtype)
+                if keeps is not None:
+                    weights = weights.replace(values=tl.where(keeps, weights.values, 0.0))
+                value = values.load_tile(col, 0, tiling.cols, tiling.value_size, inside=not edge)
+                output = output.scale_mul(rescale).mma(weights, value)
 
     output = output.scale_div(state.total)
     if numbers.seed is not None:
