@@ -1,19 +1,22 @@
 """rudnn check: from a job to a table, a record and an exit status."""
 
 import dataclasses
+import os
 import time
 from contextlib import closing
 from pathlib import Path
 
+import torch
 import typer
 
+from rudnn import _runtime
 from rudnn_conformance._cli import options, terminal
 from rudnn_conformance._engine.batches import SeriesKey
 from rudnn_conformance._engine.devices import gpu_name
 from rudnn_conformance._engine.errors import CannotRunError
 from rudnn_conformance._engine.isolation import Isolated
 from rudnn_conformance._engine.job import Job
-from rudnn_conformance._engine.precompile import precompile_for_gpu
+from rudnn_conformance._engine.precompile import precompile
 from rudnn_conformance._engine.report import Report
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.session import run_pytest
@@ -22,6 +25,7 @@ from rudnn_conformance._engine.values import GENERATOR_VERSION
 from rudnn_conformance.history import Recorder, start_run
 
 _SAVE_EVERY_SECONDS = 2
+_MOST_COMPILERS = 32  # more would cost memory, and leave each too few cases to pay for its start
 
 
 def run_job(job: Job, scope: Scope, selection: list[str], history: Path, junit: Path | None) -> int:
@@ -48,7 +52,7 @@ def run_job(job: Job, scope: Scope, selection: list[str], history: Path, junit: 
     typer.echo(f"Checking {report.missed()} cases {where} ({scope.profile} profile, seed {scope.seed})", err=True)
     try:
         if gpu and not scope.foreign:
-            precompile_for_gpu(job)
+            _compile_first(job)
         _run_batches(job, report, recorder, junit)
     finally:
         recorder.add(*report.all_series())
@@ -71,6 +75,13 @@ def _refuse_what_would_fail_late(job: Job, junit: Path | None) -> None:
             junit.open("a").close()
         except OSError as error:
             raise CannotRunError(f"--junit {junit} cannot be written: {error.strerror}") from error
+
+
+def _compile_first(job: Job) -> None:
+    cores = min(len(os.sched_getaffinity(0)), _MOST_COMPILERS)
+    if job.workers * 2 <= cores:  # else the workers keep the cores busy themselves
+        typer.echo(f"Compiling their kernels on {cores} cores", err=True)
+        precompile(job, _runtime.target_of(torch.device("cuda", 0)), cores)
 
 
 def _run_batches(job: Job, report: Report, recorder: Recorder, junit: Path | None) -> None:

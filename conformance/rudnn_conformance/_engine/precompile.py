@@ -1,7 +1,6 @@
 """Fill Triton's disk cache on every core before a GPU run: most random cases need a kernel variant of their own."""
 
 import multiprocessing
-import os
 import signal
 import time
 from contextlib import suppress
@@ -16,12 +15,6 @@ from rudnn_conformance._engine.judge import compile_case
 from rudnn_conformance._engine.processes import CONTEXT
 
 _LONGEST_WAIT_SECONDS = 120.0  # for the next case to finish; a compiler that crashed never answers
-
-
-def precompile_for_gpu(job: Job) -> None:
-    cores = len(os.sched_getaffinity(0))
-    if job.workers * 2 <= cores:  # else the workers keep the cores busy themselves
-        precompile(job, _runtime.target_of(torch.device("cuda", 0)), cores)
 
 
 def precompile(job: Job, target: _runtime.Target, processes: int) -> None:
