@@ -84,9 +84,11 @@ class Ball:
 
     def widened(self, rad: Tensor, var: Tensor | None = None, drift: float = 0.0) -> Ball:
         """Add an error of at most `rad`, spread evenly over that range unless `var` says otherwise."""
-        finite = self.mid.isfinite()
-        total = (self.rad + rad).nan_to_num(nan=math.inf, posinf=math.inf).where(finite, 0)
-        spread = (self.var + (rad.square() / 3 if var is None else var)).where(finite, 0)
+        total = self.rad + rad
+        spread = self.var.addcmul(rad, rad, value=1 / 3) if var is None else self.var + var
+        if not math.isfinite(total.sum()):  # an infinity or NaN stays exactly that, and 0 · ∞ is no bound
+            finite = self.mid.isfinite()
+            total, spread = total.nan_to_num(math.inf, math.inf).where(finite, 0), spread.where(finite, 0)
         return Ball(self.mid, total, spread, self.drift + drift)
 
     def either(self, other: Ball) -> Ball:
@@ -110,6 +112,8 @@ class Ball:
     def _relative(self, unit: float, floor: float = FLUSH, times: int = 1) -> Ball:
         top = self.top
         once = top.clamp(max=floor).add_(top, alpha=unit)
+        if times == 1:
+            return self.widened(once)
         return self.widened(once * (times * (1 + unit) ** (times - 1)), once.square() * (times / 3))
 
     def __neg__(self) -> Ball:

@@ -23,6 +23,18 @@ _MOST_SMALL_TILES = 24  # in a case with a forced plan: the interpreter's time g
 # A draw from here is all but never small, yet shrinks to 0. So a pin holds in every run, and still gives way
 # to the plainest value when a failure does not need it.
 _GRIP = st.integers(0, 2**40 - 1)
+_PLANS = st.one_of(
+    st.just(()),  # the plan that is shipped
+    strategies.plans(
+        rows=(16, 32),
+        cols=(16, 32),
+        descriptors=(0, 1),
+        splits=(1, 1, 2, 3),
+        pack_heads=(0, 1),
+        pack_mask=(0, 1),
+        stages=(2,),
+    ),
+)
 
 
 def one(*choices: Any) -> st.SearchStrategy[Any]:
@@ -55,6 +67,7 @@ def strata_of(kinds: Iterable[Kind], scope: Scope, case_type: type, settle: Call
     }
     if {"mask", "bias"} & declared:
         declared.add("hiding")
+    usual = _usual_pins(scope)
     for kind in kinds:
         dtypes = [dtype for dtype in supports.dtypes if dtype in kind.dtypes]
         if not dtypes or not declared.issuperset(kind.needs):
@@ -62,7 +75,7 @@ def strata_of(kinds: Iterable[Kind], scope: Scope, case_type: type, settle: Call
         sampled = kind.minor and short_of_time(scope)
         groups = [[dtype] for dtype in dtypes] if kind.each_dtype and not short_of_time(scope) else [dtypes]
         for group in groups:
-            pins = _usual_pins(scope) | {"dtype": one(*group)} | dict(kind.pins)
+            pins = usual | {"dtype": one(*group)} | dict(kind.pins)
             plainest = {"dtype": dtypes[0], "head_size": plainest_head_size(supports)}
             cases = _cases(case_type, pins, plainest).map(settle)
             if sampled:
@@ -91,16 +104,7 @@ def _usual_pins(scope: Scope) -> dict[str, Any]:
         "scores": "channels",
         "gradients": EVERY_GRADIENT,
     }
-    small_tiles = strategies.plans(
-        rows=(16, 32),
-        cols=(16, 32),
-        descriptors=(0, 1),
-        splits=(1, 1, 2, 3),
-        pack_heads=(0, 1),
-        pack_mask=(0, 1),
-        stages=(2,),
-    )
-    return pins if scope.foreign else pins | {"plan": st.one_of(st.just(()), small_tiles)}
+    return pins if scope.foreign else pins | {"plan": _PLANS}
 
 
 @st.composite
