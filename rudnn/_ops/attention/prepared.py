@@ -98,11 +98,10 @@ def load_hidden(mask: Value, row: Value, col: Value, rows: tl.constexpr, cols: t
 @triton.jit
 def unpack_hidden(bits: Value, row: Value, col: Value, rows: tl.constexpr, cols: tl.constexpr) -> Value:
     """The same tile from a prepared mask. Cells past its edges are unspecified."""
+    count: tl.constexpr = (cols + WORD - 1) // WORD
+    words = bits.load_tile(row, col // WORD, rows, count).values
+    words = tl.reshape(tl.broadcast_to(words[:, :, None], (rows, count, cols // count)), (rows, cols))
     local = tl.arange(0, cols)[None, :]
-    words = tl.zeros((rows, cols), tl.int32)
-    for index in tl.static_range((cols + WORD - 1) // WORD):
-        column = bits.load_rowwise(row, tl.minimum(col // WORD + index, bits.cols - 1), rows)
-        words = tl.where(local // WORD == index, column.values[:, None], words)
     if cols < WORD:
         local += col % WORD
     return Tile.new(words & (1 << local % WORD))
