@@ -55,6 +55,7 @@ def test_finfo_min_widens_no_bound(precision, dtype):
 
 
 def test_a_rows_sum_is_bounded_more_tightly_than_its_weights_are():
-    x = torch.linspace(0, 3, 50) + 300
-    assert row_sums(x).mid == pytest.approx(1)
-    assert row_sums(x).rad < softmax(x)["out"].rad.sum() / 3
+    """Eager code rounds x · scale, which moves the weights by far more than their own last place."""
+    x, options = torch.linspace(90, 99, 50).bfloat16(), {"scale": 0.7, "precision": RELAXED}
+    assert row_sums(x, **options).mid == pytest.approx(1)
+    assert row_sums(x, **options).rad < 0.1 < 1 < softmax(x, **options)["out"].rad.sum()
