@@ -1,5 +1,7 @@
+import importlib
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -17,3 +19,10 @@ def command(tmp_path):
         return result, read_run(records[-1]) if records else None
 
     return run
+
+
+@pytest.fixture
+def helper(monkeypatch):
+    """Imports a module of this folder, in such a way that worker processes can too."""
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    return importlib.import_module

@@ -31,7 +31,7 @@ def test_every_kind_of_benchmark_has_a_tiny_twin():
 
 def test_a_run_cut_short_has_seen_every_family():
     first = benchmarks()[:9]
-    assert {workload.suite for workload in first} == {"attention", "decode", "linear", "conv2d", "softmax"}
+    assert {workload.suite for workload in first} == {"attention", "attention_decode", "linear", "conv2d", "softmax"}
     assert {workload.case.split("-")[0] for workload in first} >= {"dense", "mask", "bias", "host"}
 
 

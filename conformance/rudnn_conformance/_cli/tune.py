@@ -26,10 +26,8 @@ def tune(
     """
     deadline = measured.deadline_after(time_limit)
     measured.require_writable("--junit", junit)
-
-    from rudnn_conformance._engine.processes import start_server
-
-    start_server()
+    if options.chosen_device(device) != "cuda":
+        raise CannotRunError("tuning needs a GPU, since interpreter timings say nothing of its speed")
 
     import torch
 
@@ -41,8 +39,6 @@ def tune(
     from rudnn_conformance._performance.workers import Pool, Worker
     from rudnn_conformance._performance.workloads import benchmarks, by_name, matching
 
-    if options.chosen_device(device) != "cuda":
-        raise CannotRunError("tuning needs a GPU, since interpreter timings say nothing of its speed")
     table = table_path()
     try:
         chosen = matching(workloads or [], by_name(workload for workload in benchmarks() if workload.clock != "host"))

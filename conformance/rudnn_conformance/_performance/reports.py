@@ -130,7 +130,7 @@ def _targets(timed: Iterable[Series]) -> list[str]:
     families = defaultdict(list)
     for series in timed:
         if FIRST_TARGET in series.notes:
-            kind = f" {series.case.partition('-')[0]}" if series.suite in ("attention", "decode") else ""
+            kind = f" {series.case.partition('-')[0]}" if series.suite.startswith("attention") else ""
             families[series.suite + kind + " backward" * series.case.endswith("backward")].append(series)
     rows = [("targets", "first target", "goal")]
     rows += [

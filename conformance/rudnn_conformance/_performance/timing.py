@@ -1,6 +1,7 @@
 """Clocks and memory gauges. Contenders take turns in a shuffled order, so that a drifting GPU favours none."""
 
 import math
+import os
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -86,6 +87,7 @@ def peak_bytes(call: Timed, device: str) -> int:
         results = call()
         peak = torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
     else:
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces each start and stop
         with torch.autograd.profiler.profile(profile_memory=True) as profile:
             results = call()
         changes = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]

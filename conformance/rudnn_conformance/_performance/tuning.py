@@ -5,7 +5,7 @@ A candidate is tried as an entry of the tuned table, so it acts on a call exactl
 
 import dataclasses
 import statistics
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from unittest import mock
 from rudnn._runtime import Plan, Target, compile_only, recorded_plans
 from rudnn._runtime.tuned import Table, loaded_table, table_key
 from rudnn_conformance._performance.arena import Arena
-from rudnn_conformance._performance.building import builds_of, faults_of, inspected, plan_text
+from rudnn_conformance._performance.building import builds_of, inspected, plan_text
 from rudnn_conformance._performance.measuring import arena_for, begin
 from rudnn_conformance._performance.timing import Results, Timed
 from rudnn_conformance._performance.workers import JobError, OutOfTimeError, Pool, Worker
@@ -100,8 +100,8 @@ class Tuner:
     table: Table = field(default_factory=dict)  # what has been found so far
 
     def searches(self, workloads: Sequence[Workload]) -> Iterator[Search]:
-        """Each search after each of its steps. All take a first step before any takes a second."""
-        waiting: deque[Search] = deque()
+        """Each search after each of its steps, in the workloads' order: time may run out before the last."""
+        waiting: list[Search] = []
         keys: set[str] = set()
         try:
             found = dict(self.pool.map(partial(_plans_in_use, self.target), workloads))
@@ -111,11 +111,11 @@ class Tuner:
                     raise plans
                 waiting += [Search(workload, kernel, key, plan, plan) for kernel, key, plan in plans if key not in keys]
                 keys.update(key for _, key, _ in plans)
-            while waiting:
-                search = waiting.popleft()
-                if self._step(search) and search.steps < _MOST_STEPS:
-                    waiting.append(search)
-                yield search
+            for search in waiting:
+                gained = True
+                while gained and search.steps < _MOST_STEPS:
+                    gained = self._step(search)
+                    yield search
         except OutOfTimeError:
             return
 
@@ -204,7 +204,8 @@ def _inspect(workload: Workload, target: Target, table: Table, key: str, plan: P
         builds = builds_of(workload, target)[1]
     launches = []
     for build in builds:
-        fault = "do not fit" if faults_of(build, None) else "spill" if inspected(build).resources.spilled_bytes else ""
+        needs = inspected(build).resources
+        fault = "do not fit" if not needs.fits else "spill" if needs.spilled_bytes else ""
         launches.append(_Launch(build.variant, build.grid, fault))
     return launches
 

@@ -13,7 +13,8 @@ from rudnn_conformance._performance.workloads.serving import Decode, Varlen
 from rudnn_conformance.history import Failure, Series
 
 VARIANTS = "variants compiled"
-_MOST_PER_KERNEL = 8
+# Triton tells three kinds of length apart (1, multiples of 16, others), and short lengths get smaller tiles.
+_MOST_PER_KERNEL = 12
 _LENGTHS = (*range(1, 20), *range(20, 600, 13), *range(600, 4097, 152), 1024, 2048, 4096)
 
 

@@ -76,9 +76,9 @@ class Workload(ABC):
         return None
 
     @property
-    def has_large_products(self) -> bool:
-        """Whether the products fill the 64 rows of Hopper's warpgroup instruction."""
-        return self.flops is not None
+    def thin_products(self) -> int:
+        """How many of its products have too few rows for Hopper's 64-row instruction."""
+        return 0
 
     @property
     def allows_wide_loads(self) -> bool:

@@ -29,6 +29,10 @@ class _Product(Workload):
 
     differentiated = ("input", "weight", "bias")
 
+    @property
+    def thin_products(self) -> int:
+        return int(self.backward)  # the bias gradient is a single row
+
     def subject(self, inputs: Inputs) -> Call:
         return partial(getattr(rudnn, self.suite), **inputs)
 

@@ -28,7 +28,7 @@ from rudnn_reference._ball import Ball
 
 @dataclass(frozen=True, kw_only=True)
 class Decode(Workload):
-    suite = "decode"
+    suite = "attention_decode"
 
     batch: int
     length: int
@@ -87,7 +87,7 @@ class Decode(Workload):
 class Varlen(Workload):
     """The packed mask's eight causal documents, given by their cumulative lengths."""
 
-    suite = "varlen"
+    suite = "varlen_attention"
     differentiated = ("q", "k", "v")
 
     length: int  # tokens in all
@@ -141,7 +141,7 @@ class Varlen(Workload):
 
 @dataclass(frozen=True, kw_only=True)
 class Merge(Workload):
-    suite = "merge"
+    suite = "merge_attention"
 
     length: int
     heads: int

@@ -1,0 +1,49 @@
+"""What the compiled kernels of one call must be like."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from rudnn._runtime import Build
+from rudnn_conformance._performance.loops import product_loops
+from rudnn_conformance._performance.workloads.base import Workload
+from rudnn_conformance.history import Failure
+
+WIDE_LOAD = r"UTMALDG|LDG(STS)?\..*128"
+_NARROW_LOAD = re.compile(r"LDG\..*[US]16")
+
+
+def faults_of(builds: Sequence[Build], held_as: Workload | None) -> list[list[Failure]]:
+    """By build. All must fit; those that are held as a benchmark on Hopper must also be built for speed."""
+    faults = [[*_misfit(build), *(_slowness(build, held_as) if held_as else ())] for build in builds]
+    if held_as is None:
+        return faults
+    needs = [build.resources for build in builds]
+    if held_as.allows_wide_loads and not any(each.count(WIDE_LOAD) for each in needs):
+        faults[0].append(Failure("loads", "no kernel of the call has 16-byte or descriptor loads"))
+    if held_as.flops is not None:
+        if not any(each.count("HGMMA") for each in needs):
+            faults[0].append(Failure("tensor cores", "no kernel of the call has HGMMA"))
+        older = [position for position, each in enumerate(needs) if each.count("HMMA")]
+        for position in older if len(older) > held_as.thin_products else ():
+            faults[position].append(Failure("tensor cores", "uses HMMA where the product is large enough for HGMMA"))
+    return faults
+
+
+def _misfit(build: Build) -> Iterator[Failure]:
+    if not build.resources.fits:
+        needed = f"{build.resources.shared_memory:,} bytes of shared memory, of {build.target.shared_memory:,}"
+        yield Failure("fit", f"does not fit {build.target.name}: it needs {needed}")
+
+
+def _slowness(build: Build, workload: Workload) -> Iterator[Failure]:
+    needs = build.resources
+    if needs.spilled_bytes:
+        yield Failure("spills", f"spills {needs.spilled_bytes} bytes a thread")
+    if needs.serialised:
+        yield Failure("tensor cores", "waits for each HGMMA before it starts the next")
+    if workload.allows_wide_loads and needs.tensor_core_instructions:
+        if not needs.count(WIDE_LOAD):
+            yield Failure("loads", "has neither 16-byte nor descriptor loads")
+        opcodes = [opcode for loop in product_loops(build.assembly) for opcode in loop.elements()]
+        if narrow := sum(bool(_NARROW_LOAD.match(opcode)) for opcode in opcodes):
+            yield Failure("loads", f"has {narrow} two-byte loads in its inner loops")
