@@ -64,7 +64,7 @@ class Scoring(Component):
     def at(self, row: Value, col: Value, transposed: tl.constexpr = False) -> Value:
         """The scoring of one tile, with its bias loaded. With `transposed`, the tile has the keys as its rows.
 
-        Call it before the product: Triton lays the softmax out like the later of the two, and only the product suits it.
+        Call it before the product: Triton lays the softmax out like the later of the two, and the load's is slow.
         """
         layout: tl.constexpr = self.positions.config.layout
         moved = self.replace(positions=self.positions.update((row, col)), transposed=transposed)

@@ -1,4 +1,4 @@
-"""Which keys one head's queries see: the logical mask, any mask data, and the walk over tiles that follows from them."""
+"""Which keys one head's queries see: the logical mask, any mask data, and the walk that follows from them."""
 
 import triton
 import triton.language as tl

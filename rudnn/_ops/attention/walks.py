@@ -1,4 +1,4 @@
-"""The tiles that a program visits. Interior tiles are wholly visible, edge tiles need a mask, and the rest are skipped."""
+"""The tiles that a program visits: interior ones are wholly visible, and edge ones need a mask."""
 
 import triton
 import triton.language as tl

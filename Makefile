@@ -1,0 +1,42 @@
+PYTHON ?= python3
+OUT ?= gpu-results
+BIN := .venv/bin
+OLDEST := .venv-oldest/bin
+
+.PHONY: check test test-oldest lint dashboard gpu
+
+# Run the conformance suites on rudnn's kernels: on the GPU if there is one, else interpreted.
+check: .venv/installed
+	$(BIN)/rudnn check $(ARGS)
+
+test: .venv/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile $(ARGS)
+
+# The kernel and compile tests again, on the oldest supported torch and triton.
+test-oldest: .venv-oldest/installed
+	OMP_NUM_THREADS=1 $(OLDEST)/pytest -n auto --dist loadfile -m kernels $(ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+dashboard: .venv/installed
+	$(BIN)/rudnn dashboard --history dashboard/history --history .rudnn/history $(ARGS)
+
+# For a GPU runner without a network: it installs nothing. DEVICE=cpu rehearses, and TUNE=1 searches plans too.
+gpu:
+	PYTHONPATH=.:reference:conformance $(PYTHON) -m rudnn_conformance._performance.gpu_run --out "$(OUT)" \
+		$(if $(DEVICE),--device $(DEVICE)) $(if $(TUNE),--tune) $(ARGS)
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+.venv-oldest/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-oldest
+	grep -vE '^(torch|triton)==' constraints.txt > .venv-oldest/constraints.txt
+	$(OLDEST)/pip install --quiet --constraint .venv-oldest/constraints.txt --editable ".[dev]" torch==2.11.0 triton==3.6.0
+	touch $@
