@@ -24,7 +24,8 @@ def test_the_example_passes(capsys):
     ],
 )
 def test_a_fault_in_their_kernel_is_found_without_a_gpu(rudnn, folder, right, wrong, words):
-    (folder / "kernel.py").write_text(EXAMPLE.read_text().replace(right, wrong))
+    asks_the_driver = "\nTARGET = triton.runtime.driver.active.get_current_target()\n"
+    (folder / "kernel.py").write_text(EXAMPLE.read_text().replace(right, wrong) + asks_the_driver)
     result = rudnn(f"check --attention kernel.py:attention {DECLARED}")
     assert result.exit_code == 1, result.output
     assert words in result.stdout

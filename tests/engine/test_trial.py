@@ -1,10 +1,14 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
 
 from rudnn_conformance._engine import comparisons
+from rudnn_conformance._engine.conditions import tensor_defaults
+from rudnn_conformance._engine.judge import judge
 from rudnn_conformance._engine.layout import Layout
+from rudnn_conformance._engine.scope import Scope
 from rudnn_reference._ball import Ball
 
 
@@ -96,6 +100,19 @@ def test_torch_is_left_as_it_was_found(toy_verdict):
     toy_verdict(lambda x, y: during.append(state()))
     assert during == [(True, False, False)]
     assert state() == before
+
+
+def test_the_users_tensor_defaults_reach_the_subject_but_not_the_suite(toy_suite):
+    def check(case, trial):
+        seen.append(torch.empty(0))
+        with trial.running():
+            seen.append(torch.empty(0))
+
+    seen = []
+    with tensor_defaults(torch.device("meta"), torch.bfloat16), torch.inference_mode():
+        judge(replace(toy_suite, check=check), toy_suite.case_type(), Scope())
+    assert [(tensor.device.type, tensor.dtype) for tensor in seen] == [("cpu", torch.float32), ("meta", torch.bfloat16)]
+    assert not any(tensor.is_inference() for tensor in seen)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,21 @@
 """The conditions that a subject runs under, restored afterwards."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
+
+
+@contextmanager
+def tensor_defaults(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
+    """What new tensors get when nothing is asked for. A kernel's module may well have changed it on import."""
+    before = torch.empty(0)
+    torch.set_default_dtype(dtype)
+    try:
+        with nullcontext() if device == before.device else device:  # the latter slows every torch call
+            yield
+    finally:
+        torch.set_default_dtype(before.dtype)
 
 
 @contextmanager

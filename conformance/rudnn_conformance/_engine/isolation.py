@@ -8,7 +8,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 from multiprocessing.connection import Connection
@@ -17,6 +17,7 @@ from typing import IO, Any
 
 import torch
 
+from rudnn import _runtime
 from rudnn_conformance import _suites
 from rudnn_conformance._engine.candidate import Candidate, Request
 from rudnn_conformance._engine.errors import CannotRunError
@@ -169,7 +170,11 @@ def _answer(question: Candidate | Request, seconds: float, log: IO[str], worker:
 
 @cache
 def _subject(candidate: Candidate) -> Any:
-    return load_subject(candidate.spec, candidate.folder) if candidate.spec else None
+    if not candidate.spec:
+        return None
+    # Many kernel modules ask Triton's driver about the GPU as they are imported.
+    with _runtime.checked_interpreter() if candidate.scope.device == "cpu" else nullcontext():
+        return load_subject(candidate.spec, candidate.folder)
 
 
 @contextmanager

@@ -4,9 +4,12 @@ import dataclasses
 from contextlib import suppress
 from typing import Any
 
+import torch
+
 from rudnn import _runtime
 from rudnn_conformance._engine.candidate import Request
 from rudnn_conformance._engine.case import Case
+from rudnn_conformance._engine.conditions import tensor_defaults
 from rudnn_conformance._engine.layout import NoRoomError
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.suite import Suite
@@ -18,7 +21,8 @@ def judge(suite: Suite, case: Case, scope: Scope, subject: Any = None, **options
     """The verdict on `subject`, or else on rudnn's own kernel. `options` are the optional fields of Trial."""
     trial = Trial(case, scope, suite.subject if subject is None else subject, **options)
     try:
-        suite.check(case, trial)
+        with tensor_defaults(torch.device("cpu"), torch.float32), torch.inference_mode(False):
+            suite.check(case, trial)
     except TrialOverError:
         pass
     except NoRoomError as error:

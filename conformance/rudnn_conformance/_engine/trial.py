@@ -14,7 +14,7 @@ import torch
 from rudnn import _runtime
 from rudnn_conformance._engine import comparisons
 from rudnn_conformance._engine.case import Case
-from rudnn_conformance._engine.conditions import float32_reductions, pinned_tf32, poisoned_allocations
+from rudnn_conformance._engine.conditions import float32_reductions, pinned_tf32, poisoned_allocations, tensor_defaults
 from rudnn_conformance._engine.layout import CONTIGUOUS, Layout, Placed
 from rudnn_conformance._engine.scope import PRECISIONS, Scope
 from rudnn_conformance._engine.statistics import statistical_mismatch
@@ -47,6 +47,7 @@ class Trial:
         self.device = torch.device(self.scope.device)
         self.values = Values(self.case.seed)
         self.verdict = Verdict()
+        self._subjects_defaults = torch.empty(0)
         self._placed: list[tuple[str, Placed, bool]] = []
         self._plans: list[_runtime.PlanChoice] = []
 
@@ -79,6 +80,7 @@ class Trial:
         with ExitStack() as stack:
             stack.enter_context(warnings.catch_warnings(action="ignore"))
             stack.enter_context(torch.enable_grad())
+            stack.enter_context(tensor_defaults(self._subjects_defaults.device, self._subjects_defaults.dtype))
             stack.enter_context(pinned_tf32(self.scope.supports.tf32 if tf32 is None else tf32))
             stack.enter_context(float32_reductions())
             self._plans = stack.enter_context(_runtime.recorded_plans())
