@@ -71,6 +71,7 @@ def test_a_row_of_minus_infinity_is_not_held_against_torch(tmp_path):
         ("linear", {"input": (2, 3), "weight": (4, 3), "grad_out": (4, 2)}, None, "not of the output's shape"),
         ("linear", {"input": (2, 3), "weight": (4, 3), "bias": (1,)}, None, "a bias of that length"),
         ("conv2d", {"input": (1, 1, 3, 3), "weight": (1, 1, 1, 1)}, {"stride": "2 +"}, "do not make a call of conv2d"),
+        ("conv2d", {"input": (1, 1, 3, 3), "weight": (1, 1, 1, 1)}, {"stride": "0"}, "non-positive stride"),
         ("conv2d", {"input": (1, 1, 600, 600), "weight": (1, 1, 9, 9)}, None, "one image's patches"),
         ("softmax", {"x": (2, 3)}, {"dim": "2"}, "do not make a call of softmax"),
         ("softmax", {"x": (2, 0)}, None, "empty"),

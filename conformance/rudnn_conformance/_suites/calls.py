@@ -22,12 +22,12 @@ from rudnn_reference._ball import Ball
 from rudnn_reference._precision import RELAXED, STRICT
 
 PAST_GRID_LIMIT = 65_537  # CUDA's second and third grid axes end at 65,535
-HUGE = "offsets past 2**31 in"
 _END_PROGRAMS = 132  # at each end of a grid, so that a persistent kernel still runs whole
 
 CLASSES = {"strict": STRICT, "relaxed": RELAXED}
 
 Fields = dict[str, Any]  # of a case, each a value or a strategy
+Cases = Callable[..., st.SearchStrategy[Any]]  # takes the fields to pin, and draws the others
 # Takes the inputs by name, `precision` and `grad_out`.
 OperationModel = Callable[..., Mapping[str, Ball]]
 
@@ -135,22 +135,24 @@ def any_layout(scope: Scope, rank: int) -> st.SearchStrategy[Layout]:
     return kinds.flatmap(lambda kind: strategies.layouts_of_kind(rank, kind))
 
 
-def layout_choices(scope: Scope, ranks: Mapping[str, int]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Names of strata, and the `<tensor>_layout` fields that each pins, to give each tensor each kind of layout."""
+def layout_strata(scope: Scope, cases: Cases, ranks: Mapping[str, int], threes: Fields) -> Iterator[Stratum]:
+    """Give each tensor, by its field `<name>_layout`, each kind of layout. A rank of 0 stands for no such tensor.
+
+    `threes` pins small tensors with three indices or more on every axis: a far stride then fits 32 bits, though the
+    last offset does not.
+    """
     ranks = {name: rank for name, rank in ranks.items() if rank}
     for kind in scope.supports.layouts[1:]:
         if kind == "huge":
-            for name, rank in ranks.items():
-                if scope.foreign:
-                    for axis in range(rank):
-                        yield f"{HUGE} {name}, axis {axis}", {f"{name}_layout": Layout(huge=axis)}
-                else:
-                    yield f"{HUGE} {name}", {f"{name}_layout": layout_of_kind(rank, kind)}
+            for name, axis in ((name, axis) for name, rank in ranks.items() for axis in range(rank)):
+                far = cases(**threes, **{f"{name}_layout": Layout(huge=axis)})
+                yield Stratum(f"offsets past 2**31 in {name}, axis {axis}", far, huge=True)
             continue
         # Only with three axes or more can two be swapped while the last keeps its stride.
         names = [name for name, rank in ranks.items() if kind != "transposed" or rank > 2]
         for group in [[name] for name in names] if scope.foreign else [names] * bool(names):
-            yield f"{kind} {', '.join(group)}", {f"{name}_layout": layout_of_kind(ranks[name], kind) for name in group}
+            layouts = {f"{name}_layout": layout_of_kind(ranks[name], kind) for name in group}
+            yield Stratum(f"{kind} {', '.join(group)}", cases(**layouts), 4 if scope.foreign else 1)
 
 
 def layout_of_kind(rank: int, kind: str) -> st.SearchStrategy[Layout]:

@@ -86,9 +86,12 @@ def _load(operation: str, path: str) -> tuple[dict[str, Tensor], dict[str, Any]]
     try:
         texts = {name: metadata[name] for name in _OPTIONS[operation] if name in metadata}
         options = {name: text if text.isalpha() else ast.literal_eval(text) for name, text in texts.items()}
-        inputs = [tensors[name].to("meta") for name in _INPUTS[operation] if name in tensors]
-        out = _TORCH[operation](*inputs, **options)  # of shapes alone
-        out.size(options.get("dim", -1))  # which the meta device does not check
+        inputs = [tensors[name] for name in _INPUTS[operation] if name in tensors]
+        # The meta device gives the output's shape for nothing, but checks few options. An empty batch does that.
+        inputs[0].size(options.get("dim", -1))
+        if operation == "conv2d":
+            functional.conv2d(inputs[0].new_empty(0, *inputs[0].shape[-3:]), inputs[1], **options)
+        out = _TORCH[operation](*(tensor.to("meta") for tensor in inputs), **options)
     except (SyntaxError, ValueError, TypeError, IndexError, RuntimeError) as error:
         raise ValueError(f"the tensors and metadata of {path} do not make a call of {operation}: {error}") from error
     if "grad_out" in tensors and tensors["grad_out"].shape != out.shape:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from rudnn_conformance._engine.suite import Stratum
 from rudnn_conformance._engine.trial import Trial
 from rudnn_conformance._engine.values import Values
 from rudnn_conformance._suites import calls
-from rudnn_conformance._suites.calls import Call, CallCase, OperationModel, changing, drawn
+from rudnn_conformance._suites.calls import Call, CallCase, Cases, Fields, OperationModel, changing, drawn
 
 OPERANDS = ("input", "weight", "bias")
 # These give sums of small integers, which have exactly one right answer.
@@ -166,10 +167,8 @@ def every_gradient(scope: Scope) -> tuple[str, ...]:
     return OPERANDS if scope.supports.gradients else ()
 
 
-def shared_strata(
-    scope: Scope, cases: Callable[..., st.SearchStrategy[Any]], rank: int, deep: Mapping[str, Any]
-) -> Iterator[Stratum]:
-    """`cases(**pinned)` draws a case whose tensors all have `rank` axes. `deep` pins it to one with a long sum."""
+def shared_strata(scope: Scope, cases: Cases, rank: int, deep: Fields, threes: Fields) -> Iterator[Stratum]:
+    """`cases` draws tensors of `rank` axes. `deep` pins a long sum, and `threes` a length of 3 or so on every axis."""
     supports = scope.supports
     has_bias = "bias" in supports.features
     complete = {"bias": has_bias, "gradients": every_gradient(scope)}
@@ -179,9 +178,7 @@ def shared_strata(
         yield from drawn(scope, regime, cases(regime=regime, **pinned))
 
     ranks = {"input": rank, "weight": rank, "bias": has_bias * 1, "grad": supports.gradients * rank}
-    for name, pinned in calls.layout_choices(scope, ranks):
-        huge = name.startswith(calls.HUGE)
-        yield Stratum(name, cases(**complete, **pinned, few=huge), 3 if scope.foreign and not huge else 1, huge=huge)
+    yield from calls.layout_strata(scope, partial(cases, **complete), ranks, threes)
 
     if supports.gradients:
         for wanted in calls.subsets(OPERANDS if has_bias else OPERANDS[:2])[:-1]:

@@ -16,7 +16,7 @@ from rudnn_conformance._engine.case import Case
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.trial import Trial
 from rudnn_conformance._engine.values import Values
-from rudnn_conformance._suites.calls import pinning
+from rudnn_conformance._suites.calls import Cases, pinning
 from rudnn_reference._ball import Ball
 
 _PLAN = Plan(rows=16, cols=16, stages=1)  # a probe's tiles are its own arguments
@@ -89,7 +89,7 @@ def triton_type(dtype: torch.dtype) -> Any:
     return getattr(tl, str(dtype).removeprefix("torch."))
 
 
-def cases_of(case_type: type[Case], scope: Scope, **fields: Any) -> Callable[..., st.SearchStrategy[Any]]:
+def cases_of(case_type: type[Case], scope: Scope, **fields: Any) -> Cases:
     """A function from pinned fields to a strategy, which draws the seed, the type and `fields` unless pinned."""
     drawn = {"seed": strategies.seeds, "dtype": st.sampled_from(scope.supports.dtypes)} | fields
     return lambda **pinned: pinning(case_type, drawn | pinned)

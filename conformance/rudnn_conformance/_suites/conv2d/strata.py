@@ -12,7 +12,7 @@ from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.strategies import between, lengths
 from rudnn_conformance._engine.suite import Stratum
 from rudnn_conformance._suites import calls, products
-from rudnn_conformance._suites.calls import Fields, drawn
+from rudnn_conformance._suites.calls import Cases, Fields, drawn
 from rudnn_conformance._suites.conv2d.check import DEFAULTS, Conv2dCase
 
 _TENSOR_LAYOUTS = ("input_layout", "weight_layout", "grad_layout")
@@ -74,7 +74,8 @@ def strata(scope: Scope) -> Iterator[Stratum]:
             common = exact(**DEFAULTS | layer_options, image=_pairs(8, 13), channels=st.sampled_from((3, 8, 16)))
             yield from drawn(scope, name, common, foreign=1)
     deep = {"channels": between(96, 140), "kernel": (2, 2), "image": _pairs(2, 3), "batch": 1, "filters": between(1, 4)}
-    yield from products.shared_strata(scope, cases, 4, deep | DEFAULTS)
+    threes = {"batch": 3, "channels": 3, "filters": 3, "image": (5, 5), "kernel": (3, 3), "plan": ()}
+    yield from products.shared_strata(scope, cases, 4, deep | DEFAULTS, threes | DEFAULTS)
     if "strided" in supports.layouts:
         aligned = st.sampled_from((16, 32))  # so that a kernel may take its wide loads
         layouts: Fields = dict.fromkeys(_TENSOR_LAYOUTS, _CHANNELS_LAST)
@@ -97,7 +98,7 @@ def strata(scope: Scope) -> Iterator[Stratum]:
         yield from drawn(scope, "errors of the gradients", sampled, foreign=1)
 
 
-def _options(scope: Scope, cases: Any, declared: list[str]) -> Iterator[Stratum]:
+def _options(scope: Scope, cases: Cases, declared: list[str]) -> Iterator[Stratum]:
     roomy = partial(cases, image=_pairs(7, 10), kernel=_pairs(2, 3), channels=between(2, 4), filters=between(2, 4))
     for name in declared:
         if name != "groups":
@@ -131,7 +132,7 @@ def _options(scope: Scope, cases: Any, declared: list[str]) -> Iterator[Stratum]
         yield from drawn(scope, "depthwise with a multiplier", roomy(groups=between(2, 3), channels=1))
 
 
-def _shapes(scope: Scope, cases: Any) -> Iterator[Stratum]:
+def _shapes(scope: Scope, cases: Cases) -> Iterator[Stratum]:
     few = between(1, 3)
     thin = partial(cases, channels=few, filters=few, plan=())
     yield from drawn(scope, "1 × 1 kernel", cases(kernel=(1, 1), image=_pairs(2, 7)))

@@ -11,7 +11,7 @@ from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.strategies import TILES, between, lengths
 from rudnn_conformance._engine.suite import Stratum
 from rudnn_conformance._suites import calls, products
-from rudnn_conformance._suites.calls import Fields, drawn
+from rudnn_conformance._suites.calls import Cases, Fields, drawn
 from rudnn_conformance._suites.linear.check import LinearCase
 
 _LAYOUT_FIELDS = ("input_layout", "weight_layout", "bias_layout", "grad_layout")
@@ -32,7 +32,7 @@ def strata(scope: Scope) -> Iterator[Stratum]:
     yield from drawn(scope, "any", cases(), 3)
     yield from _shapes(scope, partial(cases, **complete))
     deep = {"rows": st.tuples(between(1, 20)), "depth": lengths(384, 700), "cols": between(1, 20)}
-    yield from products.shared_strata(scope, cases, 2, deep)
+    yield from products.shared_strata(scope, cases, 2, deep, threes={"rows": (3,), "depth": 3, "cols": 3})
     yield from drawn(scope, "NaN in one row", cases(nan_row=True, regime="normal", gradients=()))
     if "strided" in supports.layouts:
         for name in ("input", "weight"):
@@ -57,7 +57,7 @@ def strata(scope: Scope) -> Iterator[Stratum]:
         )
 
 
-def _shapes(scope: Scope, cases: Any) -> Iterator[Stratum]:
+def _shapes(scope: Scope, cases: Cases) -> Iterator[Stratum]:
     few, exact = between(1, 20), partial(cases, regime="integers")
     square = lengths(2, 66).flatmap(lambda size: exact(rows=(size,), depth=size, cols=size))
     yield from drawn(scope, "square", square)
@@ -96,7 +96,7 @@ def _shapes(scope: Scope, cases: Any) -> Iterator[Stratum]:
     yield Stratum("rows past a grid's limit", exact(**many, **_PLAIN))
 
 
-def _ranks(scope: Scope, cases: Any) -> Iterator[Stratum]:
+def _ranks(scope: Scope, cases: Cases) -> Iterator[Stratum]:
     small = between(2, 5)
     for rank in (1, 3, 4):
         layouts = dict.fromkeys(("input_layout", "grad_layout"), calls.any_layout(scope, rank))

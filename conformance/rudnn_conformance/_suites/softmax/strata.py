@@ -1,6 +1,7 @@
 """The kinds of case that every run of softmax reaches."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,9 @@ from rudnn_conformance._engine.layout import CONTIGUOUS
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.strategies import between, lengths
 from rudnn_conformance._engine.suite import Stratum
+from rudnn_conformance._engine.supports import Supports
 from rudnn_conformance._suites import calls
-from rudnn_conformance._suites.calls import Fields, drawn
+from rudnn_conformance._suites.calls import Cases, Fields, drawn
 from rudnn_conformance._suites.softmax.check import SoftmaxCase
 from rudnn_conformance._suites.softmax.rows import PATTERNS, REGIMES
 
@@ -43,12 +45,9 @@ def strata(scope: Scope) -> Iterator[Stratum]:
     yield from _values(scope, complete)
     yield from _options(scope, complete)
     yield from _shapes(scope, complete)
-    ranks = {"x": 3 if "ranks" in supports.features else 2}
-    ranks["grad"] = ranks["x"] * supports.gradients
-    for name, pinned in calls.layout_choices(scope, ranks):
-        huge = name.startswith(calls.HUGE)
-        each = complete(ranks["x"], **pinned, length=few if huge else lengths(2, 70))
-        yield Stratum(name, each, 5 if scope.foreign and not huge else 1, huge=huge)
+    rank = 3 if "ranks" in supports.features else 2
+    ranks, threes = {"x": rank, "grad": rank * supports.gradients}, {"others": (3,) * (rank - 1), "length": 3}
+    yield from calls.layout_strata(scope, partial(complete, rank, length=lengths(2, 70)), ranks, threes)
     if "strided" in supports.layouts:
         yield from drawn(
             scope, "strided matrix", complete(x_layout=calls.layout_of_kind(2, "strided"), length=lengths(2, 70))
@@ -64,7 +63,7 @@ def strata(scope: Scope) -> Iterator[Stratum]:
         yield Stratum("errors over many steps", many_steps)
 
 
-def _values(scope: Scope, cases: Any) -> Iterator[Stratum]:
+def _values(scope: Scope, cases: Cases) -> Iterator[Stratum]:
     """Each regime and pattern twice: in a row that one tile may hold, and in one that takes several."""
     # Forcing small tiles is the cheaper way to give rudnn's own kernel several.
     several = {"length": between(1025, 9000)} if scope.foreign else {"length": lengths(129, 200), "plan": _SMALL_PLANS}
@@ -81,7 +80,7 @@ def _patterns(scope: Scope) -> tuple[str, ...]:
     return PATTERNS if scope.supports.empty_rows else PATTERNS[:-1]
 
 
-def _options(scope: Scope, cases: Any) -> Iterator[Stratum]:
+def _options(scope: Scope, cases: Cases) -> Iterator[Stratum]:
     features = scope.supports.features
     masked = {"mask": True, "hidden": "some"} if "mask" in features else {}
     if masked:
@@ -94,11 +93,11 @@ def _options(scope: Scope, cases: Any) -> Iterator[Stratum]:
         for axis in range(rank - 1):
             shared = cases(rank, **masked, mask_shared=axis, dim=dims, length=lengths(2, 70))
             yield from drawn(scope, f"mask shared along axis {axis}", shared)
-        for kind in (kind for kind in scope.supports.layouts[1:] if kind not in ("transposed", "broadcast")):
-            layout = calls.layout_of_kind(2, kind)
-            yield Stratum(
-                f"{kind} mask", cases(**masked, mask_layout=layout, length=between(3, 40)), huge=kind == "huge"
-            )
+        # Stride 0 is left to the strata above: along a row it could hide all of it.
+        kinds = [kind for kind in scope.supports.layouts if kind != "broadcast"]
+        narrowed = replace(scope, supports=Supports(layouts=kinds))
+        with_mask = partial(cases, **masked, length=between(3, 40))
+        yield from calls.layout_strata(narrowed, with_mask, {"mask": 2}, threes={"others": (3,), "length": 9})
     if "scale" in features:
         for name, scale in _SCALES.items():
             regimes = st.sampled_from(("normal", "wide", "offset"))
@@ -109,7 +108,7 @@ def _options(scope: Scope, cases: Any) -> Iterator[Stratum]:
                 )
 
 
-def _shapes(scope: Scope, cases: Any) -> Iterator[Stratum]:
+def _shapes(scope: Scope, cases: Cases) -> Iterator[Stratum]:
     features, two = scope.supports.features, {"others": (2,), "plan": ()}
     yield from drawn(scope, "one entry", cases(length=1))
     yield from drawn(scope, "power of two", cases(length=st.sampled_from([2**power for power in range(1, 13)]), **two))

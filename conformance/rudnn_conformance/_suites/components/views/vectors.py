@@ -168,5 +168,5 @@ def strata(scope: Scope) -> Iterator[Stratum]:
         yield Stratum(f"vectors of {data_type}", cases(data_type=data_type, shape=whole_vectors))
     yield Stratum("a tile narrower than a vector", cases(shape=whole_vectors, tile=(8, 2)))
     yield Stratum("vectors of an empty tensor", cases(shape=(2, 0, 16)))
-    far = cases(role="TensorOutput", dtype="float16", shape=(2, 3), layout=layout_of_kind(2, "huge"))
+    far = cases(role="TensorOutput", dtype="float16", shape=(3, 3), layout=layout_of_kind(2, "huge"))
     yield Stratum("vectors past 2**31", far, huge=True)
