@@ -32,6 +32,8 @@ class Faulty(Softmax):
         return [self.fault]
 
     def subject(self, inputs):
+        if self.fault == "large":
+            raise torch.OutOfMemoryError("CUDA out of memory")
         return die(inputs) if self.fault == "crash" else torch_softmax(inputs, 2 if self.fault == "wrong" else 1)
 
     def peers(self):

@@ -74,12 +74,18 @@ def test_a_crash_or_a_wrong_result_costs_one_workload_or_one_peer(faulty):
     assert "rudnn bench softmax/wrong/64" in bench_report(results)
 
 
+def test_a_workload_too_large_for_the_gpu_is_not_a_failure(faulty):
+    results = []
+    BenchRun([faulty(fault="large")], [], "cpu", results.append).run(None, None)
+    assert bench_report(results) == "INCOMPLETE: 1 not run (the GPU has too little free memory)"
+
+
 def test_what_the_time_limit_cuts_off_stays_not_run(faulty):
     results = []
     run = BenchRun([faulty(fault="none")], [], "cpu", results.append, deadline=time.monotonic())
     run.run(None, None)
     assert not results
-    assert bench_report(run.planned()) == "INCOMPLETE: 1 not run"
+    assert bench_report(run.planned()) == "INCOMPLETE: 1 not run (the run ended first)"
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="shows what happens without a GPU")

@@ -38,6 +38,7 @@ def tune(
     from rudnn_conformance._performance.tuning import Tuner
     from rudnn_conformance._performance.workers import Pool, Worker
     from rudnn_conformance._performance.workloads import benchmarks, by_name, matching
+    from rudnn_conformance.history.text import counted
 
     table = table_path()
     try:
@@ -62,4 +63,4 @@ def tune(
             typer.echo(f"{name_of(series)}: {search.gain:.2f}× after step {search.steps}", err=True)
         if not recorder.run.series:
             raise CannotRunError("the time limit came before any plan was timed")
-        typer.echo(f"{len(tuner.table)} faster plans are saved in {table}")
+        typer.echo(f"Saved {counted(len(tuner.table), 'faster plan')} in {table}")

@@ -62,7 +62,7 @@ class BenchRun:
             raise CannotRunError(f"the benchmarks themselves broke:\n{self._problems[0]}")
 
     def measurement(self, workload: Workload) -> Measurement | None:
-        """None once time has run out."""
+        """None if there was no time or no memory for it."""
         if workload not in self._measurements:
             self._measurements[workload] = measurement = self._measure(workload)
             if measurement and measurement.failure:
@@ -99,6 +99,9 @@ class BenchRun:
             except OutOfTimeError:
                 return None
             except JobError as error:
+                if error.stage not in peer_names(workload) and "OutOfMemoryError" in str(error):
+                    self.record(dataclasses.replace(self._blank(workload), reason="the GPU has too little free memory"))
+                    return None
                 if error.stage not in peer_names(workload):
                     return Measurement(failure=Failure("exception", str(error)))
                 left_out[error.stage] = f"it broke the process: {error}"

@@ -25,7 +25,7 @@ def test_speed(bench_run: BenchRun, benchmark: Any, name: str, contender: str) -
     workload = by_name(bench_run.workloads)[name]
     measurement = bench_run.measurement(workload)
     if measurement is None:
-        pytest.skip("the time limit was reached")
+        pytest.skip("there was no time or no memory for it")
     if measurement.failure and contender == SUBJECT:
         benchmark.skipped = True
         pytest.fail(measurement.failure.message, pytrace=False)

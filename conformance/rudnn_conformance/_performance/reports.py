@@ -156,10 +156,12 @@ def _failures(results: Iterable[Series]) -> list[str]:
     ]
 
 
-def _tally(results: Iterable[Series]) -> str:
+def _tally(results: Sequence[Series]) -> str:
     outcomes = Counter(series.outcome for series in results)
     verdict = "FAILED" if outcomes["failed"] else "INCOMPLETE" if outcomes["not_run"] else "PASSED"
-    return f"{verdict}: " + ", ".join(f"{count} {outcome.replace('_', ' ')}" for outcome, count in outcomes.items())
+    counts = ", ".join(f"{count} {outcome.replace('_', ' ')}" for outcome, count in outcomes.items())
+    reasons = "; ".join(dict.fromkeys(series.reason for series in results if series.reason))
+    return f"{verdict}: {counts}" + (f" ({reasons})" if reasons else "")
 
 
 def _by_name(series: Series) -> tuple[str, str, int]:
