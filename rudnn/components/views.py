@@ -12,6 +12,17 @@ _VECTOR_BYTES = 16
 _MAX_DESCRIPTOR_RANK = 5
 
 
+def disguised(number: int) -> int:
+    """A number as a kernel argument that causes no recompiles. `>> 1` gives it back.
+
+    Triton compiles anew for 1 and for multiples of 16, and offers no way to turn that off inside a tuple.
+    """
+    return 2 * number + 1
+
+
+_ONE = tl.constexpr(disguised(1))
+
+
 class _TensorView(Component):
     """On the host, `state` and `tensor_map` make a kernel's arguments. In the kernel, `new` makes the view."""
 
@@ -20,7 +31,7 @@ class _TensorView(Component):
     vector: int
     wide: bool
     writable: bool
-    buffer_scalars: Value
+    buffer_scalars: Value  # doubled or disguised, like the next two
     sizes: Value
     strides: Value
 
@@ -31,15 +42,18 @@ class _TensorView(Component):
         """The tensor as one kernel argument, with no copy. `fixed_width` compiles its last size into the kernel."""
         if tensor is None:
             return None
-        sizes: list[Value] = list(tensor.shape)
-        strides = tensor.stride()
-        wide = sum((size - 1) * stride for size, stride in zip(sizes[-2:], strides[-2:], strict=True)) >= 2**31
-        buffer_scalars = tensor.untyped_storage().nbytes() // tensor.element_size() - tensor.storage_offset()
+        shape, strides = tensor.shape, tensor.stride()
+        wide = sum((size - 1) * stride for size, stride in zip(shape[-2:], strides[-2:], strict=True)) >= 2**31
+        buffer_scalars = tensor.untyped_storage().nbytes() // tensor.element_size() - int(tensor.storage_offset())
         if tensor.numel() == 0:
             buffer_scalars = 0  # torch gives it a null address
+        if strides[-1:] == (1,):  # the vector size says all that the compiler needs to know of alignment
+            axes: list[Value] = [disguised(number) for number in (*shape, *strides[:-1])] + [_ONE]
+        else:
+            axes = [2 * size for size in shape] + [_ONE if stride == 1 else 2 * stride for stride in strides]
         if fixed_width:
-            sizes[-1] = tl.constexpr(sizes[-1])
-        return (tensor, tl.constexpr(widest_vector(tensor)), tl.constexpr(wide), buffer_scalars, *sizes, *strides)
+            axes[len(shape) - 1] = tl.constexpr(disguised(shape[-1]))
+        return (tensor, tl.constexpr(widest_vector(tensor)), tl.constexpr(wide), disguised(buffer_scalars), *axes)
 
     @staticmethod
     def tensor_map(tensor: torch.Tensor | None, rows: int, cols: int) -> TensorDescriptor | None:
@@ -74,11 +88,11 @@ class _TensorView(Component):
     def rank(self) -> int:
         return tl.constexpr(len(self.sizes))
 
-    def shape(self, axis: int) -> Value:
-        return self.sizes[axis]
+    def shape(self, axis: int, _semantic: Value = None) -> Value:
+        return _halved(self.sizes[axis], _semantic)
 
-    def stride(self, axis: int) -> Value:
-        return self.strides[axis]
+    def stride(self, axis: int, _semantic: Value = None) -> Value:
+        return _halved(self.strides[axis], _semantic)
 
     def vector_size(self) -> int:
         return self.vector
@@ -90,12 +104,12 @@ class _TensorView(Component):
     def len(self) -> Value:
         scalars = tl.cast(1, tl.int64)
         for axis in tl.static_range(self.rank()):
-            scalars *= self.sizes[axis]
+            scalars *= self.shape(axis)
         return scalars // self.vector
 
     @triton.jit
     def buffer_len(self) -> Value:
-        return self.buffer_scalars // self.vector
+        return (self.buffer_scalars >> 1) // self.vector
 
     @triton.jit
     def read(self, index: Value) -> Value:
@@ -123,16 +137,16 @@ class _TensorView(Component):
         base = self.pointer
         coordinates = ()
         for axis in tl.static_range(leading):
-            base += tl.cast(index[axis], tl.int64) * self._whole_vectors(self.strides[axis])
+            base += tl.cast(index[axis], tl.int64) * self._whole_vectors(self.stride(axis))
             if self.descriptor is not None:
-                coordinates += (tl.where(self.strides[axis] == 0, 0, index[axis]).to(tl.int32),)  # type: ignore
+                coordinates += (tl.where(self.stride(axis) == 0, 0, index[axis]).to(tl.int32),)  # type: ignore
         last: tl.constexpr = self.rank() - 1
         return MatrixView(
             base=base,
-            rows=self.sizes[last - 1] if last > 0 else 1,
-            cols=self._whole_vectors(self.sizes[last]),
-            row_stride=self._whole_vectors(self.strides[last - 1]) if last > 0 else 0,
-            col_stride=self.strides[last],
+            rows=self.shape(last - 1) if last > 0 else 1,
+            cols=self._whole_vectors(self.shape(last)),
+            row_stride=self._whole_vectors(self.stride(last - 1)) if last > 0 else 0,
+            col_stride=self.stride(last),
             wide=self.wide,
             writable=self.writable,
             row_map=None,
@@ -147,18 +161,18 @@ class _TensorView(Component):
         if group == 1:
             return matrix
         else:
-            return matrix.group_heads(group, self._whole_vectors(self.strides[self.rank() - 3]))
+            return matrix.group_heads(group, self._whole_vectors(self.stride(self.rank() - 3)))
 
     @triton.jit
     def paged(self, head: Value, table: Value, length: Value, page_size: tl.constexpr) -> Value:
         """`length` rows of a (pages, heads, page_size, width) cache. `table` is a matrix whose row lists the pages."""
-        row_map = PagedRows(table, page_size, self.sizes[0], self._whole_vectors(self.strides[0]))
+        row_map = PagedRows(table, page_size, self.shape(0), self._whole_vectors(self.stride(0)))
         return self.matrix((0, head)).replace(rows=length, row_map=row_map, descriptor=None)
 
     @triton.jit
     def _whole_vectors(self, scalars: Value) -> Value:
         """The same number, in a form from which the compiler sees that wide accesses are safe."""
-        return scalars // self.vector * self.vector
+        return scalars if self.vector == 1 else scalars // self.vector * self.vector
 
 
 class TensorQuery(_TensorView):
@@ -181,6 +195,14 @@ class TensorOutput(_TensorView):
     """The one view that can be written."""
 
     _is_output = True
+
+
+def _halved(number: Value, semantic: Value) -> Value:
+    return number.__rshift__(1, _semantic=semantic) if isinstance(number, tl.tensor) else number >> 1
+
+
+def loads_whole_vectors(tensor: torch.Tensor) -> bool:
+    return widest_vector(tensor) * tensor.element_size() == _VECTOR_BYTES
 
 
 def widest_vector(tensor: torch.Tensor) -> int:

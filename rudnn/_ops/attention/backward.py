@@ -7,9 +7,10 @@ from torch import Tensor
 
 from rudnn._ops.attention import backward_kernels as kernels
 from rudnn._ops.attention.call import DIFFERENTIABLE, Call
-from rudnn._ops.attention.operands import Operands, loadable, tiles, with_packed_mask, with_unit_stride
+from rudnn._ops.attention.operands import Operands, loadable, with_packed_mask, with_unit_stride
 from rudnn._ops.attention.plans import Problem, bias_gradient_plan, key_gradient_plan, query_gradient_plan
 from rudnn._ops.attention.tile_gradients import SINK_GRADIENT, attention_backward_rows
+from rudnn._ops.sizes import cdiv
 from rudnn._runtime import Plan, launch, target_of
 from rudnn.components import TensorOutput, TensorQuery
 
@@ -80,11 +81,11 @@ def _row_terms(
     """What the other kernels need to know of each row; and the sinks' gradient, which needs nothing more."""
     batch, heads, rows, _ = out.shape
     # Columns start aligned at any length, so that the keys' kernel can load them in vectors.
-    terms = states.new_empty((batch, heads, SINK_GRADIENT.value + 1, tiles(rows, 16) * 16))[..., :rows].mT
+    terms = states.new_empty((batch, heads, SINK_GRADIENT.value + 1, cdiv(rows, 16) * 16))[..., :rows].mT
     plan = Plan(rows=8192 // max(problem.value_size, 64), cols=problem.value_size)
     launch(
         attention_backward_rows,
-        (batch * heads * tiles(rows, plan.rows),),
+        (batch * heads * cdiv(rows, plan.rows),),
         plan,
         *(TensorQuery.state(tensor, fixed_width=True) for tensor in (out, grad_out, states, terms)),
         TensorQuery.state(None if grad_lse is None else grad_lse[..., None]),
@@ -101,7 +102,7 @@ def _query_gradient(
     operands: Operands, shared: dict[str, Any], grad_q: Tensor | None, grad_bias: Tensor | None
 ) -> None:
     call, plan = operands.call, operands.plan
-    row_tiles = tiles(call.queries, plan.rows)
+    row_tiles = cdiv(call.queries, plan.rows)
     launch(
         kernels.attention_backward_queries,
         (call.sequences * call.heads * row_tiles,),
@@ -117,7 +118,7 @@ def _query_gradient(
 
 def _key_gradients(operands: Operands, shared: dict[str, Any], grad_k: Tensor | None, grad_v: Tensor | None) -> None:
     call, plan = operands.call, operands.plan
-    col_tiles = tiles(call.keys, plan.cols)
+    col_tiles = cdiv(call.keys, plan.cols)
     launch(
         kernels.attention_backward_keys,
         (call.sequences * call.k.shape[1] * col_tiles,),
@@ -136,7 +137,7 @@ def _reduced_bias_gradient(operands: Operands, shared: dict[str, Any], grad_bias
     plan = operands.plan
     launch(
         kernels.attention_backward_bias,
-        (batch * heads * tiles(rows, plan.rows) * tiles(cols, plan.cols),),
+        (batch * heads * cdiv(rows, plan.rows) * cdiv(cols, plan.cols),),
         plan,
         **shared,
         grad_bias=TensorOutput.state(grad_bias),

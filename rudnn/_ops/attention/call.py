@@ -80,10 +80,9 @@ class Call(NamedTuple):
         return result.zero_() if self.is_packed else result
 
     def allocate_states(self, copies: int = 1) -> Tensor:
-        """Room for each query's softmax state: a contiguous column of maxima, and one of totals."""
+        """Room for each query's softmax state: its maximum and its total."""
         batch, heads, rows, _ = self.q.shape
-        shape = (copies * batch, heads, rows, 2)
-        return torch.empty_permuted(shape, (0, 1, 3, 2), dtype=torch.float32, device=self.q.device)
+        return self.q.new_empty((copies * batch, heads, rows, 2), dtype=torch.float32)
 
 
 DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks")  # Call's first fields

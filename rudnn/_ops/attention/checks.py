@@ -105,7 +105,7 @@ def mask_and_bias(mask: Tensor | PreparedMask | None, bias: Tensor | None, q: Te
     if isinstance(mask, PreparedMask):
         require_tensor("mask", mask._bits, (torch.int32,), q.device)
         require_broadcast("mask", mask._shape, scores, meaning)
-        fields["mask"], fields["mask_blocks"] = mask._expanded(scores[2], scores[3])
+        fields["mask"], fields["mask_blocks"] = mask._bits, mask._blocks
     elif mask is not None:
         if isinstance(mask, Tensor) and mask.is_floating_point():
             raise TypeError(f"mask must be torch.bool, got {mask.dtype}: pass an additive mask as bias")

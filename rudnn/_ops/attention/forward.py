@@ -9,12 +9,13 @@ from torch import Tensor
 
 from rudnn._ops.attention.call import Call
 from rudnn._ops.attention.merge import merge_states
-from rudnn._ops.attention.operands import Operands, loadable, tiles, with_packed_mask
+from rudnn._ops.attention.operands import Operands, loadable, with_packed_mask
 from rudnn._ops.attention.plans import Problem, forward_plan
 from rudnn._ops.attention.scoring import Scoring, dropout_keeps
 from rudnn._ops.attention.sequence import Sequence
 from rudnn._ops.attention.tiling import locate
 from rudnn._ops.attention.visibility import Visibility
+from rudnn._ops.sizes import cdiv
 from rudnn._runtime import Value, launch, target_of
 from rudnn.components import RowWise, SoftmaxState, TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue, Tile
 from rudnn.components.softmax import NOTHING
@@ -51,7 +52,7 @@ def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
         part_states = call.allocate_states(copies=splits)
 
     operands = Operands(call, problem, plan, group)
-    row_tiles = tiles(call.queries * group, plan.rows)
+    row_tiles = cdiv(call.queries * group, plan.rows)
     launch(
         attention_forward,
         (call.sequences * call.heads // group * row_tiles, splits),

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rudnn._ops.arguments import forbid_double_backward, require_tensor
 from rudnn._ops.attention.checks import MAX_HEAD_SIZE, require_equal, require_shape
-from rudnn._ops.attention.plans import bucket
+from rudnn._ops.sizes import cdiv, next_power_of_2
 from rudnn._runtime import Plan, Value, launch
 from rudnn.components import RowWise, SoftmaxState, TensorOutput, TensorValue, Tile
 from rudnn.components.softmax import NOTHING
@@ -54,15 +54,15 @@ def merge_states(parts: Tensor, part_states: Tensor, unit: float, out: Tensor, l
 
     `part_states` has a column for each row's maximum and one for its total, or only the first if the totals are 1.
     """
-    rows, width = lse.numel(), bucket(out.shape[3])
+    rows, width = lse.numel(), next_power_of_2(out.shape[3])
     count = parts.shape[0] // out.shape[0]
     # A decode step has few rows and many parts, which one program should load at once.
-    depth = min(bucket(count), _CELLS_PER_PROGRAM // width)
+    depth = next_power_of_2(count) if count <= 4 else _CELLS_PER_PROGRAM // max(width, 128)
     plan = Plan(rows=max(_CELLS_PER_PROGRAM // width // depth, 1), cols=width, depth=depth)
     sizes = (rows, count, out.shape[1], out.shape[2])
     tensors = (parts, part_states, out, lse, states)
     shape = (out.shape[3], part_states.shape[3], plan.rows, plan.cols, plan.depth)
-    launch(attention_merge, (triton.cdiv(rows, plan.rows),), plan, *tensors, out.stride()[:3], *sizes, unit, *shape)
+    launch(attention_merge, (cdiv(rows, plan.rows),), plan, *tensors, *out.stride()[:3], *sizes, unit, *shape)
 
 
 @torch.library.custom_op("rudnn::merge_attention", mutates_args=())
@@ -77,7 +77,7 @@ def _merge_op(parts: Tensor, lses: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 @_merge_op.register_fake
 def _allocate(parts: Tensor, lses: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    return parts.new_empty(parts.shape[1:]), lses.new_empty(lses.shape[1:]), lses.new_empty((2, *lses.shape[1:]))
+    return parts.new_empty(parts.shape[1:]), lses.new_empty(lses.shape[1:]), lses.new_empty((*lses.shape[1:], 2))
 
 
 @torch.library.custom_op("rudnn::merge_attention_backward", mutates_args=())
@@ -86,15 +86,15 @@ def _merge_backward_op(
 ) -> tuple[Tensor, Tensor]:
     grad_parts, grad_lses = _allocate_gradients(grad_out, grad_lse, parts, lses, out, states)
     count, rows, width = len(parts), grad_lse.numel(), parts.shape[-1]
-    plan = Plan(rows=_CELLS_PER_PROGRAM // bucket(width), cols=bucket(width))
+    plan = Plan(rows=_CELLS_PER_PROGRAM // next_power_of_2(width), cols=next_power_of_2(width))
     launch(
         attention_merge_backward,
-        (triton.cdiv(rows, plan.rows),),
+        (cdiv(rows, plan.rows),),
         plan,
         *(TensorValue.state(tensor.reshape(rows, width), fixed_width=True) for tensor in (grad_out, out)),
         *(TensorValue.state(tensor.reshape(count, rows, width), fixed_width=True) for tensor in (parts, grad_parts)),
         TensorValue.state(grad_lse.reshape(rows, 1)),
-        TensorValue.state(states.reshape(2, rows).T),
+        TensorValue.state(states.reshape(rows, 2)),
         *(TensorValue.state(tensor.reshape(count, rows).T) for tensor in (lses, grad_lses)),
         plan.rows,
         plan.cols,
@@ -129,7 +129,9 @@ def attention_merge(
     out: Value,
     lse: Value,
     states: Value,
-    out_strides: Value,
+    batch_stride: Value,
+    head_stride: Value,
+    row_stride: Value,
     row_count: Value,
     part_count: Value,
     heads: Value,
@@ -150,12 +152,12 @@ def attention_merge(
     for first in range(0, part_count, depth):
         part = (first + tl.arange(0, depth)).to(tl.int64)[None, :]
         exists = (row < row_count)[:, None] & (part < part_count)
-        saved = part_states + (part * row_count + (matrix * length)[:, None]) * state_columns + query[:, None]
+        saved = part_states + (part * row_count + row[:, None]) * state_columns
         maxima = Tile.new(tl.load(saved, exists, NOTHING))
         maximum = maxima.row_max(state.maximum)
         weights = maxima.exp_diff(maximum, state.unit)
         if state_columns == 2:
-            weights = weights.scale_and_mask(tl.load(saved + length, exists, 0.0), None)
+            weights = weights.scale_and_mask(tl.load(saved + 1, exists, 0.0), None)
         rescale = state.rescale(maximum)
         total = RowWise(tl.fma(state.total.values, rescale.values, weights.row_sum().values))
         state = state.replace(maximum=maximum, total=total)
@@ -164,12 +166,12 @@ def attention_merge(
         values = tl.where((maxima.values == NOTHING)[:, :, None], 0.0, values)
         output = Tile.new(output.scale_mul(rescale).values + tl.sum(weights.values[:, :, None] * values, 1))
 
-    starts = matrix // heads * out_strides[0] + matrix % heads * out_strides[1] + query * out_strides[2]
+    starts = matrix // heads * batch_stride + matrix % heads * head_stride + query * row_stride
     merged = output.scale_div(state.total).to(out.dtype.element_ty).values
     tl.store(out + starts[:, None] + col[None, :], merged, (row < row_count)[:, None] & (col < width)[None, :])
     tl.store(lse + row, state.log_sum_exp().values, row < row_count)
-    tl.store(states + matrix * 2 * length + query, state.maximum.values, row < row_count)
-    tl.store(states + (matrix * 2 + 1) * length + query, state.total.values, row < row_count)
+    tl.store(states + 2 * row, state.maximum.values, row < row_count)
+    tl.store(states + 2 * row + 1, state.total.values, row < row_count)
 
 
 @triton.jit

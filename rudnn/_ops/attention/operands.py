@@ -6,15 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rudnn._ops.attention import prepared
 from rudnn._ops.attention.call import Call
 from rudnn._ops.attention.plans import Problem
+from rudnn._ops.attention.prepared import BLOCK, WORD, pack, widened
 from rudnn._ops.attention.scoring import ScoreNumbers
 from rudnn._ops.attention.sequence import Lengths
 from rudnn._ops.attention.tiling import Tiling
 from rudnn._ops.attention.walks import LIST_HEADER, list_tiles
+from rudnn._ops.sizes import cdiv
 from rudnn._runtime import Plan, launch, target_of
 from rudnn.components import MaskConfig, MaskLayout, TensorMask, TensorOutput, TensorQuery
+from rudnn.components.views import disguised
 
 # A scale in this range can be applied inside the exponent without overflow or underflow changing a weight.
 _FOLDABLE_SCALES = (2.0**-60, 2.0**60)
@@ -36,12 +38,8 @@ def loadable(call: Call) -> Call:
 def with_packed_mask(call: Call) -> Call:
     if call.mask is None or call.mask_blocks is not None:
         return call
-    bits, blocks = prepared.pack(call.mask)._expanded(call.queries, call.keys)
+    bits, blocks = pack(call.mask)
     return call._replace(mask=bits, mask_blocks=blocks)
-
-
-def tiles(size: int, step: int) -> int:
-    return -(-size // step)
 
 
 class Operands:
@@ -58,16 +56,18 @@ class Operands:
             folds_scale=only_scaled and _FOLDABLE_SCALES[0] < call.score_scale < _FOLDABLE_SCALES[1],
             page_size=None if call.block_table is None else call.k.shape[2],
         )
-        tokens = (call.q.shape[2], call.k.shape[2]) if call.is_packed else (None, None)
-        self.lengths = Lengths(call.queries, call.keys, call.key_lengths, call.query_starts, call.key_starts, *tokens)
+        counts = map(disguised, (call.queries, call.keys, call.q.shape[2], call.k.shape[2]))
+        self.lengths = Lengths(call.key_lengths, call.query_starts, call.key_starts, *counts)
 
     def shared(self) -> dict[str, Any]:
         call, plan, tiling = self.call, self.plan, self.tiling
         scores = (call.sequences, call.heads, call.queries, call.keys)
         bias = None if call.bias is None else call.bias.expand(scores)
         mask = call.mask
-        if mask is not None:
-            mask = mask.view(torch.uint8).expand(scores) if call.mask_blocks is None else mask.expand(*scores[:3], -1)
+        if mask is not None and call.mask_blocks is None:
+            mask = mask.view(torch.uint8).expand(scores)
+        elif mask is not None:
+            mask = widened(mask, call.queries, cdiv(call.keys, WORD.value)).expand(*scores[:3], -1)
         return {
             "q": self.state(call.q),
             "k": self.state(call.k),
@@ -112,11 +112,13 @@ class Operands:
         if call.mask_blocks is None:
             return None
         batch = call.mask_blocks.shape[0] if call.key_lengths is None else call.sequences
-        blocks = call.mask_blocks.expand(batch, -1, -1, -1)
-        own, walked = tiles(call.queries * self.tiling.group, plan.rows), tiles(call.keys, plan.cols)
+        blocks = widened(call.mask_blocks, cdiv(call.queries, BLOCK.value), cdiv(call.keys, BLOCK.value))
+        blocks = blocks.expand(batch, -1, -1, -1)
+        own, walked = cdiv(call.queries * self.tiling.group, plan.rows), cdiv(call.keys, plan.cols)
         if not over_keys:
             blocks, own, walked = blocks.mT, walked, own
-        lists = blocks.new_empty((*blocks.shape[:2], own, LIST_HEADER.value + walked), dtype=torch.int32)
+        width = 4 * cdiv(LIST_HEADER.value + walked, 4)  # one vector size, and so one kernel, at every length
+        lists = blocks.new_empty((*blocks.shape[:2], own, width), dtype=torch.int32)
         arguments = (TensorMask.state(blocks), TensorOutput.state(lists), self.lengths)
         config = self._mask_config(self.tiling.group, materialized=False)
         launch(list_tiles, (lists.shape[:3].numel(),), Plan(plan.rows, plan.cols), *arguments, config, over_keys)

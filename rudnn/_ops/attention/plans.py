@@ -7,8 +7,9 @@ import torch
 
 from rudnn._ops.arguments import tf32_allowed
 from rudnn._ops.attention.call import Call
+from rudnn._ops.sizes import cdiv, next_power_of_2
 from rudnn._runtime import Plan, Target, planner
-from rudnn.components.views import widest_vector
+from rudnn.components.views import loads_whole_vectors
 
 _FEW_QUERIES = 32  # up to here the keys' memory traffic decides, and a group's heads share a tile
 _KEYS_WORTH_PACKING = 512  # below this, preparing a mask costs more launches than its empty tiles cost time
@@ -16,13 +17,8 @@ _SMALLEST_TILE = 16
 _RESERVED_SHARED_MEMORY = 2048  # barriers and reductions
 
 
-def bucket(size: int) -> int:
-    """The next power of two."""
-    return 1 << max(size - 1, 0).bit_length()
-
-
 def padded(head_size: int) -> int:
-    return max(bucket(head_size), _SMALLEST_TILE)
+    return max(next_power_of_2(head_size), _SMALLEST_TILE)
 
 
 class Problem(NamedTuple):
@@ -37,6 +33,7 @@ class Problem(NamedTuple):
     group: int
     causal: bool
     masked: bool
+    mask_aligned: bool
     paged: bool
     ragged: bool  # items end before their tensors do, so edge tiles cannot use descriptors
     bias_bytes: int  # per score
@@ -50,17 +47,18 @@ class Problem(NamedTuple):
             precision="half" if call.q.dtype != torch.float32 else "tf32" if tf32_allowed() else "float32",
             head_size=padded(call.q.shape[3]),
             value_size=padded(call.v.shape[3]),
-            queries=bucket(call.queries),
-            keys=bucket(call.keys),
-            key_heads=bucket(call.sequences * call.k.shape[1]),
+            queries=next_power_of_2(call.queries),
+            keys=next_power_of_2(call.keys),
+            key_heads=next_power_of_2(call.sequences * call.k.shape[1]),
             group=call.group,
             causal=call.causal,
             masked=call.mask is not None,
+            mask_aligned=call.mask is None or loads_whole_vectors(call.mask),
             paged=call.block_table is not None,
             ragged=call.is_packed or call.key_lengths is not None,
             bias_bytes=0 if call.bias is None else call.bias.element_size(),
             extra_score_work=call.softcap is not None or call.alibi_slopes is not None or call.seed is not None,
-            aligned=all(widest_vector(tensor) * tensor.element_size() == 16 for tensor in tiled),
+            aligned=all(map(loads_whole_vectors, tiled)),
         )
 
     @property
@@ -95,11 +93,11 @@ def forward_plan(problem: Problem, target: Target) -> Plan:
         # At 128 registers two programs share a multiprocessor, so that one's softmax overlaps the other's products.
         plan = Plan(128, 64, warps=8, stages=3)
     if rows < plan.rows:
-        plan = replace(plan, rows=max(bucket(rows), _SMALLEST_TILE), warps=4)
+        plan = replace(plan, rows=max(next_power_of_2(rows), _SMALLEST_TILE), warps=4)
     plan = _finish(plan, problem, target, holds_rows=problem.head_size)
     if problem.paged:  # the page numbers are fetched ahead of their keys, which takes half the stages
         plan = replace(plan, stages=2 * plan.stages - 1)
-    programs = problem.key_heads * (1 if pack_heads else problem.group) * -(-rows // plan.rows)
+    programs = problem.key_heads * (1 if pack_heads else problem.group) * cdiv(rows, plan.rows)
     # Two programs per multiprocessor keep enough loads in flight; under four tiles each, merging costs more.
     splits = min(2 * target.multiprocessors // programs, problem.keys // (4 * plan.cols)) if rows <= 128 else 1
     return replace(plan, splits=max(splits, 1), pack_heads=pack_heads)
@@ -164,5 +162,5 @@ def _finish(plan: Plan, problem: Problem, target: Target, holds_rows: int = 0, h
     return replace(
         plan,
         descriptors=target.has_descriptors and problem.precision == "half" and problem.queries > _FEW_QUERIES,
-        pack_mask=problem.keys >= _KEYS_WORTH_PACKING,
+        pack_mask=problem.keys >= _KEYS_WORTH_PACKING or not problem.mask_aligned,  # bits always load as vectors
     )

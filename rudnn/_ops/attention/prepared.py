@@ -8,6 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from rudnn._ops.arguments import require_tensor
+from rudnn._ops.sizes import cdiv
 from rudnn._runtime import Plan, Value, launch
 from rudnn.components import TensorMask, TensorOutput, Tile
 
@@ -15,6 +16,7 @@ BLOCK = tl.constexpr(16)  # the side of a block: the smallest tile
 WORD = tl.constexpr(32)
 SOME_KEPT = tl.constexpr(1)
 SOME_HIDDEN = tl.constexpr(2)
+_TILE_COLS = 16 * BLOCK.value
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,10 +30,6 @@ class PreparedMask:
     def __repr__(self) -> str:
         return f"PreparedMask(shape={self._shape}, device={self._bits.device})"
 
-    def _expanded(self, queries: int, keys: int) -> tuple[Tensor, Tensor]:
-        bits = self._bits.expand(-1, -1, queries, _count(keys, WORD.value))
-        return bits, self._blocks.expand(-1, -1, _count(queries, BLOCK.value), _count(keys, BLOCK.value))
-
 
 def prepare_mask(mask: Tensor) -> PreparedMask:
     """A snapshot of a boolean mask (True keeps) to pass as `mask=` to any number of `attention` calls.
@@ -44,13 +42,13 @@ def prepare_mask(mask: Tensor) -> PreparedMask:
     return PreparedMask(tuple(mask.shape), *_pack_op(mask[(None,) * (4 - mask.dim())]))
 
 
-def pack(mask: Tensor) -> PreparedMask:
-    """`prepare_mask` from inside another operator."""
+def pack(mask: Tensor) -> tuple[Tensor, Tensor]:
+    """The bits and the blocks of a mask of four axes."""
     bits, blocks = _allocate(mask)
     source = _unexpanded(mask)
     batch, heads, rows, cols = source.shape
-    plan = Plan(rows=64 if rows > BLOCK.value else 16, cols=256)
-    row_tiles, col_tiles = _count(rows, plan.rows), _count(cols, plan.cols)
+    plan = Plan(rows=64 if rows > BLOCK.value else 16, cols=_TILE_COLS)
+    row_tiles, col_tiles = cdiv(rows, plan.rows), cdiv(cols, plan.cols)
     if cols == 1:
         source = source.expand(-1, -1, -1, WORD.value)  # one full word, which stands for all
     launch(
@@ -65,28 +63,28 @@ def pack(mask: Tensor) -> PreparedMask:
         plan.rows,
         plan.cols,
     )
-    return PreparedMask(tuple(mask.shape), bits, blocks)
+    return bits, blocks
 
 
-@torch.library.custom_op("rudnn::prepare_mask", mutates_args=())
-def _pack_op(mask: Tensor) -> tuple[Tensor, Tensor]:
-    prepared = pack(mask)
-    return prepared._bits, prepared._blocks
+_pack_op = torch.library.custom_op("rudnn::prepare_mask", pack, mutates_args=())
 
 
 @_pack_op.register_fake
 def _allocate(mask: Tensor) -> tuple[Tensor, Tensor]:
     batch, heads, rows, cols = _unexpanded(mask).shape
-    bits = mask.new_empty((batch, heads, rows, _count(cols, WORD.value)), dtype=torch.int32)
-    return bits, mask.new_empty((batch, heads, _count(rows, BLOCK.value), _count(cols, BLOCK.value)), dtype=torch.int8)
+    # Rows end on 16 bytes, so that they load as vectors at any length. A single column stands for all.
+    words, blocks = (1, 1) if cols == 1 else (4 * cdiv(cols, 4 * WORD.value), 16 * cdiv(cols, _TILE_COLS))
+    bits = mask.new_empty((batch, heads, rows, words), dtype=torch.int32)
+    return bits, mask.new_empty((batch, heads, cdiv(rows, BLOCK.value), blocks), dtype=torch.int8)
 
 
 def _unexpanded(mask: Tensor) -> Tensor:
     return mask[tuple(slice(1) if stride == 0 else slice(None) for stride in mask.stride())]
 
 
-def _count(size: int, step: int) -> int:
-    return (size + step - 1) // step
+def widened(part: Tensor, rows: int, cols: int) -> Tensor:
+    """Bits or blocks, with the rows and columns that they stand for if the mask broadcasts along them."""
+    return part.expand(-1, -1, rows, cols if part.shape[3] == 1 else -1)
 
 
 @triton.jit

@@ -12,12 +12,12 @@ from rudnn.components import TensorMask
 class Lengths(NamedTuple):
     """The kernel argument that a `Sequence` is made from."""
 
-    queries: Value  # at most, per item
-    keys: Value
     key_lengths: Value
     query_starts: Value
     key_starts: Value
-    query_tokens: Value  # packed only, like the starts
+    queries: Value  # at most, per item; disguised, like the rest
+    keys: Value
+    query_tokens: Value
     key_tokens: Value
 
 
@@ -33,13 +33,14 @@ class Sequence(Component):
     @triton.jit
     def new(lengths: Value, block_table: Value, batch: Value) -> Value:
         """Lengths on the device are clamped, so that no value of theirs leads outside a tensor."""
-        sequence = Sequence(batch, None, lengths.queries, None, lengths.keys, None)
+        queries, keys = lengths.queries >> 1, lengths.keys >> 1
+        sequence = Sequence(batch, None, queries, None, keys, None)
         if lengths.query_starts is not None:
-            first_query, queries = _span(lengths.query_starts + batch, lengths.query_tokens, lengths.queries)
-            first_key, keys = _span(lengths.key_starts + batch, lengths.key_tokens, lengths.keys)
+            first_query, queries = _span(lengths.query_starts + batch, lengths.query_tokens >> 1, queries)
+            first_key, keys = _span(lengths.key_starts + batch, lengths.key_tokens >> 1, keys)
             sequence = Sequence(batch, first_query, queries, first_key, keys, None)
         if lengths.key_lengths is not None:
-            sequence = sequence.replace(first_key=0, keys=_clamp(tl.load(lengths.key_lengths + batch), 0, lengths.keys))
+            sequence = sequence.replace(first_key=0, keys=_clamp(tl.load(lengths.key_lengths + batch), 0, keys))
         if block_table is not None:
             sequence = sequence.replace(pages=TensorMask.new(block_table).matrix().cut_rows(batch, 1))
         return sequence
