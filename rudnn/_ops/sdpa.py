@@ -119,8 +119,8 @@ def _masking(attn_mask: Any, is_causal: bool, scores: tuple[int, ...], query: to
 
         if isinstance(attn_mask, CausalBias):
             return {"causal": True, "align": _alignment(attn_mask, is_causal, scores)}
-    cast_by_autocast = attn_mask.is_floating_point() and torch.is_autocast_enabled(query.device.type)
-    if attn_mask.dtype not in (torch.bool, torch.float32, query.dtype) and not cast_by_autocast:
+    accepted, device = (torch.bool, torch.float32, query.dtype), query.device.type
+    if attn_mask.dtype not in accepted and not (attn_mask.is_floating_point() and torch.is_autocast_enabled(device)):
         raise TypeError(f"attn_mask must be bool, float32 or the query's {query.dtype}, got {attn_mask.dtype}")
     role = "mask" if attn_mask.dtype == torch.bool else "bias"
     return {"causal": is_causal, role: _as_scores(attn_mask, scores)}

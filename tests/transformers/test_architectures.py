@@ -1,5 +1,8 @@
 """Tiny random models that between them use every option that transformers hands to an attention function."""
 
+import importlib
+import sys
+
 import pytest
 import torch
 import transformers
@@ -143,3 +146,10 @@ def test_a_model_with_attention_of_its_own_is_refused():
     model = transformers.AutoModel.from_config(config, attn_implementation="rudnn")
     with pytest.raises(ValueError, match="bloom models do not use"):
         model(TOKENS)
+
+
+def test_without_transformers_the_error_gives_the_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    monkeypatch.delitem(sys.modules, "rudnn.integrations.transformers")
+    with pytest.raises(ModuleNotFoundError, match=r"pip install 'rudnn\[transformers\]'"):
+        importlib.import_module("rudnn.integrations.transformers")

@@ -7,7 +7,7 @@ import torch
 
 from rudnn._ops.arguments import autocast, require_tensor
 from rudnn._ops.gemm.convolution import convolve
-from rudnn._ops.limits import require_indexable
+from rudnn._ops.sizes import require_indexable
 
 
 def conv2d(

@@ -8,7 +8,7 @@ import torch
 from rudnn._ops.arguments import autocast, require_broadcast, require_tensor, tf32_allowed
 from rudnn._ops.gemm.operands import Operand
 from rudnn._ops.gemm.product import multiply
-from rudnn._ops.limits import require_indexable
+from rudnn._ops.sizes import require_indexable
 
 
 def linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:

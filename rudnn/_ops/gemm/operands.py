@@ -1,5 +1,6 @@
 """A product's operands on the host: views of the caller's tensors as one matrix for each group."""
 
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -12,6 +13,8 @@ from rudnn.components import TensorQuery
 from rudnn.components.views import widest_vector
 
 _POINTWISE = Window()
+# Making a kernel's constant takes longer than finding it again.
+_storage, _patch_config = lru_cache(Storage), lru_cache(PatchConfig)
 
 
 class Operand(NamedTuple):
@@ -51,7 +54,7 @@ class Operand(NamedTuple):
             (channels * channel_stride, image_stride, y_stride, x_stride, channel_stride),
         )
         span = sum((size - 1) * stride for size, stride in zip(tensor.shape[1:], tensor.stride()[1:], strict=True))
-        patches = PatchConfig(window, channels, pixel_axis=int(x_stride < channel_stride), wide=span >= 2**31)
+        patches = _patch_config(window, channels, pixel_axis=int(x_stride < channel_stride), wide=span >= 2**31)
         return cls(tensor, shape, patches=patches, pixels=pixels)
 
     def transpose(self) -> Self:
@@ -59,7 +62,7 @@ class Operand(NamedTuple):
 
     @property
     def storage(self) -> Storage:
-        return Storage(self.transposed, self.patches)
+        return _storage(self.transposed, self.patches)
 
     @property
     def loads_whole_vectors(self) -> bool:

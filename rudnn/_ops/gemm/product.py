@@ -1,11 +1,11 @@
 """Launching one product."""
 
 import torch
-from triton import cdiv
 
 from rudnn._ops.gemm.kernels import product_kernel, sum_splits_kernel
 from rudnn._ops.gemm.operands import Operand
 from rudnn._ops.gemm.plans import Product, coarse, is_persistent, plan_product
+from rudnn._ops.sizes import cdiv
 from rudnn._runtime import Plan, launch, target_of
 from rudnn.components import TensorKey, TensorMask, TensorOutput, TensorQuery, TileKind
 

@@ -1,14 +1,14 @@
 """`rudnn.softmax`: its arguments, its torch operators and their launches."""
 
 import math
+import numbers
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from triton import cdiv, next_power_of_2
 
 from rudnn._ops.arguments import forbid_double_backward, require_broadcast, require_number, require_tensor
-from rudnn._ops.limits import require_indexable
+from rudnn._ops.sizes import cdiv, next_power_of_2, require_indexable
 from rudnn._ops.softmax.kernels import softmax_backward_kernel, softmax_kernel
 from rudnn._ops.softmax.plans import Rows, plan_softmax, plan_softmax_backward
 from rudnn._runtime import Plan, Target, launch, target_of
@@ -32,7 +32,7 @@ def softmax(x: torch.Tensor, dim: int = -1, *, scale: float = 1.0, mask: torch.T
     require_tensor("x", x)
     require_number("scale", scale)
     rank = max(x.dim(), 1)
-    if isinstance(dim, bool) or not isinstance(dim, int):
+    if isinstance(dim, bool) or not isinstance(dim, numbers.Integral):
         raise TypeError(f"dim must be an integer, got {type(dim).__name__}")
     if not -rank <= dim < rank:
         raise ValueError(f"dim must be from {-rank} to {rank - 1} for x of shape {tuple(x.shape)}, got {dim}")
