@@ -49,7 +49,7 @@ def run_job(job: Job, scope: Scope, selection: list[str], history: Path, junit: 
     recorder.add(*report.all_series())
 
     where = f"on {gpu}" if gpu else "on the CPU, with Triton kernels interpreted"
-    typer.echo(f"Checking {report.missed()} cases {where} ({scope.profile} profile, seed {scope.seed})", err=True)
+    typer.echo(f"Checking {where} ({scope.profile} profile, seed {scope.seed}, cases: {report.missed()})", err=True)
     try:
         if gpu and not scope.foreign:
             _compile_first(job)
