@@ -76,9 +76,11 @@ class Call:
         tf32 = trial.scope.supports.tf32
         models = _MadeOnUse((sentence, partial(call.balls, tf32=tf32)) for sentence, call in mistakes)
         dtypes = {name: leaf.dtype for name, leaf in self.leaves.items()} | {"lse": torch.float32}
-        rows, places = self.for_model.get("rows"), {}
+        rows = self.for_model.get("rows")
+        places: dict[str, dict[int, list[int]]] = {}
         if rows is not None:
-            places = {name: {-2: rows.tolist()} for name in ("out", "dq")}
+            by_query = [name for name in ("out", "dq", "dbias") if name in got and got[name].shape[-2:-1] > (1,)]
+            places = {name: {-2: rows.tolist()} for name in by_query}
             got = {name: value[..., rows, :] if name in places else value for name, value in got.items()}
         model: Model = partial(self.balls, tf32=tf32)
         if trial.case.dtype == "float32" and not trial.compile_only:  # the classes differ in half precision only

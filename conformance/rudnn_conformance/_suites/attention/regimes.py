@@ -47,6 +47,12 @@ def _channels(q: Tensor, k: Tensor, values: Values, case: AttentionCase) -> Pair
     return strength * (torch.arange(size) == channel[..., None]), k
 
 
+def _zero_rows(q: Tensor, k: Tensor, values: Values, case: AttentionCase) -> Pair:
+    """A key of zeros is a key like any other, not padding."""
+    q[..., -1:, :], k[..., -2:, :], k[..., ::5, :] = 0, 0, 0
+    return q, k
+
+
 def _needle(q: Tensor, k: Tensor, values: Values, case: AttentionCase) -> Pair:
     """Each query points at one key: the last, its own or a neighbour, the first, or one by a tile's edge."""
     rows, count = torch.arange(q.shape[-2]), k.shape[-2]
@@ -131,7 +137,9 @@ SCORES: dict[str, Regime] = {
     "flat": _times(0),
     "gentle": _times(0.25),
     "peaked": _times(5),
+    "steep": _times(20),
     "in the thousands": _times(600),
+    "zero rows": _zero_rows,
     "needle": _needle,
     "offset keys": _offset_keys,
     "sink": _sink,

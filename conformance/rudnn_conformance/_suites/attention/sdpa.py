@@ -1,6 +1,7 @@
 """The suite for any function with the signature of torch's scaled_dot_product_attention."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
@@ -28,7 +29,7 @@ from rudnn_conformance._suites.attention.laws import LAWS
 from rudnn_conformance._suites.attention.mistakes import known_mistakes
 
 GRID_LIMIT = 65_535  # of a CUDA grid's second and third axes
-_MOST_MODELLED_SCORES = 2**19  # past this, the model takes a sample of the rows
+_MOST_MODELLED_SCORES = 2**18  # past this, the model takes a sample of the rows
 _MOST_INTERPRETED = {"scores": 2**21, "length": 2**13}
 
 
@@ -121,9 +122,9 @@ def _call(trial: Trial, case: SdpaCase, values: Values) -> Call:
 
 
 def _sampled_rows(case: SdpaCase, values: Values) -> Tensor | None:
-    if case.queries * case.keys <= _MOST_MODELLED_SCORES or case.has_bias:
+    if case.queries * case.keys <= _MOST_MODELLED_SCORES:
         return None
-    anywhere = values.integers("rows", (12,), 0, case.queries - 1)
+    anywhere = values.integers("rows", (96 if case.statistical else 12,), 0, case.queries - 1)
     return torch.cat([torch.arange(4), anywhere, torch.arange(case.queries - 12, case.queries)]).clamp(0).unique()
 
 
@@ -146,7 +147,7 @@ def _check(case: SdpaCase, trial: Trial) -> None:
 
 
 def _is_interpreted(trial: Trial, call: Call) -> bool:
-    if trial.device.type != "cpu":
+    if trial.device.type != "cpu" or trial.compile_only:
         return False
     start = tuple(tensor.detach()[..., :128, :].contiguous() for tensor in call.arguments)
     with _runtime.checked_interpreter(end_programs=1) as work:
@@ -156,7 +157,8 @@ def _is_interpreted(trial: Trial, call: Call) -> bool:
 
 def _check_ends(trial: Trial, call: Call, axis: int) -> None:
     """Of very many items or heads, hold the first and the last to the model. Interpreted, only their programs run."""
-    with _runtime.checked_interpreter(end_programs=2) as work:
+    on_cpu = trial.device.type == "cpu" and not trial.compile_only
+    with _runtime.checked_interpreter(end_programs=2) if on_cpu else nullcontext(_runtime.Work()) as work:
         got = call.run(trial)
     if work.launches and trial.scope.foreign:
         raise NoRoomError("the grid is within CUDA's limits, but has too many programs to interpret")

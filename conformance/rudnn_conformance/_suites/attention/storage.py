@@ -85,7 +85,9 @@ def _packed(dense: Tensor, spare_tokens: int) -> Tensor:
 def _check_paged(case: PagedCase, trial: Trial) -> None:
     values, per_item = trial.values, math.ceil(case.keys / case.page_size)
     page_count, capacity = case.batch * per_item + 2, per_item * case.page_size
-    table = values.uniform("pages", (page_count,)).argsort()[:-2].reshape(case.batch, per_item)
+    order = values.uniform("pages", (page_count,))
+    order[-1] = 0  # the last page lies furthest into the cache, so it is always read
+    table = order.argsort()[:-2].reshape(case.batch, per_item)
     lengths = options.key_lengths(case, values, capacity if case.key_lengths == "out of range" else case.keys)
     if case.pages == "shared":
         table[:, 0] = table[0, 0]

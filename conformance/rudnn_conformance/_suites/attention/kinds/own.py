@@ -145,7 +145,11 @@ def varlen_kinds() -> Iterator[Kind]:
     yield Kind("every option", packed | everything | {"batch": 2, "keys": between(17, 32), "group": 2})
     yield Kind("a long sequence", packed | COUNTING | {"batch": 2, "queries": 140, "keys": 300, "plan": ()})
     for name in "qk":
-        yield Kind(f"{name} tokens past 2**31", packed | {"batch": 2, f"{name}_layout": Layout(huge=0)}, ("huge",))
+        yield Kind(
+            f"{name} tokens past 2**31",
+            packed | {"batch": 2, "queries": 9, "keys": 9, f"{name}_layout": Layout(huge=0)},
+            ("huge",),
+        )
     placed = {f"{name}_layout": layouts(3, _DENSE_LAYOUTS) for name in ("q", "k", "v", "upstream")}
     yield Kind("mixed", packed | _SCORING | placed | {"batch": 2}, count=2)
 

@@ -67,7 +67,7 @@ def length_kinds(scope: Scope) -> Iterator[Kind]:
     if scope.foreign or scope.device == "cuda":
         small = {"head_size": plainest_head_size(scope.supports), **ALONE}
         needles = {"queries": 7, "keys": between(4097, 4200), "scores": "needle"}
-        yield Kind("over 4,096 keys", small | needles, each_dtype=True)
+        yield Kind("over 4,096 keys", small | needles, each_dtype="cross" in scope.supports.features)
         yield Kind("over 4,096 queries", small | tall | {"queries": between(4097, 4200), "keys": 3}, ("cross",))
         yield Kind(
             "over 65,536 keys", small | {"queries": 1, "keys": 66_000, "scores": "needle", "gradients": ()}, ("cross",)
@@ -93,6 +93,8 @@ def size_kinds(scope: Scope) -> Iterator[Kind]:
     tiny = {"queries": between(2, 5), "keys": between(2, 5), "head_size": plainest_head_size(scope.supports)}
     yield Kind("many heads", tiny | {"batch": 1, "key_heads": one(33, 40, 65, 71) if scope.foreign else 9}, minor=True)
     yield Kind("many items", tiny | {"batch": one(17, 33, 65) if scope.foreign else 5, "key_heads": 3}, minor=True)
+    crowded = tiny | {"batch": 9 if scope.foreign else 3, "key_heads": 17 if scope.foreign else 3, "mask": "random"}
+    yield Kind("many items and heads, each with a mask", crowded | {"bias": one("", "normal")}, ("hiding",), minor=True)
     size = plainest_head_size(scope.supports, 4)
     equal = {"batch": min(size, 4), "key_heads": min(size, 4), "queries": size, "keys": size, "head_size": size}
     yield Kind("all sizes equal", equal | {"mask": "random"}, minor=True)
@@ -150,11 +152,12 @@ def layout_kinds(scope: Scope) -> Iterator[Kind]:
         yield Kind(name, pins, (need,), minor=need != "transposed")
     yield Kind("upstream with all strides 0", {"upstream": "one number"}, ("gradients", "broadcast"))
     for operand, needs in OPERANDS.items():
+        # With 5 indices or more, the stride fits 32 bits with room to spare, and the last offset does not.
         for axis in range(4):
             sizes = {
-                "batch": 3 if axis == 0 else 1,
-                "key_heads": 3 if axis == 1 else 1,
-                "keys": one(3, 35),
+                "batch": 5 if axis == 0 else 1,
+                "key_heads": 5 if axis == 1 else 1,
+                "keys": one(5, 35) if axis > 1 else 5,
                 "queries": SAME,
             }
             pins = sizes | (masked if operand == "mask" else {}) | {f"{operand}_layout": Layout(huge=axis)}

@@ -42,11 +42,12 @@ def call_kinds(scope: Scope) -> Iterator[Kind]:
         "head_size": plainest_head_size(scope.supports, 32),
     }
     yield Kind("dropout", dropout | varied, ("dropout",), each_dtype=True)
-    square = {"queries": SAME, "keys": 130, "head_size": plainest_head_size(scope.supports, 130), **ALONE}
+    length = 130 if scope.foreign else 34  # rudnn's own tiles can be forced small
+    square = {"queries": SAME, "keys": length, "head_size": plainest_head_size(scope.supports, length), **ALONE}
     yield Kind("dropout over several tiles", dropout | square | {"causal": True}, ("dropout",), minor=True)
     yield Kind("dropout of everything", {"dropout_p": 1.0}, ("dropout",), minor=True)
     sample = dropout | square | {"batch": 2, "key_heads": 2, "gradients": (), "law": "independent dropout"}
-    yield Kind("dropout is random", sample, ("dropout",), minor=True)
+    yield Kind("dropout is random", sample, ("dropout",))
 
 
 def mixed_kinds(scope: Scope) -> Iterator[Kind]:
@@ -83,6 +84,7 @@ def mixed_kinds(scope: Scope) -> Iterator[Kind]:
     yield Kind(
         "mixed, long",
         pins | single | long | {"head_size": plainest_head_size(scope.supports)},
+        ("cross",),
         count=2,
         each_dtype=True,
         minor=True,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from hypothesis import strategies as st
 
@@ -17,6 +18,7 @@ from rudnn_conformance._suites.attention.kinds.pins import (
 
 
 def regime_kinds(scope: Scope) -> Iterator[Kind]:
+    pins: dict[str, Any]
     sized = {
         "queries": between(6, 20),
         "keys": between(66, 140),
@@ -26,11 +28,31 @@ def regime_kinds(scope: Scope) -> Iterator[Kind]:
     for scores in ("peaked", "offset keys", "sink", "all negative", "levels", "rising", "cliff", "needle"):
         pins = sized | {"scores": scores, "values": one("normal", "identity")}
         yield Kind(f"scores: {scores}", pins, each_dtype=True, minor=scores in ("levels", "needle"))
-    for scores in ("in the thousands", "large q", "large k"):
+    for scores in ("in the thousands", "large q", "large k", "zero rows"):
         yield Kind(f"scores: {scores}", {"scores": scores}, each_dtype=True, minor=True)
-    yield Kind(
-        "small weights", sized | {"scores": "peaked", "values": "identity", "keys": 16}, each_dtype=True, minor=True
-    )
+    for scores in ("peaked", "steep"):  # with one key for each channel, even the least weight is seen on its own
+        pins = sized | {"scores": scores, "values": "identity", "keys": 16, "gradients": ()}
+        yield Kind(f"small weights, {scores}", pins, each_dtype=True, minor=True)
+    # Over a long row, tiles of any size and split keys meet these regimes too.
+    far = sized | {"key_heads": 4, "queries": 1, "keys": between(1025, 1100)}
+    for scores in ("cliff", "levels", "rising"):
+        yield Kind(
+            f"scores: {scores}, over 1,024 keys",
+            far | {"scores": scores},
+            ("cross",),
+            ("float32", "float16"),
+            minor=True,
+        )
+    # The usual cures for a hidden first tile, a maximum of 0 or a finite floor, fail on low scores after it.
+    late = {"mask": "last key", "scores": "all negative", "key_heads": 1, "queries": 3, "keys": 257}
+    yield Kind("low scores after hidden tiles", sized | late, ("hiding",), each_dtype=True)
+    for name, pins, need in (
+        ("low scores after -inf", {"mask_as": "-inf"}, "bias"),
+        ("a deep bias after -inf", {"mask_as": "-inf", "bias": "depths", "queries": 10}, "bias"),
+        ("low scores after hidden splits", {"queries": 1, "keys": between(1025, 1100)}, "cross"),
+        ("low scores before hidden splits", {"queries": 1, "keys": between(1025, 1100), "mask": "first key"}, "cross"),
+    ):
+        yield Kind(name, sized | late | pins, ("hiding", need), minor=True)
     few = {"batch": 1, "key_heads": 3, "queries": 8, "keys": between(3, 8), "scale": 1.0}
     for hiding, needs in (({}, ()), ({"causal": True}, ("causal",)), ({"mask": "random"}, ("hiding",))):
         name = f"scores past any sentinel, {next(iter(hiding), 'all visible')}"
