@@ -28,6 +28,7 @@ CLASSES = {"strict": STRICT, "relaxed": RELAXED}
 
 Fields = dict[str, Any]  # of a case, each a value or a strategy
 Cases = Callable[..., st.SearchStrategy[Any]]  # takes the fields to pin, and draws the others
+Sizes = Callable[[str], Fields]
 # Takes the inputs by name, `precision` and `grad_out`.
 OperationModel = Callable[..., Mapping[str, Ball]]
 
@@ -135,17 +136,17 @@ def any_layout(scope: Scope, rank: int) -> st.SearchStrategy[Layout]:
     return kinds.flatmap(lambda kind: strategies.layouts_of_kind(rank, kind))
 
 
-def layout_strata(scope: Scope, cases: Cases, ranks: Mapping[str, int], threes: Fields) -> Iterator[Stratum]:
+def layout_strata(scope: Scope, cases: Cases, ranks: Mapping[str, int], fives: Sizes) -> Iterator[Stratum]:
     """Give each tensor, by its field `<name>_layout`, each kind of layout. A rank of 0 stands for no such tensor.
 
-    `threes` pins small tensors with three indices or more on every axis: a far stride then fits 32 bits, though the
-    last offset does not.
+    `fives(name)` pins a small case in which that tensor has five indices or more on every axis. A far stride then
+    fits 32 bits, even doubled as rudnn's views pass it, though the last offset does not.
     """
     ranks = {name: rank for name, rank in ranks.items() if rank}
     for kind in scope.supports.layouts[1:]:
         if kind == "huge":
             for name, axis in ((name, axis) for name, rank in ranks.items() for axis in range(rank)):
-                far = cases(**threes, **{f"{name}_layout": Layout(huge=axis)})
+                far = cases(**fives(name), **{f"{name}_layout": Layout(huge=axis)})
                 yield Stratum(f"offsets past 2**31 in {name}, axis {axis}", far, huge=True)
             continue
         # Only with three axes or more can two be swapped while the last keeps its stride.

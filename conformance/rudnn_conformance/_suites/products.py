@@ -167,8 +167,8 @@ def every_gradient(scope: Scope) -> tuple[str, ...]:
     return OPERANDS if scope.supports.gradients else ()
 
 
-def shared_strata(scope: Scope, cases: Cases, rank: int, deep: Fields, threes: Fields) -> Iterator[Stratum]:
-    """`cases` draws tensors of `rank` axes. `deep` pins a long sum, and `threes` a length of 3 or so on every axis."""
+def shared_strata(scope: Scope, cases: Cases, rank: int, deep: Fields, fives: calls.Sizes) -> Iterator[Stratum]:
+    """`cases` draws tensors of `rank` axes. `deep` pins a long sum, and `fives` is as for `calls.layout_strata`."""
     supports = scope.supports
     has_bias = "bias" in supports.features
     complete = {"bias": has_bias, "gradients": every_gradient(scope)}
@@ -178,7 +178,7 @@ def shared_strata(scope: Scope, cases: Cases, rank: int, deep: Fields, threes: F
         yield from drawn(scope, regime, cases(regime=regime, **pinned))
 
     ranks = {"input": rank, "weight": rank, "bias": has_bias * 1, "grad": supports.gradients * rank}
-    yield from calls.layout_strata(scope, partial(cases, **complete), ranks, threes)
+    yield from calls.layout_strata(scope, partial(cases, **complete), ranks, fives)
 
     if supports.gradients:
         for wanted in calls.subsets(OPERANDS if has_bias else OPERANDS[:2])[:-1]:

@@ -91,7 +91,7 @@ def strata(scope: Scope) -> Iterator[Stratum]:
     for dtype, stage_type in itertools.product(dtypes, repeat=2):
         yield Stratum(f"{dtype} staged as {stage_type}", cases(dtype=dtype, stage_type=stage_type, length=several))
     for kind in ("strided", "misaligned", "broadcast", "huge"):
-        length = between(3, 5) if kind == "huge" else several
+        length = between(5, 8) if kind == "huge" else several
         yield Stratum(
             f"{kind} bias", cases(layout=layout_of_kind(1, kind), length=length, first=0), huge=kind == "huge"
         )

@@ -95,6 +95,7 @@ def _probe(
     for cell in tl.static_range(0, cells, cells // 4 + 1):
         position = (tl.load(local + cells + cell), tl.load(local + 2 * cells + cell))
         tl.store(single + cell // (cells // 4 + 1), mask.should_mask(position, tl.load(local + cell)))
+    tl.store(single + 4, mask.should_mask((0, 1)))
 
 
 def _modelled(case: MaskCase, bounds: Any, origins: list[tuple[int, int]], data: Tensor) -> list[Any]:
@@ -121,7 +122,7 @@ def check(case: MaskCase, trial: Trial) -> None:
 
     answers = probes.output(trial, "answers", (len(masks), 3, high * wide), torch.int8)
     ranges = probes.output(trial, "ranges", (len(masks), 2, 2, 2), torch.int32) if bounds else None
-    single = probes.output(trial, "single", (4,), torch.int8)
+    single = probes.output(trial, "single", (5,), torch.int8)
     given = (
         trial.place("local", local),
         trial.place("origins", torch.tensor(origins).int()),
@@ -137,10 +138,15 @@ def check(case: MaskCase, trial: Trial) -> None:
     for number, (name, question) in enumerate(zip(_ANSWERS, questions, strict=True)):
         expected = torch.stack([mask.should_mask(*question) for mask in masks])
         trial.exact(name, answers[:, number].reshape(expected.shape), expected)
-    trial.exact("should_mask of one position", single, masks[-1].should_mask((row, col), lane)[:: high * wide // 4 + 1])
-    if ranges is not None:
+    trial.exact("should_mask of a constant position", single[4], masks[-1].should_mask((0, 1)))
+    trial.exact(
+        "should_mask of one position", single[:4], masks[-1].should_mask((row, col), lane)[:: high * wide // 4 + 1]
+    )
+    if bounds and ranges is not None:
         logicals = [mask.logical if case.materialized else mask for mask in masks]
         spans = torch.tensor([[mask.visible_cols(), mask.visible_rows()] for mask in logicals]).reshape(ranges.shape)
+        sizes = torch.tensor(bounds[::-1], device=trial.device)[:, None, None]
+        trial.require(bool(((ranges >= 0) & (ranges <= sizes)).all()), "a visible range", "ends outside the matrix")
         ranges = ranges * (ranges[..., :1] < ranges[..., 1:])  # all empty spans are the same
         trial.exact("visible_cols", ranges[:, 0], spans[:, 0])
         trial.exact("visible_rows", ranges[:, 1], spans[:, 1])

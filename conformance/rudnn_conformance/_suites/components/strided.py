@@ -35,6 +35,7 @@ class StridedCase(Case):
     column_major: bool = False
     swizzle: int = 0
     missing: int = 0  # vectors by which the buffer ends before the tile does
+    boolean: bool = False  # the buffer holds flags, a byte each
     far: bool = False  # the last row lies 2**31 scalars from the first
 
 
@@ -65,7 +66,7 @@ def _probe(
 
 
 def check(case: StridedCase, trial: Trial) -> None:
-    width = max(1, case.vector_bytes // case.torch_dtype.itemsize)
+    width = max(1, case.vector_bytes // (1 if case.boolean else case.torch_dtype.itemsize))
     ends = [first + size for first, size in zip(case.at, case.tile, strict=True)]
     majors, minors = ends[::-1] if case.column_major else ends
     vectors = math.ceil(minors / width)
@@ -76,9 +77,10 @@ def check(case: StridedCase, trial: Trial) -> None:
     else:
         stride = 0 if case.gap is None else vectors + case.gap
         length = max(1, case.start + (majors - 1) * stride + vectors - case.missing)
-        source = trial.place("buffer", trial.values.normal("buffer", (length * width,)))
-    # Rows that repeat would race to be stored.
-    target = probes.output(trial, "target", source.shape, source.dtype) if stride and not case.far else None
+        values = trial.values.normal("buffer", (length * width,))
+        source = trial.place("buffer", values > 0 if case.boolean else values)
+    storable = stride and not (case.far or case.boolean)  # rows that repeat would race to be stored
+    target = probes.output(trial, "target", source.shape, source.dtype) if storable else None
     stored = trial.place("stored", trial.values.normal("stored", case.tile), dtype=torch.float32)
     loaded = probes.output(trial, "loaded", case.tile)
     indices = probes.output(trial, "indices", (_SIDE.value,) * 2, torch.int64)
@@ -112,6 +114,7 @@ def strata(scope: Scope) -> Iterator[Stratum]:
         name = f"swizzle {swizzle}, {'column' if column_major else 'row'}-major, {size}-byte vectors"
         pinned = {"swizzle": swizzle, "column_major": column_major, "vector_bytes": size}
         yield Stratum(name, cases(**pinned, tile=(16, 32), at=moved, start=between(1, 9)))
+    yield Stratum("swizzled flags", cases(boolean=True, swizzle=st.sampled_from(swizzles[1:]), tile=(16, 32)))
     yield Stratum("stride 0", cases(gap=None), 3)
     yield Stratum("tile past the buffer's end", cases(missing=between(1, 9), swizzle=0, tile=(8, 16)), 3)
     yield Stratum("tile before the buffer's start", cases(start=between(-3, -1), at=(0, 0), swizzle=0, tile=(8, 16)))

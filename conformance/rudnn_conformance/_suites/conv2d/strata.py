@@ -74,8 +74,7 @@ def strata(scope: Scope) -> Iterator[Stratum]:
             common = exact(**DEFAULTS | layer_options, image=_pairs(8, 13), channels=st.sampled_from((3, 8, 16)))
             yield from drawn(scope, name, common, foreign=1)
     deep = {"channels": between(96, 140), "kernel": (2, 2), "image": _pairs(2, 3), "batch": 1, "filters": between(1, 4)}
-    threes = {"batch": 3, "channels": 3, "filters": 3, "image": (5, 5), "kernel": (3, 3), "plan": ()}
-    yield from products.shared_strata(scope, cases, 4, deep | DEFAULTS, threes | DEFAULTS)
+    yield from products.shared_strata(scope, cases, 4, deep | DEFAULTS, _fives)
     if "strided" in supports.layouts:
         aligned = st.sampled_from((16, 32))  # so that a kernel may take its wide loads
         layouts: Fields = dict.fromkeys(_TENSOR_LAYOUTS, _CHANNELS_LAST)
@@ -98,12 +97,17 @@ def strata(scope: Scope) -> Iterator[Stratum]:
         yield from drawn(scope, "errors of the gradients", sampled, foreign=1)
 
 
+def _fives(tensor: str) -> Fields:
+    kernel = (5, 5) if tensor == "weight" else (1, 2)
+    return DEFAULTS | {"batch": 5, "channels": 5, "filters": 5, "image": (5, 6), "kernel": kernel, "plan": ()}
+
+
 def _options(scope: Scope, cases: Cases, declared: list[str]) -> Iterator[Stratum]:
     roomy = partial(cases, image=_pairs(7, 10), kernel=_pairs(2, 3), channels=between(2, 4), filters=between(2, 4))
     for name in declared:
         if name != "groups":
             yield from drawn(scope, f"{name} that differs by axis", roomy(**{name: _UNEVEN[name]}))
-    # rudnn's kernels take one path whatever the options are, so all of them at once will do.
+    # Each subset of the options may have a path of its own. rudnn's kernels have one, which takes them all.
     sizes = range(1, len(declared) + 1) if scope.foreign else [len(declared)]
     for chosen in (chosen for size in sizes for chosen in itertools.combinations(declared, size)):
         pinned = DEFAULTS | {name: _IN_USE[name] for name in chosen}

@@ -32,7 +32,7 @@ def strata(scope: Scope) -> Iterator[Stratum]:
     yield from drawn(scope, "any", cases(), 3)
     yield from _shapes(scope, partial(cases, **complete))
     deep = {"rows": st.tuples(between(1, 20)), "depth": lengths(384, 700), "cols": between(1, 20)}
-    yield from products.shared_strata(scope, cases, 2, deep, threes={"rows": (3,), "depth": 3, "cols": 3})
+    yield from products.shared_strata(scope, cases, 2, deep, fives=lambda _: {"rows": (5,), "depth": 5, "cols": 5})
     yield from drawn(scope, "NaN in one row", cases(nan_row=True, regime="normal", gradients=()))
     if "strided" in supports.layouts:
         for name in ("input", "weight"):

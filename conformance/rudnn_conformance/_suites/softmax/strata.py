@@ -46,8 +46,8 @@ def strata(scope: Scope) -> Iterator[Stratum]:
     yield from _options(scope, complete)
     yield from _shapes(scope, complete)
     rank = 3 if "ranks" in supports.features else 2
-    ranks, threes = {"x": rank, "grad": rank * supports.gradients}, {"others": (3,) * (rank - 1), "length": 3}
-    yield from calls.layout_strata(scope, partial(complete, rank, length=lengths(2, 70)), ranks, threes)
+    ranks, fives = {"x": rank, "grad": rank * supports.gradients}, {"others": (5,) * (rank - 1), "length": 5}
+    yield from calls.layout_strata(scope, partial(complete, rank, length=lengths(2, 70)), ranks, lambda _: fives)
     if "strided" in supports.layouts:
         yield from drawn(
             scope, "strided matrix", complete(x_layout=calls.layout_of_kind(2, "strided"), length=lengths(2, 70))
@@ -97,7 +97,7 @@ def _options(scope: Scope, cases: Cases) -> Iterator[Stratum]:
         kinds = [kind for kind in scope.supports.layouts if kind != "broadcast"]
         narrowed = replace(scope, supports=Supports(layouts=kinds))
         with_mask = partial(cases, **masked, length=between(3, 40))
-        yield from calls.layout_strata(narrowed, with_mask, {"mask": 2}, threes={"others": (3,), "length": 9})
+        yield from calls.layout_strata(narrowed, with_mask, {"mask": 2}, lambda _: {"others": (5,), "length": 9})
     if "scale" in features:
         for name, scale in _SCALES.items():
             regimes = st.sampled_from(("normal", "wide", "offset"))

@@ -19,6 +19,7 @@ class ViewCase(Case):
     role: str = "TensorQuery"
     shape: tuple[int, ...] = (1, 1)
     layout: Layout = CONTIGUOUS
+    repeats: int = 0  # the length of one more axis in front, with stride 0
     data_type: str = ""  # of the tensor, if not the case's type
     fixed_width: bool = False
     descriptor: bool = False  # ask for one; the layout may not permit it

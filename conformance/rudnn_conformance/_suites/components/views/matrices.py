@@ -26,7 +26,7 @@ from rudnn_conformance._suites.components.views.vectors import view_as
 from rudnn_reference import components as models
 
 STORAGES = ("dense", "packed", "columns", "grouped", "paged")
-_GROUP, _PAGE_SIZE = tl.constexpr(3), tl.constexpr(4)
+_GROUP, _PAGE_SIZE = tl.constexpr(5), tl.constexpr(8)
 
 
 @triton.jit
@@ -36,14 +36,10 @@ def _matrix(
     if storage == "paged":
         return view.paged(head, TensorMask.new(table).matrix().cut_rows(1, 1), count, _PAGE_SIZE)
     elif storage == "packed":
-        # In two cuts, which have to add up.
-        return (
-            view.matrix((batch, head))
-            .cut_rows(first // 2, count + first - first // 2)
-            .cut_rows(first - first // 2, count)
-        )
+        wider = view.matrix((batch, head)).cut_rows(first % 2, count + first // 2 * 2)  # two cuts have to add up
+        return wider.cut_rows(first // 2 * 2, count)
     elif storage == "columns":
-        return view.matrix((batch, head)).cut_cols(first // 2).cut_cols(first - first // 2, count)
+        return view.matrix((batch, head)).cut_cols(first % 2).cut_cols(first // 2 * 2, count)
     elif storage == "grouped":
         return view.grouped(view.matrix((batch, head)), _GROUP)
     else:
@@ -113,12 +109,13 @@ def _choose(case: ViewCase, trial: Trial) -> tuple[Tensor | None, tuple[int, int
     head = max(heads - (_GROUP.value if case.storage == "grouped" else 1), 0)
     if case.storage != "paged":
         size = cols if case.storage == "columns" else rows
-        first = min(3, size - 1)
+        first = min(3, size - 1) if case.layout.huge is None else size - 1
         return None, (batches - 1, head, first, max(size - first - 2, 1))
     # Every page once, so that stores do not race; but the first and last by numbers that have to be clamped.
     pages = trial.values.uniform("pages", (2, batches)).argsort()
     pages = pages.where(pages != 0, -2).where(pages != batches - 1, 2**31 - 1)
-    return trial.place("table", pages.int(), Layout(step=2)), (0, head, 0, batches * _PAGE_SIZE.value - 1)
+    layout = Layout(huge=1) if case.layout.huge == 1 else Layout(step=2)
+    return trial.place("table", pages.int(), layout), (0, head, 0, batches * _PAGE_SIZE.value - 1)
 
 
 def check(case: ViewCase, trial: Trial) -> None:
@@ -175,8 +172,8 @@ def strata(scope: Scope) -> Iterator[Stratum]:
     )
 
     def shapes(storage: str, cols: st.SearchStrategy[int]) -> st.SearchStrategy[tuple[int, ...]]:
-        rows = {"paged": st.just(_PAGE_SIZE.value), "grouped": between(6, 7)}.get(storage, between(22, 23))
-        return st.tuples(st.just(5 if storage == "paged" else 2), st.just(4), rows, cols)
+        rows = {"paged": st.just(_PAGE_SIZE.value), "grouped": between(3, 5)}.get(storage, between(22, 23))
+        return st.tuples(st.just(4 if storage == "paged" else 2), st.just(_GROUP.value + 1), rows, cols)
 
     aligned, ragged = st.sampled_from((24, 40)), between(17, 31)
     for storage in STORAGES:
@@ -199,17 +196,13 @@ def strata(scope: Scope) -> Iterator[Stratum]:
     for role in ROLES[:-1]:
         data_type = "bool" if role == "TensorMask" else ""
         yield Stratum(f"tiles of a {role}", cases(role=role, data_type=data_type, shape=(2, 2, 8, 16)))
-    # Which axes each kind of storage multiplies by a stride of its own.
-    for storage, axes in {
-        "dense": (0, 1, 2, 3),
-        "packed": (2,),
-        "columns": (3,),
-        "grouped": (1, 2),
-        "paged": (0, 2),
-    }.items():
+    # The axes that each kind of storage multiplies by a stride itself. Five indices keep that stride within 32 bits.
+    own_axes = {"dense": (0, 1, 2, 3), "packed": (2,), "columns": (3,), "grouped": (1, 2), "paged": (0, 1, 2)}
+    for storage, axes in own_axes.items():
+        shape = (5, 5, _PAGE_SIZE.value if storage == "paged" else 5, 5)
         for axis in axes:
-            shape = (3, 3, 4, 4) if storage != "dense" else (3, 3, 3, 3)
-            far = cases(
-                storage=storage, shape=shape, layout=Layout(huge=axis), dtype="float16", role="TensorQuery", tile=(4, 4)
-            )
+            pinned = {"storage": storage, "shape": shape, "layout": Layout(huge=axis), "tile": (8, 8)}
+            far = cases(**pinned, dtype="float16", role="TensorQuery")
             yield Stratum(f"{storage} tiles past 2**31 along {axis}", far, huge=True)
+    late = cases(shape=(1, 1, 5, 5), layout=Layout(huge=2), tile=(4, 8), dtype="float16", role="TensorQuery")
+    yield Stratum("a tile that starts past 2**31", late, huge=True)

@@ -88,8 +88,16 @@ def _indices(model: models.TensorQuery) -> tuple[list[int], list[int]]:
     return sorted({0, last}) if model.len() else [], [-1, model.buffer_len(), model.buffer_len() - 1]
 
 
+def _placed(trial: Trial, indices: list[int]) -> torch.Tensor:
+    """In 32 bits where they fit, so that a view has to widen them itself."""
+    narrow = max(indices) + _CAPACITY.value < 2**31
+    return trial.place("indices", torch.tensor(indices, dtype=torch.int32 if narrow else torch.int64))
+
+
 def _check_reads(case: ViewCase, trial: Trial) -> None:
     tensor, role, model_role = case.tensor(trial, "tensor"), getattr(components, case.role), getattr(models, case.role)
+    if case.repeats:
+        tensor = tensor.expand(case.repeats, *tensor.shape)
     model = model_role.new(model_role.state(tensor), model_role.tensor_map(tensor, *case.tile))
     with trial.running():
         arguments = (role.state(tensor, fixed_width=case.fixed_width), role.tensor_map(tensor, *case.tile))
@@ -99,7 +107,7 @@ def _check_reads(case: ViewCase, trial: Trial) -> None:
     facts = probes.output(trial, "facts", (len(_FACTS) + 2 * tensor.ndim,), torch.int64)
     # Room for the widest vectors, so that a wrong width is reported as that.
     reads, windows = (probes.output(trial, "reads", (len(indices) * 16 * size,)) for size in (1, _CAPACITY.value))
-    placed = trial.place("indices", torch.tensor(indices))
+    placed = _placed(trial, indices)
     probes.run(trial, _reading, facts, reads, windows, placed, len(indices), *arguments, case.role)
 
     expected = [model.rank(), width, model.len(), model.buffer_len(), model.as_tensor_map() is not None]
@@ -124,7 +132,7 @@ def _check_writes(case: ViewCase, trial: Trial) -> None:
     target = case.tensor(trial, "target", writable=True)
     model = models.TensorOutput.new(case.tensor(trial, "target", writable=True))
     own, edges = _indices(model)
-    indices = trial.place("indices", torch.tensor([*own, *edges[:2]]))
+    indices = _placed(trial, [*own, *edges[:2]])
     shape = (len(indices), model.vector_size())
     vectors = (
         trial.values.normal("vectors", shape) if target.is_floating_point() else trial.values.booleans("vectors", shape)
@@ -168,5 +176,6 @@ def strata(scope: Scope) -> Iterator[Stratum]:
         yield Stratum(f"vectors of {data_type}", cases(data_type=data_type, shape=whole_vectors))
     yield Stratum("a tile narrower than a vector", cases(shape=whole_vectors, tile=(8, 2)))
     yield Stratum("vectors of an empty tensor", cases(shape=(2, 0, 16)))
-    far = cases(role="TensorOutput", dtype="float16", shape=(3, 3), layout=layout_of_kind(2, "huge"))
+    yield Stratum("2**31 elements or more", cases(shape=(2, 16), repeats=2**28 + 1))
+    far = cases(role="TensorOutput", dtype="float16", shape=(5, 8), layout=Layout(huge=0))
     yield Stratum("vectors past 2**31", far, huge=True)
