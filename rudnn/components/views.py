@@ -6,21 +6,11 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from rudnn._runtime import Component, Value, builtin
+from rudnn.components._geometry import constant, disguised, geometry
 from rudnn.components._matrix import MatrixView, PagedRows
 
 _VECTOR_BYTES = 16
 _MAX_DESCRIPTOR_RANK = 5
-
-
-def disguised(number: int) -> int:
-    """A number as a kernel argument that causes no recompiles. `>> 1` gives it back.
-
-    Triton compiles anew for 1 and for multiples of 16, and offers no way to turn that off inside a tuple.
-    """
-    return 2 * number + 1
-
-
-_ONE = tl.constexpr(disguised(1))
 
 
 class _TensorView(Component):
@@ -42,35 +32,25 @@ class _TensorView(Component):
         """The tensor as one kernel argument, with no copy. `fixed_width` compiles its last size into the kernel."""
         if tensor is None:
             return None
-        shape, strides = tensor.shape, tensor.stride()
-        wide = sum((size - 1) * stride for size, stride in zip(shape[-2:], strides[-2:], strict=True)) >= 2**31
+        facts = geometry(tensor.shape, tensor.stride())
         buffer_scalars = tensor.untyped_storage().nbytes() // tensor.element_size() - int(tensor.storage_offset())
         if tensor.numel() == 0:
             buffer_scalars = 0  # torch gives it a null address
-        if strides[-1:] == (1,):  # the vector size says all that the compiler needs to know of alignment
-            axes: list[Value] = [disguised(number) for number in (*shape, *strides[:-1])] + [_ONE]
-        else:
-            axes = [2 * size for size in shape] + [_ONE if stride == 1 else 2 * stride for stride in strides]
-        if fixed_width:
-            axes[len(shape) - 1] = tl.constexpr(disguised(shape[-1]))
-        return (tensor, tl.constexpr(widest_vector(tensor)), tl.constexpr(wide), disguised(buffer_scalars), *axes)
+        axes = facts.fixed_width_axes if fixed_width else facts.axes
+        return (tensor, constant(widest_vector(tensor)), constant(facts.wide), disguised(buffer_scalars), *axes)
 
     @staticmethod
     def tensor_map(tensor: torch.Tensor | None, rows: int, cols: int) -> TensorDescriptor | None:
         """A descriptor for rows × cols tiles of the last two axes where the layout permits one, else None."""
         if tensor is None or not 2 <= tensor.dim() <= _MAX_DESCRIPTOR_RANK or tensor.numel() == 0:
             return None
-        vector = _VECTOR_BYTES // tensor.element_size()
-        if widest_vector(tensor) < vector or cols < vector or tensor.dtype == torch.bool or max(tensor.shape) >= 2**31:
+        if tensor.dtype == torch.bool or not loads_whole_vectors(tensor) or cols < widest_vector(tensor):
             return None
-        *sizes, width = tensor.shape
-        strides = tensor.stride()[:-1]
-        if strides[-1] == 0 and sizes[-1] > 1:
+        facts = geometry(tensor.shape, tensor.stride())
+        if facts.descriptor_sizes[-2] != tensor.shape[-2] or max(tensor.shape) >= 2**31:  # rows cannot be repeated
             return None
-        # The hardware has no stride 0: a broadcast axis gets one index, and `matrix` always asks for that one.
-        sizes = [size if stride else 1 for size, stride in zip(sizes, strides, strict=True)]
-        steps = [stride if size > 1 else width for size, stride in zip(sizes, strides, strict=True)]
-        return TensorDescriptor(tensor, [*sizes, width], [*steps, 1], [1] * (tensor.dim() - 2) + [rows, cols])
+        block = [1] * (tensor.dim() - 2) + [rows, cols]
+        return TensorDescriptor(tensor, facts.descriptor_sizes, facts.descriptor_strides, block)
 
     @classmethod
     @builtin
@@ -207,11 +187,6 @@ def loads_whole_vectors(tensor: torch.Tensor) -> bool:
 
 def widest_vector(tensor: torch.Tensor) -> int:
     """The most scalars, up to 16 bytes, that the address, the width and every stride in use are multiples of."""
-    if tensor.dim() == 0 or tensor.stride(-1) != 1:
-        return 1
     item = tensor.element_size()
-    bits = _VECTOR_BYTES // item | tensor.data_ptr() // item | tensor.shape[-1]
-    for size, stride in zip(tensor.shape, tensor.stride()[:-1], strict=False):
-        if size > 1:
-            bits |= stride
+    bits = _VECTOR_BYTES // item | tensor.data_ptr() // item | geometry(tensor.shape, tensor.stride()).granules
     return bits & -bits

@@ -16,7 +16,7 @@ from rudnn._ops.attention.walks import LIST_HEADER, list_tiles
 from rudnn._ops.sizes import cdiv
 from rudnn._runtime import Plan, launch, target_of
 from rudnn.components import MaskConfig, MaskLayout, TensorMask, TensorOutput, TensorQuery
-from rudnn.components.views import disguised
+from rudnn.components._geometry import disguised
 
 # A scale in this range can be applied inside the exponent without overflow or underflow changing a weight.
 _FOLDABLE_SCALES = (2.0**-60, 2.0**60)
@@ -48,7 +48,7 @@ class Operands:
     def __init__(self, call: Call, problem: Problem, plan: Plan, group: int = 1) -> None:
         self.call, self.plan = call, plan
         only_scaled = call.bias is None and call.softcap is None and call.alibi_slopes is None and call.sinks is None
-        self.tiling = Tiling(
+        self.tiling = _tiling(
             mask=self._mask_config(group, materialized=call.mask is not None),
             head_size=problem.head_size,
             value_size=problem.value_size,
@@ -139,6 +139,10 @@ class Operands:
             return ScoreNumbers(scale, *capping, None, None, None)
         keep_scale = 1 / (1 - call.dropout_p) if call.dropout_p < 1 else 0.0
         return ScoreNumbers(scale, *capping, call.seed, round(call.dropout_p * 2**31) - 1, keep_scale)
+
+
+# Triton finds a compiled kernel quickest when its constants are the very same objects.
+_tiling = functools.lru_cache(maxsize=1024)(Tiling)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -11,6 +11,8 @@ from rudnn._runtime import Component, Value
 from rudnn.components import LogicalTileMask, TensorMask, Tile
 from rudnn.components.layout import EveryPosition
 
+_ROUNDS = tl.constexpr(7)  # the fewest with which Philox 4×32 passes BigCrush
+
 
 class ScoreNumbers(NamedTuple):
     """The kernel argument with a call's numbers."""
@@ -122,13 +124,8 @@ def dropout_keeps(numbers: Value, batch: Value, head: Value, row: Value, col: Va
     """Philox counts by (key / 4, query, head, batch), so every plan and both passes see the same pattern."""
     rows = row + tl.arange(0, tiling.rows)[:, None]
     quads = col // 4 + tl.arange(0, tiling.cols // 4)[None, :]
-    zeros = 0 * (rows + quads)
-    first, second, third, fourth = tl.philox(
-        tl.load(numbers.seed),
-        zeros + quads,
-        zeros + rows // tiling.group,
-        zeros + head + rows % tiling.group,
-        zeros + batch,
-    )
+    quads, rows = tl.broadcast(quads, rows)
+    query, heads = rows // tiling.group, head + rows % tiling.group
+    first, second, third, fourth = tl.philox(tl.load(numbers.seed), quads, query, heads, batch + 0 * rows, _ROUNDS)
     random = tl.interleave(tl.interleave(first, third), tl.interleave(second, fourth))
     return (random >> 1).to(tl.int32) > numbers.last_dropped

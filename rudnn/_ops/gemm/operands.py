@@ -10,7 +10,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from rudnn._ops.gemm.kernels import Storage
 from rudnn._ops.gemm.patches import PatchConfig, Window
 from rudnn.components import TensorQuery
-from rudnn.components.views import widest_vector
+from rudnn.components.views import loads_whole_vectors
 
 _POINTWISE = Window()
 # Making a kernel's constant takes longer than finding it again.
@@ -66,7 +66,7 @@ class Operand(NamedTuple):
 
     @property
     def loads_whole_vectors(self) -> bool:
-        return widest_vector(self.tensor) * self.tensor.element_size() == 16
+        return loads_whole_vectors(self.tensor)
 
     def tensor_map(self, rows: int, cols: int) -> TensorDescriptor | None:
         if self.patches is not None:
