@@ -174,8 +174,8 @@ def _with_autograd_errors(ds: Ball, p: Ball, dp_size: Tensor, precision: Precisi
     may_lead = p.top >= (p.mid - p.rad).cummax(-1).values[..., tile_ends]
     tied_with_earlier = p.mid == functional.pad(p.mid, (1, 0)).cummax(-1).values[..., :-1]
     share = roundings * (may_lead & ~tied_with_earlier & (p.mid > 0))
-    # Strict σ stays that of a kernel with a backward pass of its own, and has room for these.
-    var = share * once.var.sum(-1, keepdim=True) * (precision.name == "relaxed")
+    # At strict, σ leaves the remainder out: counted on every key that may lead, it would swamp the true errors.
+    var = once.var + share * once.var.sum(-1, keepdim=True) * (precision.name == "relaxed")
     return ds.widened(once.rad + share * once.rad.sum(-1, keepdim=True), var)
 
 
