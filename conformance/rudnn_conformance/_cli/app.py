@@ -13,6 +13,7 @@ from rudnn_conformance._cli.check import check
 from rudnn_conformance._cli.compare import compare
 from rudnn_conformance._cli.compile import compile
 from rudnn_conformance._cli.dashboard import dashboard
+from rudnn_conformance._cli.faults import faults
 from rudnn_conformance._cli.replay import replay
 from rudnn_conformance._cli.tune import tune
 from rudnn_conformance._engine.errors import CannotRunError
@@ -21,6 +22,7 @@ from rudnn_conformance.history import HistoryError
 COMMANDS: tuple[Callable[..., None], ...] = (
     check,
     replay,
+    faults,
     compile,
     bench,
     tune,

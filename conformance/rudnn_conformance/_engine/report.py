@@ -1,7 +1,7 @@
 """What a run has found so far, as a table for people and as series for the history."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from rudnn_conformance._engine.batches import Batch, SeriesKey
 from rudnn_conformance._engine.candidate import Candidate
@@ -116,10 +116,7 @@ class Report:
         return "\n\n".join([*parts, self._verdict(total, len(failures))])
 
     def __str__(self) -> str:
-        rows = [HEADINGS, *self.rows()]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-        return f"{table}\n\n{self.conclusion()}"
+        return f"{aligned([HEADINGS, *self.rows()])}\n\n{self.conclusion()}"
 
     __repr__ = __str__  # so that a failing `assert report.passed` shows it
 
@@ -138,6 +135,11 @@ class Report:
         if total.tightest_class == "relaxed":
             met += " Require strict precision to see why."
         return f"PASSED: {checked}. {met}" if total.checked else "NOTHING CHECKED: no case could be run."
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _evidence(candidate: Candidate) -> Evidence:

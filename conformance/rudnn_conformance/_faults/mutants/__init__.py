@@ -1,0 +1,1 @@
+"""Faults in rudnn's own components and kernels: edits to their source that exist in memory only."""

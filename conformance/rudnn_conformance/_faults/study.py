@@ -1,0 +1,179 @@
+"""One subject at one seed: the suite's cases, until the first alarm."""
+
+import dataclasses
+import random
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
+from itertools import count
+from typing import Any
+
+import torch
+
+from rudnn_conformance import _suites
+from rudnn_conformance._engine.batches import draw_batches
+from rudnn_conformance._engine.case import Case
+from rudnn_conformance._engine.judge import judge
+from rudnn_conformance._engine.scope import Scope
+from rudnn_conformance._engine.suite import Suite
+from rudnn_conformance._engine.trial import Model, Trial
+from rudnn_conformance._engine.verdict import Verdict
+from rudnn_conformance._faults import catalogue
+from rudnn_conformance._faults.correct import EAGER
+from rudnn_conformance._faults.specimen import Function, Specimen
+from rudnn_conformance._faults.tolerances import Distances, ResultKey
+from rudnn_conformance.history import Detection, Failure, Series
+
+_SEEN_BY_ANY_TEST = ("exception", "signature")
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    seed: int
+    profile: str = "quick"
+    device: str = "cpu"
+
+    @property
+    def specimen(self) -> Specimen:
+        return catalogue.by_name()[self.name]
+
+    @property
+    def scope(self) -> Scope:
+        foreign, precision = self.specimen.foreign, self.specimen.precision
+        device = self.device if foreign else "cpu"  # only the interpreter runs a mutation
+        return Scope(profile=self.profile, seed=self.seed, device=device, precision=precision, foreign=foreign)
+
+    @property
+    def blank(self) -> Series:
+        """The series of this job before it has run."""
+        specimen = self.specimen
+        return Series(
+            suite=specimen.suite,
+            evidence="gpu" if self.scope.device == "cuda" else "interpreter",
+            outcome="not_run",
+            subject=self.name,
+            case=f"seed {self.seed}",
+            detection=Detection(specimen.faulty, specimen.kind),
+            notes={"precision": specimen.precision},
+        )
+
+
+@dataclass
+class _Tolerances:
+    """Whether each has raised an alarm so far. Eager is None where the suite has no eager function."""
+
+    specimen: Specimen
+    scope: Scope
+    eager: Function | None
+    allclose: bool = False
+    twice_eager: bool = False
+
+    def see(self, case: Case, distances: Distances) -> None:
+        self.allclose = self.allclose or self._alarms(Distances.not_close, case, distances)
+        if self.eager and not self.twice_eager:
+            eager = _remembered(self.specimen.suite, case, self.scope.device, self.scope.foreign, self.eager)[1]
+            self.twice_eager = self._alarms(lambda each: each.past_twice(eager), case, distances)
+
+    def _alarms(self, rejected: Callable[[Distances], set[ResultKey]], case: Case, distances: Distances) -> bool:
+        """Rejecting a result that it rejects without the fault too is not catching the fault."""
+        results = rejected(distances)
+        if results and self.specimen.faulty:
+            results -= rejected(_without_fault(self.specimen, case, self.scope)[1])
+        return bool(results)
+
+
+def run(job: Job) -> Series:
+    torch.set_num_threads(1)  # the cases are small, and each core has a worker
+    specimen, scope, started = job.specimen, job.scope, time.process_time()
+    suite = _suites.named(specimen.suite)
+    tolerances = _Tolerances(specimen, scope, EAGER.get(suite.operation or ""))
+    specimen.forget()
+    checked, worst, failure, strata, unsound = 0, 0.0, None, {}, ""
+    for stratum, case in _cases(suite.name, scope):
+        with specimen.active() as subject:
+            verdict, distances = _observed(suite, case, scope, subject)
+        if verdict.outcome == "unsupported" or verdict.outcome == "not_run":
+            continue
+        checked, worst = checked + 1, max(worst, verdict.worst_ratio or 0.0)
+        tolerances.see(case, distances)
+        if mismatch := verdict.mismatch:
+            if specimen.faulty and not _without_fault(specimen, case, scope)[0]:
+                unsound = f"the subject fails without the fault too: {mismatch.message}"
+                continue
+            failure, strata = Failure(mismatch.check, mismatch.message, str(case)), {stratum: 1}
+            break
+
+    if not failure and (unsound or not checked):
+        return dataclasses.replace(job.blank, reason=unsound or "no case could be run")
+    caught_by = failure.check if failure else ""
+    obvious = caught_by in _SEEN_BY_ANY_TEST
+    twice_eager = tolerances.twice_eager or obvious if tolerances.eager else None
+    notes = {"alarm": failure.message, "case": failure.case} if failure else {}
+    as_due = bool(failure) == specimen.faulty
+    survival = Failure("survived", f"the fault passed all {checked} cases")
+    return dataclasses.replace(
+        job.blank,
+        outcome="passed" if as_due else "failed",
+        cases=checked,
+        worst_share=None if specimen.faulty else worst,
+        detection=Detection(specimen.faulty, specimen.kind, caught_by, tolerances.allclose or obvious, twice_eager),
+        failures=() if as_due else (failure or survival,),
+        strata=strata,
+        figures={"CPU seconds": round(time.process_time() - started, 2)},
+        notes=job.blank.notes | notes,
+    )
+
+
+@lru_cache(maxsize=32)
+def _cases(suite: str, scope: Scope) -> list[tuple[str, Case]]:
+    """The cases of `rudnn check` with their strata. Shuffled, so that a count does not depend on the strata's order."""
+    batches = draw_batches(_suites.named(suite), scope)
+    cases = [(batch.stratum.name, draw.case) for batch in batches for draw in batch.draws]
+    random.Random(scope.seed).shuffle(cases)
+    return cases
+
+
+def _observed(suite: Suite, case: Case, scope: Scope, subject: Function | None) -> tuple[Verdict, Distances]:
+    distances = Distances()
+    if scope.foreign:
+        suite = dataclasses.replace(suite, check=partial(_check_with_shared_models, suite))
+    return judge(suite, case, scope, subject, classify=False, explain=False, observer=distances.note), distances
+
+
+def _check_with_shared_models(suite: Suite, case: Case, trial: Trial) -> None:
+    """Models take two fifths of the time. They see only the inputs, which no subject changes and survives."""
+    known, numbers, bounded = _models_of(suite.name, case, trial.scope.device), count(), trial.bounded
+
+    def sharing(got: Mapping[str, Any], model: Model, **options: Any) -> None:
+        number = next(numbers)
+
+        def shared(precision: str) -> Any:
+            if (number, precision) not in known:
+                known[number, precision] = model(precision)
+            return known[number, precision]
+
+        bounded(got, shared, **options)
+
+    trial.bounded = sharing  # type: ignore[method-assign]
+    suite.check(case, trial)
+
+
+@lru_cache(maxsize=768)  # more than any suite's quick profile has
+def _models_of(suite: str, case: Case, device: str) -> dict[tuple[int, str], Any]:
+    return {}
+
+
+@cache
+def _remembered(
+    suite: str, case: Case, device: str, foreign: bool, subject: Function | None, precision: str = "relaxed"
+) -> tuple[bool, Distances]:
+    """Whether a function without faults passes a case, and its distances, which many subjects ask for."""
+    scope = Scope(device=device, precision=precision, foreign=foreign)
+    verdict, distances = _observed(_suites.named(suite), case, scope, subject)
+    return verdict.outcome == "passed", distances
+
+
+def _without_fault(specimen: Specimen, case: Case, scope: Scope) -> tuple[bool, Distances]:
+    return _remembered(specimen.suite, case, scope.device, scope.foreign, specimen.sound, scope.precision)

@@ -1,0 +1,165 @@
+"""A change to the value at one site of a sound function, and changes that suit any operation."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rudnn_conformance._faults.specimen import Function, Specimen
+
+STRICT_KIND = "precision"  # faults of this kind are judged at strict, and all others at relaxed
+
+
+class Call(SimpleNamespace):
+    """A call's arguments, and whatever the sound function has noted so far."""
+
+    def at(self, site: str, value: Any) -> Any:
+        deviation = self.deviation
+        if deviation is None or deviation.site != site or value is None or not deviation.when(self):
+            return value
+        return deviation.change(value, self)
+
+    def with_gradient(self, site: str, tensor: Tensor) -> Tensor:
+        """`tensor`, whose gradient passes through `site`."""
+        tensor = tensor.view_as(tensor)
+        if tensor.requires_grad:
+            # A copy, because a cycle through the hook would keep each case's tensors alive.
+            tensor.register_hook(partial(Call(**vars(self)).at, site))
+        return tensor
+
+
+@dataclass(frozen=True)
+class Deviation:
+    name: str
+    site: str
+    change: Callable[[Any, Call], Any]  # from the sound value to the wrong one
+    when: Callable[[Call], Any] = lambda _: True
+
+
+def specimens(suite: str, function: Function, kinds: dict[str, Iterable[Deviation]]) -> Iterator[Specimen]:
+    """`function` takes a deviation or None, a dictionary that outlives the call, and then torch's arguments."""
+    sound = partial(function, None, {})
+    for kind, deviations in kinds.items():
+        for deviation in deviations:
+            memory: dict[Any, Any] = {}
+            active = partial(nullcontext, partial(function, deviation, memory))
+            precision = "strict" if kind == STRICT_KIND else "relaxed"
+            yield Specimen(deviation.name, kind, suite, precision, active, sound, forget=memory.clear)
+
+
+def positions(tensor: Tensor, axis: int) -> Tensor:
+    """Each element's index along `axis`, shaped to broadcast. Negative axes that the tensor lacks have index 0."""
+    if tensor.dim() < -axis:
+        return tensor.new_zeros((), dtype=torch.int64)
+    return torch.arange(tensor.shape[axis], device=tensor.device).view(-1, *[1] * (-axis - 1))
+
+
+def zero_from(axis: int, first: int) -> Callable[[Tensor, Call], Tensor]:
+    return lambda tensor, _: tensor.masked_fill(positions(tensor, axis) >= first, 0)
+
+
+def zero_tail(axis: int, tile: int) -> Callable[[Tensor, Call], Tensor]:
+    """Loses the partial tile that follows the whole ones."""
+
+    def change(tensor: Tensor, call: Call) -> Tensor:
+        size = tensor.shape[axis] if tensor.dim() >= -axis else 0
+        return zero_from(axis, size // tile * tile)(tensor, call) if size > tile else tensor
+
+    return change
+
+
+def zeroed(tensor: Tensor, _: Call) -> Tensor:
+    return tensor * 0
+
+
+def unwritten(tensor: Tensor, _: Call) -> Tensor:
+    return tensor + torch.empty_like(tensor)
+
+
+def rounded(tensor: Tensor, call: Call) -> Tensor:
+    return tensor.to(call.dtype).float()
+
+
+def through_bfloat16(tensor: Tensor, _: Call) -> Tensor:
+    return tensor.bfloat16().to(tensor.dtype)
+
+
+def truncated(tensor: Tensor, call: Call) -> Tensor:
+    """Cut to the digits of the call's type, where rounding to nearest was due."""
+    return _cut(tensor, {torch.float32: 0, torch.float16: 13, torch.bfloat16: 16}[call.dtype])
+
+
+def as_tf32(tensor: Tensor, _: Call) -> Tensor:
+    return _cut(tensor, 13) if tensor.dtype == torch.float32 else tensor
+
+
+def _cut(tensor: Tensor, bits: int) -> Tensor:
+    values = tensor.detach()
+    return tensor + ((values.view(torch.int32) >> bits << bits).view(torch.float32) - values).nan_to_num(0, 0, 0)
+
+
+def _read_at(tensor: Tensor, strides: Iterable[int], offset: int) -> Tensor:
+    """What a kernel reads if it believes these strides and this offset, where they stay in the buffer."""
+    strides = tuple(strides)
+    last = offset + sum((size - 1) * stride for size, stride in zip(tensor.shape, strides, strict=True))
+    if not tensor.numel() or last >= tensor.untyped_storage().nbytes() // tensor.element_size():
+        return tensor
+    wrong = tensor.detach().as_strided(tensor.shape, strides, offset)
+    return torch.where(wrong == tensor, tensor, wrong)
+
+
+def as_contiguous(tensor: Tensor, _: Call) -> Tensor:
+    return _read_at(tensor, torch.empty(tensor.shape, device="meta").stride(), int(tensor.storage_offset()))
+
+
+def with_unit_stride(tensor: Tensor, _: Call) -> Tensor:
+    return _read_at(tensor, (*tensor.stride()[:-1], 1), int(tensor.storage_offset())) if tensor.dim() else tensor
+
+
+def aligned_down(tensor: Tensor, _: Call) -> Tensor:
+    excess = tensor.data_ptr() % 16 // tensor.element_size()
+    return _read_at(tensor, tensor.stride(), max(int(tensor.storage_offset()) - excess, 0))
+
+
+def wrapping(*axes: int) -> Callable[[Tensor, Call], Tensor]:
+    """Loses the elements whose offset along these axes, or along all, does not fit 32 bits."""
+
+    def change(tensor: Tensor, _: Call) -> Tensor:
+        present = [axis for axis in axes or range(-tensor.dim(), 0) if -axis <= tensor.dim()]
+        offsets = sum(positions(tensor, axis) * tensor.stride(axis) for axis in present)
+        return tensor.masked_fill(torch.as_tensor(offsets >= 2**31, device=tensor.device), 0)
+
+    return change
+
+
+def overwritten(tensor: Tensor, _: Call) -> Tensor:
+    """Uses the caller's tensor as scratch space, after reading it."""
+    copy = tensor.clone()
+    if tensor.numel() and tensor.is_contiguous():
+        tensor.data.view(-1)[-1] += 1
+    return copy
+
+
+def stale(value: Any, call: Call) -> Any:
+    """The last call's value, if that call had the same shapes and type."""
+    key = (call.shapes, call.dtype, getattr(value, "shape", None), getattr(value, "dtype", None))
+    if key not in call.memory:
+        call.memory.clear()
+        call.memory[key] = value.detach().clone() if isinstance(value, Tensor) else value
+    kept = call.memory[key]
+    return torch.where(kept == value, value, kept) if isinstance(value, Tensor) else kept
+
+
+def in_workspace(result: Tensor, call: Call) -> Tensor:
+    """The next call of the same shape writes over this result."""
+    key = (result.shape, result.dtype)
+    if key in call.memory:
+        call.memory[key].copy_(result.detach())
+    call.memory.clear()
+    call.memory[key] = result.data
+    return result
