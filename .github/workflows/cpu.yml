@@ -20,7 +20,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, test, check]
+        target: [lint, test, test-oldest, check]
     steps:
       - uses: actions/checkout@v5
         with:
@@ -30,20 +30,6 @@ jobs:
           python-version: "3.11"
       - run: make ${{ matrix.target }}
 
-  oldest:
-    name: oldest torch and triton
-    runs-on: ubuntu-latest
-    timeout-minutes: 45
-    steps:
-      - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
-      - uses: actions/setup-python@v6
-        with:
-          python-version: "3.12"
-      - run: pip install --editable ".[dev]" torch==2.11.0 triton==3.6.0
-      - run: pytest -m kernels -n auto
-
   workflows:
     runs-on: ubuntu-latest
     timeout-minutes: 5
@@ -51,4 +37,4 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: docker://rhysd/actionlint:1.7.7
+      - uses: docker://rhysd/actionlint:1.7.12

@@ -15,7 +15,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--history", type=Path, action="append")
     parser.add_argument("--page", default="", help="the URL's path and query; the Overview by default")
-    parser.add_argument("--height", type=int, default=900)
+    parser.add_argument("--height", type=int, default=1000)
     parser.add_argument("--out", type=Path, default=_ROOT / "docs/dashboard.png")
     arguments = parser.parse_args()
     with serving(arguments.history or [_ROOT / "dashboard/history"]) as address, browsing(arguments.height) as page:

@@ -144,7 +144,8 @@ def test_resources_follow_one_target(long_history, visit):
 
 def test_the_fault_study_scores_each_judge_and_puts_survivors_first(long_history, visit):
     app = visit(long_history, "faults")
-    assert [metric.value for metric in app.metric] == ["11 of 12", "6 of 12", "8 of 12", "0 of 1"]
+    assert [metric.value for metric in app.metric] == ["11 of 12", "6 of 12", "8 of 12"]
+    assert app.metric[0].delta == "False alarms: 0 of 1"
     assert table_with(app, "caught by").iloc[0][["subject", "rudnn check"]].tolist() == ["fault 11", "missed"]
 
 

@@ -26,13 +26,15 @@ def trials_of(history: History, run: RecordedRun) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns).astype({"faulty": bool, **dict.fromkeys(_JUDGES, float)})
 
 
+def _score(alarms: pd.Series) -> str:
+    return f"{alarms.sum():.0f} of {len(alarms)}" if len(alarms) else "not measured"
+
+
 def show_scores(faults: pd.DataFrame, correct: pd.DataFrame) -> None:
-    places = st.columns(len(_JUDGES) + 1)
-    for place, judge in zip(places, _JUDGES, strict=False):
-        always = faults.groupby("subject")[judge].min().dropna()
-        place.metric(f"Faults caught: {judge}", f"{always.sum():.0f} of {len(always)}", border=True)
-    alarms = correct[_JUDGES[0]].dropna()
-    places[-1].metric("False alarms: rudnn check", f"{alarms.sum():.0f} of {len(alarms)}", border=True)
+    for place, judge in zip(st.columns(len(_JUDGES)), _JUDGES, strict=True):
+        caught = _score(faults.groupby("subject")[judge].min().dropna())
+        alarms = f"False alarms: {_score(correct[judge].dropna())}"
+        place.metric(f"Faults caught: {judge}", caught, alarms, delta_color="off", delta_arrow="off", border=True)
     st.caption(
         "A fault counts as caught only if it was caught at every seed. The two tolerances saw the same cases as the "
         "suite, and count only the faults that they apply to."
