@@ -55,11 +55,10 @@ def run(
         if grad_bias is not None and bias_is_whole and _may_skip_tiles(call):
             grad_bias.zero_()
         _query_gradient(*arguments(query_plan), gradients.get("q"), grad_bias if bias_is_whole else None)
-    if "k" in gradients and "v" in gradients and problem.width > 128:  # registers hold only one such accumulator
-        _key_gradients(*arguments(key_gradient_plan(problem, target)), gradients["k"], None)
-        _key_gradients(*arguments(key_gradient_plan(problem, target)), None, gradients["v"])
-    elif "k" in gradients or "v" in gradients:
-        _key_gradients(*arguments(key_gradient_plan(problem, target)), gradients.get("k"), gradients.get("v"))
+    if "k" in gradients or "v" in gradients:
+        _key_gradients(
+            *arguments(key_gradient_plan(problem, target)), row_terms, gradients.get("k"), gradients.get("v")
+        )
     if grad_bias is not None and not bias_is_whole:
         _reduced_bias_gradient(*arguments(bias_gradient_plan(problem, target)), grad_bias)
 
@@ -80,8 +79,8 @@ def _row_terms(
 ) -> Tensor:
     """What the other kernels need to know of each row; and the sinks' gradient, which needs nothing more."""
     batch, heads, rows, _ = out.shape
-    # Columns start aligned at any length, so that the keys' kernel can load them in vectors.
-    terms = states.new_empty((batch, heads, SINK_GRADIENT.value + 1, cdiv(rows, 16) * 16))[..., :rows].mT
+    # Padded so that the keys' kernel can load them in vectors, or by descriptor, at any length.
+    terms = states.new_empty((batch, heads, SINK_GRADIENT.value + 1, cdiv(rows, 16) * 16)).mT
     plan = Plan(rows=8192 // max(problem.value_size, 64), cols=problem.value_size)
     launch(
         attention_backward_rows,
@@ -116,20 +115,24 @@ def _query_gradient(
     )
 
 
-def _key_gradients(operands: Operands, shared: dict[str, Any], grad_k: Tensor | None, grad_v: Tensor | None) -> None:
-    call, plan = operands.call, operands.plan
+def _key_gradients(
+    operands: Operands, shared: dict[str, Any], row_terms: Tensor, grad_k: Tensor | None, grad_v: Tensor | None
+) -> None:
+    call, problem, plan = operands.call, operands.problem, operands.plan
     col_tiles = cdiv(call.keys, plan.cols)
-    launch(
-        kernels.attention_backward_keys,
-        (call.sequences * call.k.shape[1] * col_tiles,),
-        plan,
-        **shared,
-        lists=operands.tile_lists(over_keys=False),
-        grad_k=operands.state(grad_k),
-        grad_v=operands.state(grad_v),
-        col_tiles=col_tiles,
-        band=operands.band(call.queries * call.group),
-    )
+    fills_registers = problem.is_plain and problem.width == 128  # which leaves none for the row terms' pointers
+    shared = shared | {
+        "row_terms_map": operands.tensor_map(row_terms.mT, 1, plan.rows) if fills_registers else None,
+        "lists": operands.tile_lists(over_keys=False),
+        "col_tiles": col_tiles,
+        "band": operands.band(call.queries * call.group),
+    }
+    # Past head size 128 the registers hold only one of the two accumulators.
+    for keys, values in ((grad_k, None), (None, grad_v)) if problem.width > 128 else ((grad_k, grad_v),):
+        if keys is not None or values is not None:
+            grid = (call.sequences * call.k.shape[1] * col_tiles,)
+            outputs = {"grad_k": operands.state(keys), "grad_v": operands.state(values)}
+            launch(kernels.attention_backward_keys, grid, plan, **shared, **outputs)
 
 
 def _reduced_bias_gradient(operands: Operands, shared: dict[str, Any], grad_bias: Tensor) -> None:

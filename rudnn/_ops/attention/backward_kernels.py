@@ -98,6 +98,7 @@ def attention_backward_keys(
     grad_out: Value,
     grad_out_map: Value,
     row_terms: Value,
+    row_terms_map: Value,
     lists: Value,
     grad_k: Value,
     grad_v: Value,
@@ -123,7 +124,7 @@ def attention_backward_keys(
         walk = visibility.walk(lists, batch, head, tile, over_keys=False)
         queries = sequence.query_rows(TensorQuery.new(q, q_map), head)
         upstreams = sequence.query_rows(TensorValue.new(grad_out, grad_out_map), head)
-        all_terms = sequence.query_rows(TensorValue.new(row_terms), head)
+        all_terms = sequence.query_rows(TensorValue.new(row_terms, row_terms_map), head)
         for edge in tl.static_range(2):
             steps = walk.count(edge)
             if keeps_all or steps > 0:  # only dropout needs this guard, which costs the last free registers

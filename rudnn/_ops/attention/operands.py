@@ -46,7 +46,7 @@ class Operands:
     """`group` is the number of query heads that share a tile."""
 
     def __init__(self, call: Call, problem: Problem, plan: Plan, group: int = 1) -> None:
-        self.call, self.plan = call, plan
+        self.call, self.problem, self.plan = call, problem, plan
         only_scaled = call.bias is None and call.softcap is None and call.alibi_slopes is None and call.sinks is None
         self.tiling = _tiling(
             mask=self._mask_config(group, materialized=call.mask is not None),

@@ -19,7 +19,7 @@ SINK_GRADIENT = tl.constexpr(3)
 class RowTerms(Component):
     """The terms of one tile of queries. Each is loaded where it is used, because transposed it takes many registers."""
 
-    matrix: Value
+    matrix: Value  # its descriptor, if any, is of the transposed matrix
     row: Value
     rows: int
     inside: bool
@@ -27,7 +27,10 @@ class RowTerms(Component):
 
     @triton.jit
     def load(self, column: tl.constexpr) -> Value:
-        return spread(self.matrix.load_rowwise(self.row, column, self.rows, self.inside), self.transposed)
+        if self.matrix.descriptor is None:
+            return spread(self.matrix.load_rowwise(self.row, column, self.rows, self.inside), self.transposed)
+        else:
+            return self.matrix.load_tile(column, self.row, 1, self.rows).values
 
 
 class Weights(Component):
