@@ -1,6 +1,7 @@
 """Dense attention as a plain Triton kernel, with no components: the yardstick for the shipped kernel's inner loop.
 
 It takes contiguous tensors whose length is a multiple of the tile, and has no masks, so it does nothing avoidable.
+Its arithmetic is the shipped kernel's, which subtracts the maximum before scaling so that huge scores stay finite.
 """
 
 import math
@@ -50,9 +51,9 @@ def _flat_kernel(
     for start in range(first_key, first_key + length, COLS):
         keys = k.load([start, 0]) if DESCRIPTORS else tl.load(k + start * SIZE + key_offsets)
         scores = tl.dot(queries, tl.trans(keys))
-        new_maximum = tl.maximum(maximum, tl.max(scores, 1) * factor)
-        weights = tl.exp2(tl.fma(scores, factor, -new_maximum[:, None]))
-        rescale = tl.exp2(maximum - new_maximum)
+        new_maximum = tl.maximum(maximum, tl.max(scores, 1))
+        weights = tl.exp2((scores - new_maximum[:, None]) * factor)
+        rescale = tl.exp2((maximum - new_maximum) * factor)
         total = tl.fma(total, rescale, tl.sum(weights, 1))
         values = v.load([start, 0]) if DESCRIPTORS else tl.load(v + start * SIZE + key_offsets)
         weighted = tl.dot(weights.to(values.dtype), values, weighted * rescale[:, None])
