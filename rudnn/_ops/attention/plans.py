@@ -121,8 +121,11 @@ def key_gradient_plan(problem: Problem, target: Target) -> Plan:
     elif problem.width > 128:
         plan = Plan(32, 128, warps=8)
     else:
-        # Two accumulators fill half the registers at head size 128, which leaves room for few queries.
-        plan = Plan(64 if problem.is_plain else 32, 128, warps=8, stages=3)
+        rows = 64 if problem.is_plain else 32
+        # At head size 128 two accumulators fill half the registers. Before Hopper, K and V take another quarter.
+        if problem.width == 128 and (problem.extra_score_work or not target.has_descriptors):
+            rows = 16
+        plan = Plan(rows, 128, warps=8, stages=3)
     return _finish(plan, problem, target, holds_cols=problem.head_size + problem.value_size)
 
 
