@@ -50,8 +50,12 @@ def option_kinds() -> Iterator[Kind]:
         "key lengths, lower right", lower | {"key_lengths": "ragged", "batch": 2, "key_heads": 1, "bias": "normal"}
     )
     yield Kind("softcap", {"softcap": one(5.0, 0.5), "bias": one("", "normal"), "lse": "returned"})
-    yield Kind("softcap of huge scores", {"softcap": 50.0, "scores": "in the thousands", "dtype": "float32"})
-    yield Kind("softcap beside -inf", {"softcap": 1.0, "mask": "random", "mask_as": "-inf", "causal": st.booleans()})
+    # Many of these scores are hundreds of times the cap, where a tanh built from exp overflows.
+    yield Kind("softcap of huge scores", {"softcap": one(1.0, 3.0), "scores": "in the thousands", "dtype": "float32"})
+    for form in ("-inf", "lowest"):
+        rows = {"mask": "random", "mask_as": form, "empty_rows": True, "lse": "returned", "key_heads": 1}
+        for name, value in (("softcap", 1.0), ("alibi", "h"), ("sinks", "normal")):
+            yield Kind(f"{name} beside rows of {form} bias", rows | {name: value})
     for axes in ("h", "bh"):
         yield Kind(
             f"ALiBi on axes {axes}", {"alibi": axes, "batch": len(axes), "key_heads": 1, "group": 2, "align": _ALIGN}
