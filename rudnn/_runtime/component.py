@@ -72,7 +72,8 @@ class Constant(_KernelObject):
     """Base of frozen dataclasses that are known at compile time: made in a kernel, or passed as `tl.constexpr`."""
 
     def __post_init__(self) -> None:
-        vars(self).update({name: _plain(value) for name, value in vars(self).items()})
+        for name, value in list(vars(self).items()):
+            object.__setattr__(self, name, _plain(value))
 
     @property
     def type(self) -> Any:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -62,7 +63,7 @@ def target_of(device: torch.device) -> Target:
 
 @functools.cache
 def _gpu_target(device: torch.device) -> Target:
-    gpu = torch.cuda.get_device_properties(device)
+    gpu: Any = torch.cuda.get_device_properties(device)
     if torch.version.hip:
         name, shared_memory = gpu.gcnArchName.partition(":")[0], gpu.shared_memory_per_block
     else:

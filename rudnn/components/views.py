@@ -61,7 +61,7 @@ class _TensorView(Component):
         pointer, vector, wide, buffer_scalars, *axes = state
         sizes, strides = tuple(axes[: len(axes) // 2]), tuple(axes[len(axes) // 2 :])
         fields = (pointer, tensor_map, vector, wide, cls._is_output, buffer_scalars, sizes, strides)
-        return cls(*fields, _semantic=_semantic)  # type: ignore[call-arg]
+        return cls(*fields, _semantic=_semantic)
 
     # Plain methods, so that what is known at compile time stays so.
 

@@ -134,11 +134,14 @@ class Operands:
 
     def _score_numbers(self) -> ScoreNumbers:
         call, scale = self.call, float(self.call.score_scale)
-        capping = (None, None) if call.softcap is None else (float(call.softcap), scale / call.softcap)
-        if call.seed is None:
-            return ScoreNumbers(scale, *capping, None, None, None)
-        keep_scale = 1 / (1 - call.dropout_p) if call.dropout_p < 1 else 0.0
-        return ScoreNumbers(scale, *capping, call.seed, round(call.dropout_p * 2**31) - 1, keep_scale)
+        numbers = ScoreNumbers(scale, None, None, None, None, None)
+        if call.softcap is not None:
+            numbers = numbers._replace(softcap=float(call.softcap), scale_over_softcap=scale / call.softcap)
+        if call.seed is not None:
+            keep_scale = 1 / (1 - call.dropout_p) if call.dropout_p < 1 else 0.0
+            last_dropped = round(call.dropout_p * 2**31) - 1
+            numbers = numbers._replace(seed=call.seed, last_dropped=last_dropped, keep_scale=keep_scale)
+        return numbers
 
 
 # Triton finds a compiled kernel quickest when its constants are the very same objects.

@@ -16,6 +16,7 @@ BLOCK = tl.constexpr(16)  # the side of a block: the smallest tile
 WORD = tl.constexpr(32)
 SOME_KEPT = tl.constexpr(1)
 SOME_HIDDEN = tl.constexpr(2)
+_TILE_ROWS = 4 * BLOCK.value
 _TILE_COLS = 16 * BLOCK.value
 
 
@@ -47,7 +48,7 @@ def pack(mask: Tensor) -> tuple[Tensor, Tensor]:
     bits, blocks = _allocate(mask)
     source = _unexpanded(mask)
     batch, heads, rows, cols = source.shape
-    plan = Plan(rows=64 if rows > BLOCK.value else 16, cols=_TILE_COLS)
+    plan = Plan(rows=_TILE_ROWS if rows > 1 else BLOCK.value, cols=_TILE_COLS)
     row_tiles, col_tiles = cdiv(rows, plan.rows), cdiv(cols, plan.cols)
     if cols == 1:
         source = source.expand(-1, -1, -1, WORD.value)  # one full word, which stands for all
@@ -72,10 +73,11 @@ _pack_op = torch.library.custom_op("rudnn::prepare_mask", pack, mutates_args=())
 @_pack_op.register_fake
 def _allocate(mask: Tensor) -> tuple[Tensor, Tensor]:
     batch, heads, rows, cols = _unexpanded(mask).shape
-    # Rows end on 16 bytes, so that they load as vectors at any length. A single column stands for all.
+    # Whole tiles of blocks, and rows that end on 16 bytes, load as vectors at any length. Size 1 means broadcast.
     words, blocks = (1, 1) if cols == 1 else (4 * cdiv(cols, 4 * WORD.value), 16 * cdiv(cols, _TILE_COLS))
+    block_rows = 1 if rows == 1 else 4 * cdiv(rows, _TILE_ROWS)
     bits = mask.new_empty((batch, heads, rows, words), dtype=torch.int32)
-    return bits, mask.new_empty((batch, heads, cdiv(rows, BLOCK.value), blocks), dtype=torch.int8)
+    return bits, mask.new_empty((batch, heads, block_rows, blocks), dtype=torch.int8)
 
 
 def _unexpanded(mask: Tensor) -> Tensor:
@@ -84,7 +86,7 @@ def _unexpanded(mask: Tensor) -> Tensor:
 
 def widened(part: Tensor, rows: int, cols: int) -> Tensor:
     """Bits or blocks, with the rows and columns that they stand for if the mask broadcasts along them."""
-    return part.expand(-1, -1, rows, cols if part.shape[3] == 1 else -1)
+    return part.expand(-1, -1, rows if part.shape[2] == 1 else -1, cols if part.shape[3] == 1 else -1)
 
 
 @triton.jit

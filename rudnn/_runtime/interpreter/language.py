@@ -34,7 +34,7 @@ _NAMED_AS_IN_TORCH = (
     "abs acos asin atan atan2 ceil copysign cos cosh erf erfc erfinv exp exp2 expm1 floor fmod isinf isnan lgamma "
     "log log10 log1p log2 pow rsqrt sin sinh sqrt tan tanh trunc"
 )
-_LIBDEVICE = {name: getattr(torch, name) for name in _NAMED_AS_IN_TORCH.split()} | {
+_LIBDEVICE: dict[str, Any] = {name: getattr(torch, name) for name in _NAMED_AS_IN_TORCH.split()} | {
     "fast_dividef": torch.div,
     "fast_expf": torch.exp,
     "fast_logf": torch.log,
@@ -88,7 +88,7 @@ def _libdevice_function(function: Callable[..., torch.Tensor]) -> Callable[..., 
 
 def _reduce(values: Any, axis: Any, combine_fn: Any, keep_dims: Any = False, **_: Any) -> Any:
     axis, keep_dims = (tl.core._unwrap_if_constexpr(option) for option in (axis, keep_dims))
-    known = {"_sum_combine": np.add, "_elementwise_max": np.fmax, "_elementwise_min": np.fmin}
+    known: dict[str, Any] = {"_sum_combine": np.add, "_elementwise_max": np.fmax, "_elementwise_min": np.fmin}
     if combine_fn.fn.__module__ == tl.standard.__name__ and combine_fn.fn.__name__ in known:
         result = known[combine_fn.fn.__name__].reduce(numbers(values.handle), axis, keepdims=bool(keep_dims))
         return _as_tensor(result, values.dtype)
