@@ -1,25 +1,18 @@
-"""What the suites of linear and conv2d share: regimes of values, and the strata that do not depend on the shape."""
+"""What the suites of linear and conv2d share: a case's operands in each regime of values, and their check."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import torch
-from hypothesis import strategies as st
 from torch import Tensor
 
-from rudnn_conformance._engine import strategies
 from rudnn_conformance._engine.layout import CONTIGUOUS, Layout
-from rudnn_conformance._engine.scope import Scope
-from rudnn_conformance._engine.suite import Stratum
 from rudnn_conformance._engine.trial import Trial
 from rudnn_conformance._engine.values import Values
 from rudnn_conformance._suites import calls
-from rudnn_conformance._suites.calls import Call, CallCase, Cases, Fields, OperationModel, changing, drawn
+from rudnn_conformance._suites.calls import Call, CallCase, OperationModel, changing
 
-OPERANDS = ("input", "weight", "bias")
 # These give sums of small integers, which have exactly one right answer.
 EXACT_REGIMES = (
     "integers",
@@ -140,56 +133,3 @@ def _operands(case: ProductCase, shapes: Shapes, values: Values) -> tuple[Tensor
             small = 2.0**-10 if half_precision_range else 2.0**-50
             input, weight, bias, grad_out = input * small, weight * small, bias * small**2, grad_out * small
     return input, weight, bias, grad_out
-
-
-def shared_fields(scope: Scope) -> dict[str, st.SearchStrategy[Any]]:
-    """Strategies for the fields that any ProductCase has, whatever its shape."""
-    supports, flag = scope.supports, st.booleans()
-    rarely = st.sampled_from([False] * 5 + [True])
-    fields: dict[str, st.SearchStrategy[Any]] = {
-        "seed": strategies.seeds,
-        "dtype": st.sampled_from(supports.dtypes),
-        "regime": st.sampled_from(["normal", "integers"]),
-        "bias": flag if "bias" in supports.features else st.just(False),
-        "bias_layout": calls.any_layout(scope, 1),
-        "gradients": st.sampled_from([(), every_gradient(scope)]),
-    }
-    if not scope.foreign:
-        fields |= {"float32_bias": rarely, "plan": st.one_of(st.just(()), small_plans(splits=(1, 2, 3)))}
-    return fields
-
-
-def small_plans(splits: tuple[int, ...]) -> st.SearchStrategy[Any]:
-    return strategies.plans(rows=(32, 16, 64), cols=(32, 16, 64), depth=(32, 16), splits=splits, descriptors=(0, 1))
-
-
-def every_gradient(scope: Scope) -> tuple[str, ...]:
-    return OPERANDS if scope.supports.gradients else ()
-
-
-def shared_strata(scope: Scope, cases: Cases, rank: int, deep: Fields, fives: calls.Sizes) -> Iterator[Stratum]:
-    """`cases` draws tensors of `rank` axes. `deep` pins a long sum, and `fives` is as for `calls.layout_strata`."""
-    supports = scope.supports
-    has_bias = "bias" in supports.features
-    complete = {"bias": has_bias, "gradients": every_gradient(scope)}
-    for regime in REGIMES:
-        pinned = {"bias": False} if regime == "selection" else {"bias": has_bias} if regime == "zero input" else {}
-        pinned |= deep if regime in ("cancelling", "positive") else {}
-        yield from drawn(scope, regime, cases(regime=regime, **pinned))
-
-    ranks = {"input": rank, "weight": rank, "bias": has_bias * 1, "grad": supports.gradients * rank}
-    yield from calls.layout_strata(scope, partial(cases, **complete), ranks, fives)
-
-    if supports.gradients:
-        for wanted in calls.subsets(OPERANDS if has_bias else OPERANDS[:2])[:-1]:
-            yield Stratum(f"gradient of {' and '.join(wanted)} only", cases(bias=has_bias, gradients=wanted, few=True))
-        if "broadcast" in supports.layouts:
-            yield from drawn(scope, "gradient of a sum", cases(**complete, grad_of_sum=True))
-    plain = dict.fromkeys(("input_layout", "weight_layout", "bias_layout"), CONTIGUOUS)
-    yield from drawn(scope, "repeated calls", cases(**complete, **plain, again=True, regime="normal", few=True))
-    if "float32" in supports.dtypes:
-        yield Stratum("float32 accuracy", cases(**complete, dtype="float32", regime="normal"), 2)
-    if not scope.foreign:
-        yield Stratum("TF32", cases(dtype="float32", regime="normal", tf32=True))
-        yield Stratum("float32 bias", cases(**complete, dtype="bfloat16", regime="normal", float32_bias=True))
-        yield Stratum("split sums", cases(**complete, **deep, regime="integers", plan=small_plans(splits=(2, 3, 4))))

@@ -17,9 +17,9 @@ from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.strategies import between, lengths
 from rudnn_conformance._engine.suite import Stratum, Suite
 from rudnn_conformance._engine.trial import Trial
-from rudnn_conformance._suites.calls import layout_of_kind
 from rudnn_conformance._suites.components import probes
 from rudnn_conformance._suites.components.probes import put
+from rudnn_conformance._suites.drawing import layout_of_kind
 from rudnn_reference import components as models
 
 _ANSWERS = ("the stage before load_stage", "the stage", "the accumulator")

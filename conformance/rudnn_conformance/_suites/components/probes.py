@@ -16,7 +16,7 @@ from rudnn_conformance._engine.case import Case
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.trial import Trial
 from rudnn_conformance._engine.values import Values
-from rudnn_conformance._suites.calls import Cases, pinning
+from rudnn_conformance._suites.drawing import Cases, pinning
 from rudnn_reference._ball import Ball
 
 _PLAN = Plan(rows=16, cols=16, stages=1)  # a probe's tiles are its own arguments

@@ -11,9 +11,10 @@ from rudnn_conformance._engine.layout import CONTIGUOUS, Layout
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.strategies import between, lengths
 from rudnn_conformance._engine.suite import Stratum
-from rudnn_conformance._suites import calls, products
-from rudnn_conformance._suites.calls import Cases, Fields, drawn
+from rudnn_conformance._suites import drawing, product_strata
+from rudnn_conformance._suites.calls import PAST_GRID_LIMIT
 from rudnn_conformance._suites.conv2d.check import DEFAULTS, Conv2dCase
+from rudnn_conformance._suites.drawing import Cases, Fields, drawn
 
 _TENSOR_LAYOUTS = ("input_layout", "weight_layout", "grad_layout")
 _PLAIN: Fields = dict.fromkeys(_TENSOR_LAYOUTS, CONTIGUOUS)
@@ -49,7 +50,7 @@ def _pairs(low: int, high: int) -> st.SearchStrategy[tuple[int, int]]:
 
 def strata(scope: Scope) -> Iterator[Stratum]:
     supports = scope.supports
-    complete: Fields = {"bias": "bias" in supports.features, "gradients": products.every_gradient(scope)}
+    complete: Fields = {"bias": "bias" in supports.features, "gradients": product_strata.every_gradient(scope)}
     declared = [name for name in DEFAULTS if name in supports.features]
     options = {name: st.one_of(st.just(DEFAULTS[name]), _IN_USE[name]) for name in declared}
 
@@ -62,8 +63,8 @@ def strata(scope: Scope) -> Iterator[Stratum]:
             "image": _pairs(3, 4) if few else _pairs(1, 10 if scope.foreign else 7),
             "kernel": _pairs(1 + few, 3 - few),
         }
-        fields |= dict.fromkeys(_TENSOR_LAYOUTS, calls.any_layout(scope, 4)) | ({} if few else options)
-        return calls.pinning(Conv2dCase, products.shared_fields(scope) | fields | pinned)
+        fields |= dict.fromkeys(_TENSOR_LAYOUTS, drawing.any_layout(scope, 4)) | ({} if few else options)
+        return drawing.pinning(Conv2dCase, product_strata.shared_fields(scope) | fields | pinned)
 
     exact = partial(cases, **complete, regime="integers")
     yield from drawn(scope, "any", cases(), 2)
@@ -74,7 +75,7 @@ def strata(scope: Scope) -> Iterator[Stratum]:
             common = exact(**DEFAULTS | layer_options, image=_pairs(8, 13), channels=st.sampled_from((3, 8, 16)))
             yield from drawn(scope, name, common, foreign=1)
     deep = {"channels": between(96, 140), "kernel": (2, 2), "image": _pairs(2, 3), "batch": 1, "filters": between(1, 4)}
-    yield from products.shared_strata(scope, cases, 4, deep | DEFAULTS, _fives)
+    yield from product_strata.shared_strata(scope, cases, 4, deep | DEFAULTS, _fives)
     if "strided" in supports.layouts:
         aligned = st.sampled_from((16, 32))  # so that a kernel may take its wide loads
         layouts: Fields = dict.fromkeys(_TENSOR_LAYOUTS, _CHANNELS_LAST)
@@ -83,14 +84,14 @@ def strata(scope: Scope) -> Iterator[Stratum]:
             scope, "channels last, the input alone", exact(input_layout=_CHANNELS_LAST, channels=between(2, 5))
         )
     if "ranks" in supports.features:
-        layouts = dict.fromkeys(("input_layout", "grad_layout"), calls.any_layout(scope, 3))
+        layouts = dict.fromkeys(("input_layout", "grad_layout"), drawing.any_layout(scope, 3))
         yield from drawn(scope, "no batch axis", exact(batch=None, **layouts))
     if "empty" in supports.features:
         yield Stratum("empty batch", exact(batch=0), 3 if scope.foreign else 1)
 
     # Rows of the last axis are the samples of the statistics, so each result needs a good many.
     layer = partial(Conv2dCase, channels=96, filters=32, image=(8, 12), kernel=(3, 3), bias=complete["bias"])
-    yield from calls.tracked(scope, "3 × 3, 96 to 32 channels", layer, ())
+    yield from drawing.tracked(scope, "3 × 3, 96 to 32 channels", layer, ())
     if supports.gradients:
         shape: Fields = {"batch": 1, "channels": 4, "filters": 32, "image": (18, 34), "kernel": (3, 3)}
         sampled = cases(**complete, **shape, **_PLAIN, **DEFAULTS, regime="normal", statistical=True, plan=())
@@ -153,5 +154,5 @@ def _shapes(scope: Scope, cases: Cases) -> Iterator[Stratum]:
     for name, image in (("wide", st.tuples(few, lengths(129, 300))), ("tall", st.tuples(lengths(129, 300), few))):
         yield Stratum(f"{name} image", thin(image=image, batch=1, groups=1), 3 if scope.foreign else 1)
     yield from drawn(scope, "many small images", thin(**small, batch=between(5, 33)))
-    many = {"batch": calls.PAST_GRID_LIMIT, "channels": 1, "filters": 1, "image": (1, 1), "kernel": (1, 1)}
+    many = {"batch": PAST_GRID_LIMIT, "channels": 1, "filters": 1, "image": (1, 1), "kernel": (1, 1)}
     yield Stratum("batch past a grid's limit", thin(**many, **_PLAIN, **DEFAULTS, gradients=()))

@@ -10,8 +10,9 @@ from rudnn_conformance._engine.layout import CONTIGUOUS, Layout
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.strategies import TILES, between, lengths
 from rudnn_conformance._engine.suite import Stratum
-from rudnn_conformance._suites import calls, products
-from rudnn_conformance._suites.calls import Cases, Fields, drawn
+from rudnn_conformance._suites import drawing, product_strata
+from rudnn_conformance._suites.calls import PAST_GRID_LIMIT
+from rudnn_conformance._suites.drawing import Cases, Fields, drawn
 from rudnn_conformance._suites.linear.check import LinearCase
 
 _LAYOUT_FIELDS = ("input_layout", "weight_layout", "bias_layout", "grad_layout")
@@ -21,18 +22,20 @@ _COLUMN_MAJOR = Layout(order=(1, 0))
 
 def strata(scope: Scope) -> Iterator[Stratum]:
     supports = scope.supports
-    complete: Fields = {"bias": "bias" in supports.features, "gradients": products.every_gradient(scope)}
+    complete: Fields = {"bias": "bias" in supports.features, "gradients": product_strata.every_gradient(scope)}
 
     def cases(few: bool = False, **pinned: Any) -> st.SearchStrategy[LinearCase]:
         size = between(2, 5) if few else lengths(1, 130 if scope.foreign else 66)
-        layouts = dict.fromkeys(("input_layout", "weight_layout", "grad_layout"), calls.any_layout(scope, 2))
+        layouts = dict.fromkeys(("input_layout", "weight_layout", "grad_layout"), drawing.any_layout(scope, 2))
         fields = {"rows": st.tuples(size), "depth": size, "cols": size} | layouts
-        return calls.pinning(LinearCase, products.shared_fields(scope) | fields | pinned)
+        return drawing.pinning(LinearCase, product_strata.shared_fields(scope) | fields | pinned)
 
     yield from drawn(scope, "any", cases(), 3)
     yield from _shapes(scope, partial(cases, **complete))
     deep = {"rows": st.tuples(between(1, 20)), "depth": lengths(384, 700), "cols": between(1, 20)}
-    yield from products.shared_strata(scope, cases, 2, deep, fives=lambda _: {"rows": (5,), "depth": 5, "cols": 5})
+    yield from product_strata.shared_strata(
+        scope, cases, 2, deep, fives=lambda _: {"rows": (5,), "depth": 5, "cols": 5}
+    )
     yield from drawn(scope, "NaN in one row", cases(nan_row=True, regime="normal", gradients=()))
     if "strided" in supports.layouts:
         for name in ("input", "weight"):
@@ -47,7 +50,7 @@ def strata(scope: Scope) -> Iterator[Stratum]:
             yield Stratum(f"no {name}", cases(**complete, few=True, **{name: empty}), 3 if scope.foreign else 1)
 
     sample = partial(LinearCase, rows=(48,), depth=2047, cols=48, bias=complete["bias"])
-    yield from calls.tracked(scope, "48 × 2047 × 48", sample, ())
+    yield from drawing.tracked(scope, "48 × 2047 × 48", sample, ())
     if supports.gradients:
         sampled = partial(cases, **_PLAIN, bias=complete["bias"], depth=48, regime="normal", statistical=True, plan=())
         over_rows = sampled(rows=(1100,), cols=48, gradients=("weight", "bias"))
@@ -92,18 +95,18 @@ def _shapes(scope: Scope, cases: Cases) -> Iterator[Stratum]:
     yield Stratum("K past 8,192", exact(**very_deep, plan=split), 3 if scope.foreign else 1)
     very_wide = exact(rows=(2,), depth=between(1, 4), cols=between(8193, 8200), gradients=(), plan=())
     yield Stratum("N past 8,192", very_wide)
-    many = {"rows": (calls.PAST_GRID_LIMIT,), "depth": 2, "cols": 2, "gradients": (), "plan": ()}
+    many = {"rows": (PAST_GRID_LIMIT,), "depth": 2, "cols": 2, "gradients": (), "plan": ()}
     yield Stratum("rows past a grid's limit", exact(**many, **_PLAIN))
 
 
 def _ranks(scope: Scope, cases: Cases) -> Iterator[Stratum]:
     small = between(2, 5)
     for rank in (1, 3, 4):
-        layouts = dict.fromkeys(("input_layout", "grad_layout"), calls.any_layout(scope, rank))
+        layouts = dict.fromkeys(("input_layout", "grad_layout"), drawing.any_layout(scope, rank))
         yield from drawn(scope, f"input of rank {rank}", cases(rows=st.tuples(*[small] * (rank - 1)), **layouts))
     for kind in ("transposed", "sliced", "broadcast"):
         if kind in scope.supports.layouts:
-            layouts = dict.fromkeys(("input_layout", "grad_layout"), calls.layout_of_kind(3, kind))
+            layouts = dict.fromkeys(("input_layout", "grad_layout"), drawing.layout_of_kind(3, kind))
             yield from drawn(scope, f"{kind} batch of inputs", cases(rows=st.tuples(small, small), **layouts))
     if not scope.foreign:  # torch takes these, but no model's layer sends them
         yield Stratum("weight of one axis", cases(cols=None, bias=False, **_PLAIN))

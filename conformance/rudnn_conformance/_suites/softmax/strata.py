@@ -13,8 +13,9 @@ from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.strategies import between, lengths
 from rudnn_conformance._engine.suite import Stratum
 from rudnn_conformance._engine.supports import Supports
-from rudnn_conformance._suites import calls
-from rudnn_conformance._suites.calls import Cases, Fields, drawn
+from rudnn_conformance._suites import drawing
+from rudnn_conformance._suites.calls import PAST_GRID_LIMIT
+from rudnn_conformance._suites.drawing import Cases, Fields, drawn
 from rudnn_conformance._suites.softmax.check import SoftmaxCase
 from rudnn_conformance._suites.softmax.rows import PATTERNS, REGIMES
 
@@ -34,11 +35,11 @@ def strata(scope: Scope) -> Iterator[Stratum]:
             "others": st.tuples(*[few] * (rank - 1)),
             "length": lengths(1, 200),
             "gradients": st.sampled_from([(), *[gradients] * 3]),
-            "x_layout": calls.any_layout(scope, rank),
-            "grad_layout": calls.any_layout(scope, rank),
+            "x_layout": drawing.any_layout(scope, rank),
+            "grad_layout": drawing.any_layout(scope, rank),
             "plan": () if scope.foreign else st.one_of(st.just(()), _SMALL_PLANS),
         }
-        return calls.pinning(SoftmaxCase, fields | pinned)
+        return drawing.pinning(SoftmaxCase, fields | pinned)
 
     complete = partial(cases, gradients=gradients)
     yield from drawn(scope, "any", cases(others=st.tuples(lengths(1, 33))), 3)
@@ -47,17 +48,19 @@ def strata(scope: Scope) -> Iterator[Stratum]:
     yield from _shapes(scope, complete)
     rank = 3 if "ranks" in supports.features else 2
     ranks, fives = {"x": rank, "grad": rank * supports.gradients}, {"others": (5,) * (rank - 1), "length": 5}
-    yield from calls.layout_strata(scope, partial(complete, rank, length=lengths(2, 70)), ranks, lambda _: fives)
+    yield from drawing.layout_strata(scope, partial(complete, rank, length=lengths(2, 70)), ranks, lambda _: fives)
     if "strided" in supports.layouts:
         yield from drawn(
-            scope, "strided matrix", complete(x_layout=calls.layout_of_kind(2, "strided"), length=lengths(2, 70))
+            scope, "strided matrix", complete(x_layout=drawing.layout_of_kind(2, "strided"), length=lengths(2, 70))
         )
     if supports.gradients and "broadcast" in supports.layouts:
         yield from drawn(scope, "gradient of a sum", complete(grad_of_sum=True))
     yield from drawn(scope, "repeated calls", complete(again=True, x_layout=CONTIGUOUS, length=lengths(2, 70)))
 
     for length in (63, 2047):
-        yield from calls.tracked(scope, f"48 × {length}", partial(SoftmaxCase, others=(48,), length=length), gradients)
+        yield from drawing.tracked(
+            scope, f"48 × {length}", partial(SoftmaxCase, others=(48,), length=length), gradients
+        )
     if not scope.foreign:
         many_steps = complete(others=(32,), length=500, plan=(("rows", 32), ("cols", 16)), statistical=True, **_PLAIN)
         yield Stratum("errors over many steps", many_steps)
@@ -97,7 +100,7 @@ def _options(scope: Scope, cases: Cases) -> Iterator[Stratum]:
         kinds = [kind for kind in scope.supports.layouts if kind != "broadcast"]
         narrowed = replace(scope, supports=Supports(layouts=kinds))
         with_mask = partial(cases, **masked, length=between(3, 40))
-        yield from calls.layout_strata(narrowed, with_mask, {"mask": 2}, lambda _: {"others": (5,), "length": 9})
+        yield from drawing.layout_strata(narrowed, with_mask, {"mask": 2}, lambda _: {"others": (5,), "length": 9})
     if "scale" in features:
         for name, scale in _SCALES.items():
             regimes = st.sampled_from(("normal", "wide", "offset"))
@@ -121,7 +124,7 @@ def _shapes(scope: Scope, cases: Cases) -> Iterator[Stratum]:
     for least, regime in ((1024, "normal"), (8192, "peak last"), (32_768, "rising"), (65_536, "equal")):
         long_rows = cases(length=between(least + 1, least + 200), regime=regime, **two)
         yield from drawn(scope, f"rows past {least:,}", long_rows, foreign=1)
-    many = {"others": (calls.PAST_GRID_LIMIT,), "length": 2, "plan": ()}
+    many = {"others": (PAST_GRID_LIMIT,), "length": 2, "plan": ()}
     yield Stratum("rows past a grid's limit", cases(**many, **_PLAIN))
 
     ranks = (1, 2, 3, 4, 5) if "ranks" in features else (2,)

@@ -18,11 +18,11 @@ from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.strategies import between
 from rudnn_conformance._engine.suite import Stratum
 from rudnn_conformance._engine.trial import Trial
-from rudnn_conformance._suites.calls import layout_of_kind
 from rudnn_conformance._suites.components import probes
 from rudnn_conformance._suites.components.probes import get, put
 from rudnn_conformance._suites.components.views.case import ROLES, ViewCase
 from rudnn_conformance._suites.components.views.vectors import view_as
+from rudnn_conformance._suites.drawing import layout_of_kind
 from rudnn_reference import components as models
 
 STORAGES = ("dense", "packed", "columns", "grouped", "paged")
