@@ -68,7 +68,8 @@ def _write_junit(path: Path, results: Sequence[Series]) -> None:
     failed, skipped = (str(sum(series.outcome == outcome for series in results)) for outcome in ("failed", "not_run"))
     suite = ElementTree.Element("testsuite", name="rudnn", tests=str(len(results)), failures=failed, skipped=skipped)
     for series in results:
-        test = ElementTree.SubElement(suite, "testcase", classname=series.target or series.suite, name=name_of(series))
+        name = f"{series.subject}, {series.case}" if series.detection else name_of(series)
+        test = ElementTree.SubElement(suite, "testcase", classname=series.target or series.suite, name=name)
         for failure in series.failures:
             ElementTree.SubElement(test, "failure", message=printable(failure.message))
         if series.outcome == "not_run":

@@ -10,7 +10,7 @@ from rudnn_conformance._faults.mutants import components, kernels, mutation
 from rudnn_conformance._faults.specimen import CORRECT, Function, Specimen
 from rudnn_conformance._faults.torch_faults import attention, deviation, flash, products, softmax
 
-_SOUND: dict[str, tuple[Function, dict[str, tuple[deviation.Deviation, ...]]]] = {
+_SOUND: dict[str, tuple[Function, deviation.Kinds]] = {
     "attention": (flash.attention, attention.KINDS),
     "linear": (products.linear, products.LINEAR_KINDS),
     "conv2d": (products.conv2d, products.CONV2D_KINDS),

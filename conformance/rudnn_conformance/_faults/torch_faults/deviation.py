@@ -41,7 +41,10 @@ class Deviation:
     when: Callable[[Call], Any] = lambda _: True
 
 
-def specimens(suite: str, function: Function, kinds: dict[str, Iterable[Deviation]]) -> Iterator[Specimen]:
+Kinds = dict[str, tuple[Deviation, ...]]
+
+
+def specimens(suite: str, function: Function, kinds: Kinds) -> Iterator[Specimen]:
     """`function` takes a deviation or None, a dictionary that outlives the call, and then torch's arguments."""
     sound = partial(function, None, {})
     for kind, deviations in kinds.items():

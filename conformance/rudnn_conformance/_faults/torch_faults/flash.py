@@ -86,7 +86,7 @@ class _Flash(torch.autograd.Function):
         return out
 
     @staticmethod
-    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         call, (q, k, v, out) = ctx.call, ctx.saved_tensors
         weights = call.at("recomputed", (call.scores - call.shift).exp() / call.total)
         delta = call.at("delta", (grad_out * out).sum(-1, keepdim=True))

@@ -45,7 +45,7 @@ class _Softmax(torch.autograd.Function):
         return out
 
     @staticmethod
-    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         call, (out,) = ctx.call, ctx.saved_tensors
         mean = call.at("terms", out * grad_out).sum(-1, keepdim=True)
         return call.at("dx", call.at("backward scale", call.scale) * out * (grad_out - mean)), None, None
