@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
+from triton._C.libtriton import interpreter as raw_memory
 from triton.runtime.interpreter import TensorHandle
 
 from rudnn._runtime.interpreter.arithmetic import FaithfulArithmetic
@@ -65,10 +66,8 @@ class CheckedBuilder(FaithfulArithmetic):
         while pending.any():
             turn = np.zeros(pending.shape, bool)
             turn.flat[np.flatnonzero(pending)[np.unique(pointers.data[pending], return_index=True)[1]]] = True
-            chosen = TensorHandle(turn, tl.int1)
-            held = super().create_masked_load(pointers, chosen, None, None, None, False)
-            super().create_masked_store(pointers, self.create_fadd(held, value), chosen, None, None)
-            previous = np.where(turn, held.data, previous)
+            previous = raw_memory.load(pointers.data, turn, previous, previous.dtype)
+            raw_memory.store(pointers.data, self.create_fadd(TensorHandle(previous, tl.bfloat16), value).data, turn)
             pending &= ~turn
         return TensorHandle(previous, tl.bfloat16)
 
