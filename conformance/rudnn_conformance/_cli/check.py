@@ -115,10 +115,10 @@ def _specs_by_suite(suites: list[str], specs: dict[str, str], inputs: Path | Non
     from rudnn_conformance import _suites
 
     if inputs:
-        from rudnn_conformance._suites.captured_operations import operation_in
+        from rudnn_conformance._suites.capture_files import operation_in
 
         specs = specs or {operation_in(str(inputs)): ""}
-        return {_suites.CAPTURED + operation: spec for operation, spec in specs.items()}
+        return {_suites.CAPTURED_PREFIX + operation: spec for operation, spec in specs.items()}
     if specs:
         return {_suites.for_operation(operation).name: spec for operation, spec in specs.items()}
     return {suite.name: "" for suite in _suites.select(suites)}

@@ -32,7 +32,7 @@ class Job:
     def _batches_of(self, candidate: Candidate) -> list[Batch]:
         if not self.inputs:
             return draw_batches(_suites.named(candidate.suite), candidate.scope)
-        suite, strata_from_file = _suites.captured(candidate.suite.removeprefix(_suites.CAPTURED))
+        suite, strata_from_file = _suites.captured(candidate.suite.removeprefix(_suites.CAPTURED_PREFIX))
         return draw_batches(dataclasses.replace(suite, strata=partial(strata_from_file, self.inputs)), candidate.scope)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from rudnn_conformance._engine.suite import Stratum, Suite
 
 PACKAGES = ("components", "softmax", "linear", "conv2d", "attention")
-CAPTURED = "captured_"  # followed by an operation, this names the suite that checks it on tensors from a file
+CAPTURED_PREFIX = "captured_"  # followed by an operation, this names the suite that checks it on tensors from a file
 
 
 def select(names: Sequence[str] = ()) -> list["Suite"]:
@@ -27,8 +27,8 @@ def select(names: Sequence[str] = ()) -> list["Suite"]:
 
 def named(name: str) -> "Suite":
     """The one suite with this name."""
-    if name.startswith(CAPTURED):
-        return captured(name.removeprefix(CAPTURED))[0]
+    if name.startswith(CAPTURED_PREFIX):
+        return captured(name.removeprefix(CAPTURED_PREFIX))[0]
     for package in sorted(PACKAGES, key=lambda package: package not in name):
         for suite in _suites_of(package):
             if suite.name == name:

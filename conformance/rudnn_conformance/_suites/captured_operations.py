@@ -7,7 +7,7 @@ Each may hold grad_out. Its metadata may give stride, padding, dilation and grou
 import ast
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.suite import Stratum, Suite
 from rudnn_conformance._engine.trial import Trial
 from rudnn_conformance._suites.calls import Call, CallCase
+from rudnn_conformance._suites.capture_files import open_capture
 from rudnn_conformance._suites.softmax.check import parameters_of, with_dim
 
 _INPUTS = {"linear": ("input", "weight", "bias"), "conv2d": ("input", "weight", "bias"), "softmax": ("x",)}
@@ -47,25 +48,6 @@ class CapturedBlock(CallCase):
 
     def traits(self) -> frozenset[str]:
         return frozenset()
-
-
-def open_capture(path: str) -> Any:
-    """Tensors are mapped, not read."""
-    from safetensors import SafetensorError, safe_open  # only this command needs it
-
-    try:
-        return safe_open(path, "pt")
-    except (SafetensorError, OSError) as error:
-        raise ValueError(f"{path} cannot be read as safetensors: {error}") from error
-
-
-def operation_in(path: str) -> str:
-    """The operation whose tensors the file holds, going by their names."""
-    file = open_capture(path)
-    names = set(file.keys())
-    if "weight" in names:
-        return "conv2d" if len(file.get_slice("weight").get_shape()) == 4 else "linear"
-    return "softmax" if names & {"x", "input"} else "attention"
 
 
 def _load(operation: str, path: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -149,11 +131,11 @@ def _check(operation: str, case: CapturedBlock, trial: Trial) -> None:
     block = {name: tensor[cuts[operation].get(name, ...)] for name, tensor in tensors.items()}
     if block["grad_out"].is_meta:
         block["grad_out"] = trial.values.normal("grad_out", block["grad_out"].shape)
-    subject = partial(trial.subject, **options)
+    subject: Callable[..., Tensor] = partial(trial.subject, **options)
     if operation == "softmax":
         block = {name: tensor.squeeze(2) for name, tensor in block.items()}
         options = {"dim": -1 if block["x"].ndim == 2 else 1}
-        subject = partial(with_dim(trial.subject, options["dim"], {}))
+        subject = with_dim(trial.subject, options["dim"], {})
         if "mask" not in parameters_of(trial.subject):  # as torch's, it may give NaN for a row of −inf
             block["x"] = block["x"].masked_fill((block["x"] == -math.inf).all(1, keepdim=True), 0)
     inputs = {name: trial.place(name, block[name]) for name in _INPUTS[operation] if name in block}
