@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 
 import torch
 
+from rudnn_conformance._engine.supports import DTYPE_NAMES
+
 Described = TypeVar("Described")
 
-DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+DTYPES = {name: getattr(torch, name) for name in DTYPE_NAMES}
 
 
 @dataclass(frozen=True, kw_only=True)

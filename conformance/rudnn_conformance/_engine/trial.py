@@ -51,6 +51,11 @@ class Trial:
         self._placed: list[tuple[str, Placed, bool]] = []
         self._plans: list[_runtime.PlanChoice] = []
 
+    @property
+    def interprets(self) -> bool:
+        """Whether the subject's Triton kernels, if it has any, run in the interpreter."""
+        return self.device.type == "cpu" and not self.compile_only
+
     def place(
         self,
         name: str,
@@ -85,11 +90,11 @@ class Trial:
             stack.enter_context(float32_reductions())
             self._plans = stack.enter_context(_runtime.recorded_plans())
             if self.case.plan:
-                stack.enter_context(_runtime.forced_plan(None, **dict(self.case.plan)))
+                stack.enter_context(_runtime.forced_plan(**dict(self.case.plan)))
             if not self.compile_only:
                 stack.enter_context(poisoned_allocations())
-                if self.device.type == "cpu":
-                    stack.enter_context(_runtime.checked_interpreter())
+            if self.interprets:
+                stack.enter_context(_runtime.checked_interpreter())
             try:
                 with self.watch():
                     yield

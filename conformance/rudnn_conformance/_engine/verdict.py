@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from rudnn_conformance._engine.scope import PRECISIONS
 from rudnn_conformance.history import Element, HeatMap, Outcome
 
 
@@ -30,4 +31,4 @@ class Verdict:
     rms_error: float | None = None  # of the first bounded result, relative to that result's RMS
     elements: int = 0  # how many were held to a bound
     wide: int = 0  # how many of those had a bound too wide to prove anything
-    classes: set[str] = field(default_factory=lambda: {"strict", "relaxed"})  # precision classes not seen to fail
+    classes: set[str] = field(default_factory=lambda: set(PRECISIONS))  # precision classes not seen to fail

@@ -73,8 +73,7 @@ class Call:
 
     def check_ends(self, case: CallCase, trial: Trial) -> None:
         """For a first input with very many rows: an interpreter runs only the first and last programs."""
-        on_cpu = trial.device.type == "cpu" and not trial.compile_only
-        with _runtime.checked_interpreter(end_programs=_END_PROGRAMS) if on_cpu else nullcontext() as work:
+        with _runtime.checked_interpreter(end_programs=_END_PROGRAMS) if trial.interprets else nullcontext() as work:
             got = self.run(case, trial)
         (name, rows), *others = self.inputs.items()
         if work is not None and work.launches and len(got["out"]) == len(rows):

@@ -7,4 +7,14 @@ from rudnn_conformance._engine.suite import Suite
 from rudnn_conformance._suites.conv2d.check import Conv2dCase, check
 from rudnn_conformance._suites.conv2d.strata import strata
 
-SUITES = (Suite("conv2d", Conv2dCase, strata, check, rudnn.conv2d, "conv2d", {"torch": functional.conv2d}),)
+SUITES = (
+    Suite(
+        "conv2d",
+        Conv2dCase,
+        strata,
+        check,
+        subject=rudnn.conv2d,
+        operation="conv2d",
+        peers={"torch": functional.conv2d},
+    ),
+)

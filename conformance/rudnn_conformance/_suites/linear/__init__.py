@@ -7,4 +7,14 @@ from rudnn_conformance._engine.suite import Suite
 from rudnn_conformance._suites.linear.check import LinearCase, check
 from rudnn_conformance._suites.linear.strata import strata
 
-SUITES = (Suite("linear", LinearCase, strata, check, rudnn.linear, "linear", {"torch": functional.linear}),)
+SUITES = (
+    Suite(
+        "linear",
+        LinearCase,
+        strata,
+        check,
+        subject=rudnn.linear,
+        operation="linear",
+        peers={"torch": functional.linear},
+    ),
+)

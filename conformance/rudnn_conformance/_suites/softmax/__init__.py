@@ -7,4 +7,14 @@ from rudnn_conformance._engine.suite import Suite
 from rudnn_conformance._suites.softmax.check import SoftmaxCase, check
 from rudnn_conformance._suites.softmax.strata import strata
 
-SUITES = (Suite("softmax", SoftmaxCase, strata, check, rudnn.softmax, "softmax", {"torch": torch.softmax}),)
+SUITES = (
+    Suite(
+        "softmax",
+        SoftmaxCase,
+        strata,
+        check,
+        subject=rudnn.softmax,
+        operation="softmax",
+        peers={"torch": torch.softmax},
+    ),
+)

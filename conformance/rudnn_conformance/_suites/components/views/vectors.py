@@ -76,8 +76,7 @@ def _writing(state: Value, indices: Value, vectors: Value, count: Value, role: t
 
 def check(case: ViewCase, trial: Trial) -> None:
     # A physical offset may land between a tensor's elements, so only the buffer bounds these probes.
-    interpreted = trial.device.type == "cpu" and not trial.compile_only
-    with checked_interpreter(whole_buffers=True) if interpreted else nullcontext():
+    with checked_interpreter(whole_buffers=True) if trial.interprets else nullcontext():
         _check_reads(case, trial)
         _check_writes(case, trial)
 
