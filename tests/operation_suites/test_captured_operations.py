@@ -13,6 +13,7 @@ from rudnn_conformance._engine.batches import drawn_cases
 from rudnn_conformance._engine.judge import judge
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._suites import captured_operations
+from rudnn_conformance._suites.capture_files import operation_in
 
 SCOPE = Scope(foreign=True, precision="relaxed")
 CAPTURES = {
@@ -52,7 +53,7 @@ def test_blocks_reach_the_last_element(tmp_path, monkeypatch, operation):
     def clamping(first, *rest, **options):
         return function(first.clamp(max=6), *rest, **options)
 
-    assert captured_operations.operation_in(path) == operation
+    assert operation_in(path) == operation
     assert set(outcomes(operation, path, function)) == {"passed"}
     wrong = outcomes(operation, path, clamping)
     assert (wrong[0], wrong[-1]) == ("passed", "failed")
