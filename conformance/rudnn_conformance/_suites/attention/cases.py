@@ -102,6 +102,7 @@ class OptionsCase(AttentionCase):
     sinks: str = ""  # "normal" or "extreme"
     lse: str = ""  # "returned", "differentiated", or "differentiated alone"
     bias_axes: str | None = None  # None is the mask's
+    small_layout: Layout = CONTIGUOUS  # of lengths, block tables, slopes and sinks
     prepared: bool = False  # the mask goes through prepare_mask
 
 
@@ -117,7 +118,6 @@ class VarlenCase(OptionsCase):
 class PagedCase(OptionsCase):
     page_size: int = 16
     pages: str = "shuffled"  # or "shared" between items, or "out of range"
-    table_layout: Layout = CONTIGUOUS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +125,6 @@ class MergeCase(Case):
     parts: int = 1
     rows: tuple[int, ...] = (1,)  # the LSE's shape
     width: int = 16
-    lses: str = "normal"  # or "far apart", "some empty", "lowest"
+    lses: str = "normal"  # or "far apart", "rising", "some empty", "lowest"
     gradients: tuple[str, ...] = ()  # "outputs", "lses"
     strided: bool = False

@@ -36,12 +36,14 @@ def score_options(trial: Trial, case: OptionsCase, values: Values) -> dict[str, 
     options |= {"softcap": case.softcap, "return_lse": bool(case.lse)}
     if case.alibi:
         slopes = 2.0 ** (-6 * values.uniform("slopes", case.shape_of(case.alibi)))
-        options["alibi_slopes"] = trial.place("alibi_slopes", slopes, dtype=torch.float32)
+        options["alibi_slopes"] = trial.place("alibi_slopes", slopes, case.small_layout, dtype=torch.float32)
     if case.sinks:
         sinks = 2 * values.normal("sinks", (case.heads,))
         if case.sinks == "extreme":
             sinks = sinks + torch.tensor([100, -100, 0])[torch.arange(case.heads) % 3]
-        options["sinks"] = trial.place("sinks", sinks, dtype=torch.float32 if case.seed % 2 else case.torch_dtype)
+        options["sinks"] = trial.place(
+            "sinks", sinks, case.small_layout, dtype=torch.float32 if case.seed % 2 else case.torch_dtype
+        )
     return options
 
 
@@ -82,7 +84,7 @@ def _call(trial: Trial, case: OptionsCase, values: Values) -> Call:
         lengths = key_lengths(case, values, case.keys)
         past = torch.arange(case.keys)[:, None] >= lengths[:, None, None, None]
         operands[1:] = (keyed.masked_fill(past, math.nan) for keyed in operands[1:])
-        options["key_lengths"] = trial.place("key_lengths", lengths)
+        options["key_lengths"] = trial.place("key_lengths", lengths, case.small_layout)
     q, k, v = (tensors.placed(trial, case, *made) for made in zip("qkv", operands, shapes, strict=True))
     call = Call(
         rudnn_reference.attention,

@@ -60,7 +60,14 @@ def _check_varlen(case: VarlenCase, trial: Trial) -> None:
     given["dropout_p"] = case.dropout_p
     call = Call(
         rudnn_reference.varlen_attention,
-        (q, k, v, trial.place("cu_seqlens_q", cu_q), trial.place("cu_seqlens_k", cu_k), *longest),
+        (
+            q,
+            k,
+            v,
+            trial.place("cu_seqlens_q", cu_q, case.small_layout),
+            trial.place("cu_seqlens_k", cu_k, case.small_layout),
+            *longest,
+        ),
         given,
         tensors.leaves(case, q=q, k=k, v=v, sinks=given.get("sinks")),
         options.upstream_with_lse(trial, case, values, grad_out),
@@ -114,7 +121,10 @@ def _check_paged(case: PagedCase, trial: Trial) -> None:
     given = options.score_options(trial, case, values)
     if case.align == "lower_right":  # the default here, so leave it out
         del given["align"]
-    paging = trial.place("block_table", table.to(lengths.dtype), case.table_layout), trial.place("key_lengths", lengths)
+    paging = (
+        trial.place("block_table", table.to(lengths.dtype), case.small_layout),
+        trial.place("key_lengths", lengths, case.small_layout),
+    )
     call = Call(rudnn_reference.paged_attention, (trial.place("q", q, case.q_layout), k_cache, v_cache, *paging), given)
     options.hold_with_lse(trial, call, call.run(trial))
 
@@ -125,7 +135,7 @@ def _merge_strata(scope: Scope) -> Iterator[Stratum]:
             MergeCase,
             seed=strategies.seeds,
             dtype=one(*scope.supports.dtypes),
-            parts=strategies.between(1, 5) if lses == "normal" else one(2, 3, 4, 17),
+            parts=strategies.between(1, 5) if lses == "normal" else one(2, 3, 4, 9),
             rows=one((5,), (2, 3), (2, 2, 19), (0, 2)) if lses == "normal" else one((9,), (2, 3, 7)),
             width=one(16, 1, 24, 80, 256),
             lses=st.just(lses),
@@ -134,19 +144,20 @@ def _merge_strata(scope: Scope) -> Iterator[Stratum]:
         )
         yield Stratum(f"LSEs: {lses}", cases, count=3)
     both = MergeCase(parts=3, rows=(2, 9), lses="some empty", gradients=("outputs", "lses"))
-    yield Stratum(
-        "both gradients", st.builds(replace, st.just(both), seed=strategies.seeds, dtype=one(*scope.supports.dtypes))
-    )
+    for name, case in (("both gradients", both), ("many parts", replace(both, parts=131, rows=(3,), lses="rising"))):
+        yield Stratum(name, st.builds(replace, st.just(case), seed=strategies.seeds, dtype=one(*scope.supports.dtypes)))
 
 
 def _check_merge(case: MergeCase, trial: Trial) -> None:
     values, shape = trial.values, (case.parts, *case.rows)
     lses = values.normal("lses", shape) * (150 if case.lses == "far apart" else 2)
+    if case.lses == "rising":  # so that the maximum grows with every part
+        lses = lses.sort(0).values
     outputs = values.normal("outputs", (*shape, case.width))
     if case.lses in ("some empty", "lowest"):
         low = values.booleans("low", shape) | values.booleans("low rows", case.rows, 0.25)
         lses[low] = -math.inf if case.lses == "some empty" else torch.finfo(torch.float32).min
-        outputs[lses == -math.inf] = 0
+        outputs[lses == -math.inf] = math.nan  # an empty part need never have been written
     layout = Layout(step=2 if case.strided else 1)
     stacked = trial.place("outputs", outputs, layout), trial.place("lses", lses, layout, dtype=torch.float32)
     leaves = {

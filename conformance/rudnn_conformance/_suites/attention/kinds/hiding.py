@@ -15,6 +15,8 @@ from rudnn_conformance._suites.attention.masks import PATTERNS
 
 
 def causal_kinds(scope: Scope) -> Iterator[Kind]:
+    pins: dict[str, Any]
+
     def causal(name: str, pins: dict[str, Any], *needs: str, minor: bool = False) -> Kind:
         return Kind(f"causal, {name}", {"causal": True, **pins}, ("causal", *needs), each_dtype=True, minor=minor)
 
@@ -31,6 +33,17 @@ def causal_kinds(scope: Scope) -> Iterator[Kind]:
     )
     for scale in (0.0, -1.0):
         yield causal(f"scale {scale}", {"scale": scale}, "scale")
+    # A negative scale turns the least raw score into the greatest, which matters once they are far apart.
+    for scores in ("cliff", "rising"):
+        pins = {"scale": -0.5, "scores": scores, "queries": between(4, 20), "keys": between(130, 260), **ALONE}
+        yield Kind(
+            f"negative scale, scores: {scores}",
+            pins,
+            ("scale",),
+            ("float32", "float16"),
+            each_dtype=True,
+            minor=scores == "rising",
+        )
     for scale in (0.0, -0.3, 0.02, 1.0, 37.0):
         pins = {"scale": scale, "mask": one("", "random"), "scores": "normal" if scale == 0 else "channels"}
         yield Kind(f"scale {scale}", pins, ("scale",), minor=True, each_dtype=scale > 0)

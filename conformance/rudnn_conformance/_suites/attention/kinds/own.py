@@ -72,6 +72,8 @@ def option_kinds() -> Iterator[Kind]:
         "mask, bias and causal",
         {"mask": "random", "mask_axes": "b1qk", "bias": "normal", "bias_axes": "h1k", "causal": True},
     )
+    strided = {"small_layout": Layout(step=2), "key_lengths": "ragged", "batch": 2, "key_heads": 2, "keys": 9}
+    yield Kind("strided lengths, slopes and sinks", _EVERY_OPTION | strided)
     everything = _EVERY_OPTION | empty | {"bias": "normal", "key_lengths": "ragged", "align": "lower_right"}
     yield Kind("every option", everything | {"dropout_p": 0.3, "head_size": 40, "key_heads": 1, "group": 2})
     hiding = {
@@ -90,6 +92,10 @@ def mask_tile_kinds() -> Iterator[Kind]:
     for pattern in PATTERNS:
         pins = sized | {"mask": pattern, "prepared": pattern != "documents", "empty_rows": pattern == "nothing"}
         yield Kind(f"prepared: {pattern}", pins)
+    # A window of over two tiles, and no multiple of one, has hidden, partial and interior tiles in each row of them.
+    wide = {"queries": between(60, 64), "keys": between(81, 96), "window": st.tuples(between(34, 46), between(18, 30))}
+    yield Kind("tiles of a wide window", sized | wide | {"plan": _SMALLEST_TILES, "align": _ALIGN})
+    yield Kind("tiles of a wide window and a mask", sized | wide | {"mask": "holes", "prepared": True})
     large = {"queries": between(129, 150), "keys": between(257, 300), "plan": (), "prepared": True}
     yield Kind(
         "empty and full tiles of the shipped size", sized | large | {"mask": one("left padding", "right padding")}
@@ -142,6 +148,7 @@ def varlen_kinds() -> Iterator[Kind]:
     yield Kind("causal self-attention", tiled | {"sequences": "same", "queries": SAME, "causal": True})
     yield Kind("lower right", packed | {"causal": True, "align": "lower_right", "group": 2, "batch": 2})
     yield Kind("empty sequences", packed | {"sequences": "some empty", "batch": 4, "sinks": one("", "normal")})
+    yield Kind("strided lengths", packed | {"small_layout": Layout(step=2), "batch": 2})
     yield Kind("tokens past the last sequence", packed | {"spare_tokens": between(1, 20), "batch": 2})
     yield Kind("lengths out of range", packed | {"sequences": "out of range", "batch": 2})
     yield Kind("lengths in disorder", packed | {"sequences": "disordered", "causal": st.booleans()})
@@ -169,12 +176,15 @@ def paged_kinds() -> Iterator[Kind]:
     )
     yield Kind("shared pages", step | {"pages": "shared", "key_lengths": "some zero", "batch": 3})
     yield Kind("an item of length 0", step | {"key_lengths": "some zero"})
+    for name, layout in (("every other element", Layout(step=2)), ("offset", Layout(offset=1))):
+        pins = {f"{tensor}_layout": layout for tensor in ("q", "k", "v", "small")}
+        yield Kind(f"all tensors: {name}", step | pins | {"keys": between(70, 100), "batch": 3})
+    heads_first = {f"{name}_layout": Layout(order=(0, 2, 1, 3)) for name in "kv"}
+    yield Kind("caches stored head by head", step | heads_first | {"key_heads": 2})
     yield Kind("page numbers out of range", step | {"pages": "out of range"})
     yield Kind("lengths out of range", step | {"key_lengths": "out of range", "batch": 3, "keys": between(20, 50)})
     yield Kind("every option", step | _EVERY_OPTION | {"queries": between(1, 3)})
     for name in ("k", "v"):
         yield Kind(f"{name} pages past 2**31", step | {f"{name}_layout": Layout(huge=0), "keys": 40}, ("huge",))
-    placed = {f"{name}_layout": layouts(4, _DENSE_LAYOUTS) for name in "qkv"} | {
-        "table_layout": layouts(2, _DENSE_LAYOUTS)
-    }
+    placed = {f"{name}_layout": layouts(4, _DENSE_LAYOUTS) for name in "qkv"}
     yield Kind("mixed", step | _SCORING | placed | {"queries": between(1, 5)}, count=2)

@@ -133,14 +133,14 @@ def head_and_rank_kinds(scope: Scope) -> Iterator[Kind]:
 
 
 def layout_kinds(scope: Scope) -> Iterator[Kind]:
+    pins: dict[str, Any]
     apart = {"batch": 2, "key_heads": 3 if scope.foreign else 2, "queries": between(3, 12), "keys": between(3, 12)}
     masked = {"mask": "random", "mask_as": one("boolean", "-inf"), "bias": one("", "normal")}
     for kind in ("transposed", "sliced", "strided", "broadcast", "misaligned"):
         every = {f"{operand}_layout": layouts_of_kind(4, kind) for operand in OPERANDS}
         yield Kind(f"all {kind}", apart | masked | every, (kind,), each_dtype=kind == "misaligned")
-        for operand, needs in OPERANDS.items():
-            pins = apart | (masked if operand == "mask" else {}) | {f"{operand}_layout": layouts_of_kind(4, kind)}
-            yield Kind(f"{kind} {operand}", pins, (kind, *needs), minor=True)
+        for name, pins, needs in _each_tensor(layouts_of_kind(4, kind)):
+            yield Kind(f"{kind} {name}", apart | pins, (kind, *needs), minor=True)
     for name, layout, need in (
         ("(B, L, H, D) storage", Layout(order=(0, 2, 1, 3)), "transposed"),
         ("(B, H, D, L) storage", Layout(order=(0, 1, 3, 2)), "strided"),
@@ -151,15 +151,19 @@ def layout_kinds(scope: Scope) -> Iterator[Kind]:
         pins = apart | masked | {f"{operand}_layout": layout for operand in OPERANDS}
         yield Kind(name, pins, (need,), minor=need != "transposed")
     yield Kind("upstream with all strides 0", {"upstream": "one number"}, ("gradients", "broadcast"))
-    for operand, needs in OPERANDS.items():
-        # With 5 indices or more, the stride fits 32 bits with room to spare, and the last offset does not.
-        for axis in range(4):
-            sizes = {
-                "batch": 5 if axis == 0 else 1,
-                "key_heads": 5 if axis == 1 else 1,
-                "keys": one(5, 35) if axis > 1 else 5,
-                "queries": SAME,
-            }
-            pins = sizes | (masked if operand == "mask" else {}) | {f"{operand}_layout": Layout(huge=axis)}
-            strided = ("strided",) if axis == 3 else ()
-            yield Kind(f"{operand} past 2**31 on axis {axis}", pins, ("huge", *needs, *strided))
+    # With 5 indices or more, the stride fits 32 bits with room to spare, and the last offset does not.
+    for axis in range(4):
+        sizes = {"batch": 5 if axis == 0 else 1, "key_heads": 5 if axis == 1 else 1}
+        square = {"keys": one(5, 35) if axis > 1 else 5, "queries": SAME}
+        strided = ("strided",) if axis == 3 else ()
+        for name, pins, needs in _each_tensor(Layout(huge=axis)):
+            yield Kind(f"{name} past 2**31 on axis {axis}", sizes | square | pins, ("huge", *needs, *strided))
+
+
+def _each_tensor(layout: Any) -> Iterator[tuple[str, dict[str, Any], tuple[str, ...]]]:
+    """The name of each tensor of a call, the pins that give it alone that layout, and what those need."""
+    for name in ("q", "k", "v"):
+        yield name, {f"{name}_layout": layout}, ()
+    yield "mask", {"mask_layout": layout, "mask": "random"}, ("mask",)
+    yield "bias", {"mask_layout": layout, "bias": "normal"}, ("bias",)
+    yield "upstream", {"upstream_layout": layout}, ("gradients",)
