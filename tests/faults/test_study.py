@@ -81,6 +81,14 @@ def test_a_precision_fault_passes_allclose_and_not_the_suite():
     assert found.allclose is False
 
 
+def test_keeping_going_gives_the_tolerances_more_cases_and_the_suite_none():
+    stopped, whole = (
+        study.run(study.Job("the weight is read as TF32", 0, keep_going=going)) for going in (False, True)
+    )
+    assert stopped.cases == whole.cases
+    assert (stopped.detection.allclose, whole.detection.allclose) == (False, True)
+
+
 def test_a_correct_function_raises_no_alarm():
     series = study.run(study.Job("linear from the bias, backwards", seed=0))
     assert (series.outcome, series.detection.caught_by) == ("passed", "")

@@ -24,6 +24,9 @@ def faults(
         int | None,
         typer.Option(min=0, max=1000, metavar="N", help="How many for the correct functions. Default: --seeds."),
     ] = None,
+    keep_going: Annotated[
+        bool, typer.Option("--keep-going", help="Show the two tolerances the cases after the suite's alarm too.")
+    ] = False,
     only_list: Annotated[bool, typer.Option("--list", help="Show the subjects, and run nothing.")] = False,
     history: options.HistoryOption = options.DEFAULT_HISTORY,
     junit: options.JunitOption = None,
@@ -59,12 +62,13 @@ def faults(
 
     # Seed by seed, so that a worker draws each suite's cases once, and a study that is cut short has seen every fault.
     jobs = [
-        study.Job(specimen.name, seed + turn, profile.value, chosen)
+        study.Job(specimen.name, seed + turn, profile.value, chosen, keep_going)
         for turn in range(max(counts.values()))
         for specimen in specimens
         if turn < counts[specimen.faulty]
     ]
     selection = [*(words or []), f"--seeds {counts[True]}", f"--correct-seeds {counts[False]}"]
+    selection += ["--keep-going"] * keep_going
     header = start_run(
         "faults",
         gpu=gpu_name(chosen),

@@ -34,6 +34,7 @@ class Job:
     seed: int
     profile: str = "quick"
     device: str = "cpu"
+    keep_going: bool = False  # after the suite's alarm, until the tolerances have raised theirs
 
     @property
     def specimen(self) -> Specimen:
@@ -60,21 +61,19 @@ class Job:
         )
 
 
-@dataclass
 class _Tolerances:
-    """Whether each has raised an alarm so far. Eager is None where the suite has no eager function."""
+    """Whether each has raised an alarm so far. The second is None for a suite with no eager function."""
 
-    specimen: Specimen
-    scope: Scope
-    eager: Function | None
-    allclose: bool = False
-    twice_eager: bool = False
+    def __init__(self, specimen: Specimen, scope: Scope, eager: Function | None) -> None:
+        self.specimen, self.scope, self.eager = specimen, scope, eager
+        self.allclose, self.twice_eager = False, False if eager else None
 
-    def see(self, case: Case, distances: Distances) -> None:
-        self.allclose = self.allclose or self._alarms(Distances.not_close, case, distances)
-        if self.eager and not self.twice_eager:
+    def see(self, case: Case, verdict: Verdict, distances: Distances) -> None:
+        obvious = verdict.mismatch is not None and verdict.mismatch.check in _SEEN_BY_ANY_TEST
+        self.allclose = self.allclose or obvious or self._alarms(Distances.not_close, case, distances)
+        if self.twice_eager is False:
             eager = _remembered(self.specimen.suite, case, self.scope.device, self.scope.foreign, self.eager)[1]
-            self.twice_eager = self._alarms(lambda each: each.past_twice(eager), case, distances)
+            self.twice_eager = obvious or self._alarms(lambda each: each.past_twice(eager), case, distances)
 
     def _alarms(self, rejected: Callable[[Distances], set[ResultKey]], case: Case, distances: Distances) -> bool:
         """Rejecting a result that it rejects without the fault too is not catching the fault."""
@@ -90,39 +89,34 @@ def run(job: Job) -> Series:
     suite = _suites.named(specimen.suite)
     tolerances = _Tolerances(specimen, scope, EAGER.get(suite.operation or ""))
     specimen.forget()
-    checked, worst, failure, strata, unsound = 0, 0.0, None, {}, ""
+    checked, worst, alarm, strata, unsound = 0, 0.0, None, {}, ""
     for stratum, case in _cases(suite.name, scope):
         with specimen.active() as subject:
             verdict, distances = _observed(suite, case, scope, subject)
-        if verdict.outcome == "unsupported" or verdict.outcome == "not_run":
-            continue
-        checked, worst = checked + 1, max(worst, verdict.worst_ratio or 0.0)
-        tolerances.see(case, distances)
-        if mismatch := verdict.mismatch:
-            if specimen.faulty and not _without_fault(specimen, case, scope)[0]:
-                unsound = f"the subject fails without the fault too: {mismatch.message}"
-                continue
-            failure, strata = Failure(mismatch.check, mismatch.message, str(case)), {stratum: 1}
+        tolerances.see(case, verdict, distances)
+        if not alarm and verdict.outcome in ("passed", "failed"):
+            checked, worst = checked + 1, max(worst, verdict.worst_ratio or 0.0)
+            if verdict.mismatch and specimen.faulty and _without_fault(specimen, case, scope)[0].mismatch:
+                unsound = f"the subject fails without the fault too: {verdict.mismatch.message}"
+            elif verdict.mismatch:
+                alarm, strata = Failure(verdict.mismatch.check, verdict.mismatch.message, str(case)), {stratum: 1}
+        if alarm and (not job.keep_going or (tolerances.allclose and tolerances.twice_eager is not False)):
             break
 
-    if not failure and (unsound or not checked):
+    if not alarm and (unsound or not checked):
         return dataclasses.replace(job.blank, reason=unsound or "no case could be run")
-    caught_by = failure.check if failure else ""
-    obvious = caught_by in _SEEN_BY_ANY_TEST
-    twice_eager = tolerances.twice_eager or obvious if tolerances.eager else None
-    notes = {"alarm": failure.message, "case": failure.case} if failure else {}
-    as_due = bool(failure) == specimen.faulty
-    survival = Failure("survived", f"the fault passed all {checked} cases")
+    as_due = bool(alarm) == specimen.faulty
+    caught_by = alarm.check if alarm else ""
     return dataclasses.replace(
         job.blank,
         outcome="passed" if as_due else "failed",
         cases=checked,
         worst_share=None if specimen.faulty else worst,
-        detection=Detection(specimen.faulty, specimen.kind, caught_by, tolerances.allclose or obvious, twice_eager),
-        failures=() if as_due else (failure or survival,),
+        detection=Detection(specimen.faulty, specimen.kind, caught_by, tolerances.allclose, tolerances.twice_eager),
+        failures=() if as_due else (alarm or Failure("survived", f"the fault passed all {checked} cases"),),
         strata=strata,
         figures={"CPU seconds": round(time.process_time() - started, 2)},
-        notes=job.blank.notes | notes,
+        notes=job.blank.notes | ({"alarm": alarm.message, "case": alarm.case} if alarm else {}),
     )
 
 
@@ -168,12 +162,11 @@ def _models_of(suite: str, case: Case, device: str) -> dict[tuple[int, str], Any
 @cache
 def _remembered(
     suite: str, case: Case, device: str, foreign: bool, subject: Function | None, precision: str = "relaxed"
-) -> tuple[bool, Distances]:
-    """Whether a function without faults passes a case, and its distances, which many subjects ask for."""
+) -> tuple[Verdict, Distances]:
+    """What comes of a function without faults on one case, which many subjects ask for."""
     scope = Scope(device=device, precision=precision, foreign=foreign)
-    verdict, distances = _observed(_suites.named(suite), case, scope, subject)
-    return verdict.outcome == "passed", distances
+    return _observed(_suites.named(suite), case, scope, subject)
 
 
-def _without_fault(specimen: Specimen, case: Case, scope: Scope) -> tuple[bool, Distances]:
+def _without_fault(specimen: Specimen, case: Case, scope: Scope) -> tuple[Verdict, Distances]:
     return _remembered(specimen.suite, case, scope.device, scope.foreign, specimen.sound, scope.precision)
