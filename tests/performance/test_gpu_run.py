@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from rudnn_conformance._performance import gpu_run
+from rudnn_conformance._performance.workloads import benchmarks, by_name, matching, tiny_benchmarks
 
 ROOT = Path(__file__).parents[2]
 
@@ -53,6 +54,17 @@ def test_all_steps_run_within_the_limit_whatever_became_of_the_earlier_ones(log,
     gpu_run.run_steps(gpu_run.steps_for(tune), [], 470, log)
     assert commands == (["check", "bench", "tune", "bench"] if tune else ["check", "bench", "bench"])
     assert now[0] <= 470.001
+
+
+def test_the_last_step_times_every_workload_whose_target_names_flex_attention():
+    patterns = gpu_run.steps_for(tune=False)[-1].arguments[1:]
+    naming_it = {
+        workload.name
+        for workload in benchmarks()
+        if ("flex",) in [target.peers for target in (*workload.first_targets, *workload.goals)]
+    }
+    assert naming_it and naming_it <= set(matching(patterns, by_name(benchmarks())))
+    assert matching(patterns, by_name(tiny_benchmarks()))
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="shows what happens without a GPU")

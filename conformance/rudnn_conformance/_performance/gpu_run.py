@@ -22,7 +22,7 @@ _WIND_DOWN = 12.0  # seconds of a step's share in which it must start up, report
 _LEAST_USEFUL = 20.0
 _MOST_WORKERS = 16
 _SUMMARY_LINES = 16
-_BESIDE_FLEX = ("dense-*-d64/", "dense-*-d128/", "mask-*-d128/", "bias-", "dense-causal-d128-backward")
+_BESIDE_FLEX = ("dense-*-d*[48]/", "mask-*-d*[48]/")  # the forward passes, whose targets name it
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,11 @@ class Step:
 
 
 def steps_for(tune: bool) -> list[Step]:
-    steps = [Step("check", ("check",), 4), Step("bench", ("bench", "--no-flex"), 5)]
+    steps = [Step("check", ("check",), 5.5), Step("bench", ("bench", "--no-flex"), 5)]
     if tune:
         return [*steps, Step("tune", ("tune",), 5), Step("bench with the tuned plans", ("bench", "--no-flex"), 3)]
     # FlexAttention's compile times are beyond our control, so it comes last, in a run that times its rivals again.
-    return [*steps, Step("bench beside FlexAttention", ("bench", *_BESIDE_FLEX), 2.2)]
+    return [*steps, Step("bench beside FlexAttention", ("bench", *_BESIDE_FLEX), 2)]
 
 
 def run_steps(steps: list[Step], shared: list[str], seconds: float, log: IO[str]) -> dict[str, tuple[int, str]]:
