@@ -159,10 +159,11 @@ def stale(value: Any, call: Call) -> Any:
 
 
 def in_workspace(result: Tensor, call: Call) -> Tensor:
-    """The next call of the same shape writes over this result."""
+    """Later calls of the same shape write over this result."""
     key = (result.shape, result.dtype)
-    if key in call.memory:
-        call.memory[key].copy_(result.detach())
-    call.memory.clear()
-    call.memory[key] = result.data
+    if key not in call.memory:
+        call.memory.clear()
+    for earlier in call.memory.setdefault(key, []):
+        earlier.copy_(result.detach())
+    call.memory[key].append(result.data)
     return result

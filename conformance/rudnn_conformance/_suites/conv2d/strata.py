@@ -108,6 +108,9 @@ def _options(scope: Scope, cases: Cases, declared: list[str]) -> Iterator[Stratu
     for name in declared:
         if name != "groups":
             yield from drawn(scope, f"{name} that differs by axis", roomy(**{name: _UNEVEN[name]}))
+            far = cases(few=True, batch=1, image=_pairs(19, 21), plan=(), **{name: between(9, 18)})
+            if scope.foreign:
+                yield from drawn(scope, f"large {name}", far, foreign=1)
     # Each subset of the options may have a path of its own. rudnn's kernels have one, which takes them all.
     sizes = range(1, len(declared) + 1) if scope.foreign else [len(declared)]
     for chosen in (chosen for size in sizes for chosen in itertools.combinations(declared, size)):
@@ -142,6 +145,11 @@ def _shapes(scope: Scope, cases: Cases) -> Iterator[Stratum]:
     thin = partial(cases, channels=few, filters=few, plan=())
     yield from drawn(scope, "1 × 1 kernel", cases(kernel=(1, 1), image=_pairs(2, 7)))
     yield from drawn(scope, "large kernel", thin(kernel=_pairs(4, 7), image=_pairs(7, 10)))
+    # Patch embeddings, and sequences run as images, go past any number of taps that a kernel might unroll.
+    long, short = between(33, 70), between(1, 2)
+    for name, sides in (("8 to 16", _pairs(8, 16)), ("tall", st.tuples(long, short)), ("wide", st.tuples(short, long))):
+        alone = thin(kernel=sides, image=_pairs(1, 3), channels=short, batch=1, **DEFAULTS)
+        yield from drawn(scope, f"kernel, {name}", alone, foreign=1)
     square = between(2, 6).flatmap(lambda size: cases(channels=size, filters=size, image=(size, size), kernel=(2, 2)))
     yield from drawn(scope, "equal sizes", square)
     yield from drawn(scope, "one output pixel", thin(image=(1, 1), kernel=_pairs(2, 3), padding=0))
