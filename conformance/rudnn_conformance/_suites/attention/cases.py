@@ -68,7 +68,9 @@ class AttentionCase(Case):
 
     def strict_only(self) -> bool:
         overflows = self.scores in ("past float16", "far powers") or (self.float32_bias and self.has_deep_rows)
-        return overflows or self.scores == "huge"
+        # Autograd through a float16 `weights / total` forms weights / total², which underflows in so long a row.
+        underflows = self.values == "echo" and self.dtype == "float16"
+        return overflows or underflows or self.scores == "huge"
 
     def traits(self) -> frozenset[str]:
         sized = {

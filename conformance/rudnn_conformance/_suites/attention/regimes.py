@@ -170,6 +170,8 @@ def value_rows(regime: str, name: str, case: AttentionCase, values: Values, shap
         return torch.ones_like(normal)
     if regime == "offset":
         return normal + 1 + values.uniform(f"{name} means", (*leading, 1, width))
+    if regime == "echo":  # V follows K, or the upstream gradient Q, so that the terms of dQ or dK share a sign
+        return values.normal("k" if name == "v" else "q", shape) + normal / 2
     if regime == "outliers":
         return normal * 2.0 ** values.integers(f"{name} exponents", (*leading, rows, 1), -6, 4).double()
     if regime == "largest":

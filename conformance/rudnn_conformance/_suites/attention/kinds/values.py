@@ -59,7 +59,13 @@ def regime_kinds(scope: Scope) -> Iterator[Kind]:
         yield Kind(name, few | hiding | {"scores": "powers"}, needs, each_dtype=True, minor=not hiding)
     yield Kind("scores past float16", few | {"scores": "far powers", "causal": st.booleans()}, dtypes=("float16",))
     yield Kind("products past float16", sized | {"scores": "past float16", "keys": 9}, dtypes=("float16",))
-    yield Kind("huge irregular scores", {"scores": "huge", "keys": between(1, 4)}, dtypes=WIDE_TYPES, each_dtype=True)
+    irregular = {
+        "scores": "huge",
+        "keys": between(1, 4),
+        "head_size": plainest_head_size(scope.supports, 24),
+        "scale": 0.37,
+    }
+    yield Kind("huge irregular scores", irregular, dtypes=WIDE_TYPES, each_dtype=True)
     long = sized | ALONE | {"scores": "flat", "queries": 2, "keys": between(1025, 1100)}
     yield Kind("sums past the type's range", long | {"values": "largest", "gradients": ()}, each_dtype=True)
     yield Kind("a long sum of ones", long | {"values": "ones"}, each_dtype=True, minor=True)
@@ -79,6 +85,20 @@ def statistical_kinds(scope: Scope) -> Iterator[Kind]:
     yield Kind("statistics of long rows", long | ({} if scope.foreign else {"keys": 1023}), each_dtype=True)
     tall = sample | {"key_heads": 2, "queries": 1023, "keys": 31, "upstream": "offset"}
     yield Kind("statistics of long columns", tall, ("cross", "gradients"), HALF_TYPES, each_dtype=True, minor=True)
+    # The same for the sums behind dQ and dK.
+    gentle = sample | {"key_heads": 1, "scores": "gentle", "head_size": plainest_head_size(scope.supports)}
+    for name, pins in (
+        ("dQ", {"queries": 64, "keys": 2047, "values": "echo", "gradients": ("q",)}),
+        ("dK", {"queries": 2047, "keys": 64, "upstream": "echo", "gradients": ("k",)}),
+    ):
+        yield Kind(
+            f"statistics of a long sum in {name}",
+            gentle | pins,
+            ("cross", "gradients"),
+            HALF_TYPES,
+            each_dtype=True,
+            minor=True,
+        )
     varied = short | {"key_heads": 2, "scores": "peaked", "causal": True, "gradients": ()}
     yield Kind("statistics of peaked rows", varied, each_dtype=True, minor=True)
 
