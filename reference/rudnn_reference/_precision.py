@@ -48,3 +48,4 @@ class Precision:
 
 STRICT = Precision("strict")
 RELAXED = Precision("relaxed")
+CLASSES = {"strict": STRICT, "relaxed": RELAXED}

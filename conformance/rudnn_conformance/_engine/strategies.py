@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from rudnn_conformance._engine.layout import CONTIGUOUS, Layout
 
 TILES = (16, 32, 64, 128)
+GRID_LIMIT = 65_535  # of a CUDA grid's second and third axes
+PAST_GRID_LIMIT = GRID_LIMIT + 2
 
 seeds = st.integers(0, 2**16 - 1)
 

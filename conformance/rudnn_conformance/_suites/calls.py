@@ -13,12 +13,9 @@ from rudnn_conformance._engine.case import Case
 from rudnn_conformance._engine.layout import CONTIGUOUS, Layout
 from rudnn_conformance._engine.trial import Model, Trial
 from rudnn_reference._ball import Ball
-from rudnn_reference._precision import RELAXED, STRICT
+from rudnn_reference._precision import CLASSES
 
-PAST_GRID_LIMIT = 65_537  # CUDA's second and third grid axes end at 65,535
 _END_PROGRAMS = 132  # at each end of a grid, so that a persistent kernel still runs whole
-
-CLASSES = {"strict": STRICT, "relaxed": RELAXED}
 
 # Takes the inputs by name, `precision` and `grad_out`.
 OperationModel = Callable[..., Mapping[str, Ball]]

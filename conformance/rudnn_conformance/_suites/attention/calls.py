@@ -15,7 +15,7 @@ from torch import Tensor
 from rudnn_conformance._engine.scope import PRECISIONS
 from rudnn_conformance._engine.trial import Model, Trial, TrialOverError
 from rudnn_reference._ball import Ball
-from rudnn_reference._precision import Precision
+from rudnn_reference._precision import CLASSES
 
 Results = dict[str, Tensor]
 
@@ -38,7 +38,7 @@ class Call:
 
     def balls(self, precision: str, tf32: bool = False) -> dict[str, Ball]:
         upstream = {f"grad_{name}": gradient for name, gradient in self.upstream.items()}
-        allowed = Precision("strict" if precision == "strict" else "relaxed", tf32)
+        allowed = replace(CLASSES[precision], tf32=tf32)
         return self.reference(*self.arguments, **self.options | upstream | self.for_model, precision=allowed)
 
     def forward(self, trial: Trial, *, tracked: bool = True) -> Results:

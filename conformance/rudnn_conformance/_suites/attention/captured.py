@@ -21,7 +21,7 @@ from rudnn_conformance._engine.suite import Stratum, Suite
 from rudnn_conformance._engine.trial import Trial
 from rudnn_conformance._suites.attention.calls import Call, located
 from rudnn_conformance._suites.attention.mistakes import known_mistakes
-from rudnn_conformance._suites.captured_operations import open_capture
+from rudnn_conformance._suites.capture_files import open_capture
 
 _SPELLINGS = {
     "q": ("q", "query"),

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from rudnn_conformance._engine import strategies
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.suite import Stratum
-from rudnn_conformance._engine.supports import FEATURES, Supports
+from rudnn_conformance._engine.supports import DTYPE_NAMES, FEATURES, Supports
 from rudnn_conformance._suites.attention.cases import AttentionCase
 
 SIZES = ("batch", "key_heads", "group", "queries", "keys")
@@ -48,7 +48,7 @@ class Kind:
     name: str
     pins: Mapping[str, Any] = field(default_factory=dict)
     needs: tuple[str, ...] = ()
-    dtypes: tuple[str, ...] = ("float32", "float16", "bfloat16")
+    dtypes: tuple[str, ...] = DTYPE_NAMES
     each_dtype: bool = False  # where time allows, one case of each type
     minor: bool = False  # where time is short, only a sample of the minor kinds runs
     count: int = 1

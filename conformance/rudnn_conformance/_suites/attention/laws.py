@@ -11,7 +11,7 @@ from rudnn_conformance._engine.trial import Trial
 from rudnn_conformance._suites.attention import dropout
 from rudnn_conformance._suites.attention.calls import Call, Results
 from rudnn_reference._ball import Ball
-from rudnn_reference._precision import RELAXED, STRICT
+from rudnn_reference._precision import CLASSES
 
 Another = Callable[[], Call]  # a call of the same shapes and options on other values
 Law = Callable[[Trial, Call, Results, Another], None]
@@ -69,7 +69,7 @@ def _sum(trial: Trial, call: Call, got: Results, another: Another) -> None:
     dtype, upstream = trial.case.torch_dtype, call.upstream["out"].double()
 
     def model(precision: str) -> dict[str, Ball]:
-        allowed = STRICT if precision == "strict" else RELAXED
+        allowed = CLASSES[precision]
         dv = allowed.intermediate(call.balls("strict", trial.scope.supports.tf32)["dv"], dtype)
         rounded_weights = allowed.intermediate(Ball.exact(upstream), dtype, 3)
         total = rounded_weights.sum(-2).widened(dv.rad.sum(-2))

@@ -17,6 +17,7 @@ import rudnn_reference
 from rudnn import _runtime
 from rudnn_conformance._engine.layout import NoRoomError
 from rudnn_conformance._engine.scope import Scope
+from rudnn_conformance._engine.strategies import GRID_LIMIT
 from rudnn_conformance._engine.suite import Stratum, Suite
 from rudnn_conformance._engine.supports import Supports
 from rudnn_conformance._engine.trial import Trial
@@ -28,7 +29,6 @@ from rudnn_conformance._suites.attention.drawing import settled, strata_of, with
 from rudnn_conformance._suites.attention.laws import LAWS
 from rudnn_conformance._suites.attention.mistakes import known_mistakes
 
-GRID_LIMIT = 65_535  # of a CUDA grid's second and third axes
 _MOST_MODELLED_SCORES = 2**18  # past this, the model takes a sample of the rows
 _MOST_INTERPRETED = {"scores": 2**21, "length": 2**13}
 
@@ -147,7 +147,7 @@ def _check(case: SdpaCase, trial: Trial) -> None:
 
 
 def _is_interpreted(trial: Trial, call: Call) -> bool:
-    if trial.device.type != "cpu" or trial.compile_only:
+    if not trial.interprets:
         return False
     start = tuple(tensor.detach()[..., :128, :].contiguous() for tensor in call.arguments)
     with _runtime.checked_interpreter(end_programs=1) as work:
@@ -157,8 +157,7 @@ def _is_interpreted(trial: Trial, call: Call) -> bool:
 
 def _check_ends(trial: Trial, call: Call, axis: int) -> None:
     """Of very many items or heads, hold the first and the last to the model. Interpreted, only their programs run."""
-    on_cpu = trial.device.type == "cpu" and not trial.compile_only
-    with _runtime.checked_interpreter(end_programs=2) if on_cpu else nullcontext(_runtime.Work()) as work:
+    with _runtime.checked_interpreter(end_programs=2) if trial.interprets else nullcontext(_runtime.Work()) as work:
         got = call.run(trial)
     if work.launches and trial.scope.foreign:
         raise NoRoomError("the grid is within CUDA's limits, but has too many programs to interpret")

@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 
 from rudnn_conformance._engine.layout import CONTIGUOUS, Layout
 from rudnn_conformance._engine.scope import Scope
-from rudnn_conformance._engine.strategies import between, lengths
+from rudnn_conformance._engine.strategies import PAST_GRID_LIMIT, between, lengths
 from rudnn_conformance._engine.suite import Stratum
 from rudnn_conformance._suites import drawing, product_strata
-from rudnn_conformance._suites.calls import PAST_GRID_LIMIT
 from rudnn_conformance._suites.conv2d.check import DEFAULTS, Conv2dCase
 from rudnn_conformance._suites.drawing import Cases, Fields, drawn
 

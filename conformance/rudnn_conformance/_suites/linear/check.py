@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 import rudnn_reference
-from rudnn_conformance._engine.strategies import TILES
+from rudnn_conformance._engine.strategies import PAST_GRID_LIMIT, TILES
 from rudnn_conformance._engine.trial import Trial
-from rudnn_conformance._suites.calls import PAST_GRID_LIMIT, OperationModel, changing, forward_only
+from rudnn_conformance._suites.calls import OperationModel, changing, forward_only
 from rudnn_conformance._suites.products import ProductCase, Shapes, check_product, make_call
 from rudnn_reference._ball import Ball
 

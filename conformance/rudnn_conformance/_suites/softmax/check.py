@@ -13,12 +13,14 @@ from torch.nn import functional
 
 import rudnn_reference
 from rudnn_conformance._engine.layout import CONTIGUOUS, Layout
+from rudnn_conformance._engine.strategies import PAST_GRID_LIMIT
 from rudnn_conformance._engine.trial import Trial
 from rudnn_conformance._suites import calls
 from rudnn_conformance._suites.calls import Call, CallCase, OperationModel, forward_only
 from rudnn_conformance._suites.softmax import rows
 from rudnn_reference._ball import Ball
 from rudnn_reference._ops.softmax import row_sums
+from rudnn_reference._precision import CLASSES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +80,7 @@ def check(case: SoftmaxCase, trial: Trial) -> None:
     model = partial(rudnn_reference.softmax, dim=case.dim, **options)
     mistakes = _mistakes(model, inputs["x"], case.dim, options)
     call = Call(with_dim(trial.subject, case.dim, options), model, inputs, grad_out, mistakes)
-    if case.others[:1] >= (calls.PAST_GRID_LIMIT,):
+    if case.others[:1] >= (PAST_GRID_LIMIT,):
         call.check_ends(case, trial)
         return
     out = call.check(case, trial)["out"].detach()
@@ -108,7 +110,7 @@ def _check_sums(out: Tensor, x: Tensor, dim: int, options: Mapping[str, Any], tr
     name = "the sum of a row"
 
     def model(precision: str) -> dict[str, Ball]:
-        return {name: row_sums(x, dim, **options, precision=calls.CLASSES[precision])}
+        return {name: row_sums(x, dim, **options, precision=CLASSES[precision])}
 
     trial.bounded({name: out.double().sum(dim)}, model, dtypes={name: torch.float64}, check="law")
 

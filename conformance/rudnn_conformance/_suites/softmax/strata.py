@@ -10,11 +10,10 @@ from hypothesis import strategies as st
 from rudnn_conformance._engine import strategies
 from rudnn_conformance._engine.layout import CONTIGUOUS
 from rudnn_conformance._engine.scope import Scope
-from rudnn_conformance._engine.strategies import between, lengths
+from rudnn_conformance._engine.strategies import PAST_GRID_LIMIT, between, lengths
 from rudnn_conformance._engine.suite import Stratum
 from rudnn_conformance._engine.supports import Supports
 from rudnn_conformance._suites import drawing
-from rudnn_conformance._suites.calls import PAST_GRID_LIMIT
 from rudnn_conformance._suites.drawing import Cases, Fields, drawn
 from rudnn_conformance._suites.softmax.check import SoftmaxCase
 from rudnn_conformance._suites.softmax.rows import PATTERNS, REGIMES

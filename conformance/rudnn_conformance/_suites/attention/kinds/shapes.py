@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rudnn_conformance._engine.layout import Layout
 from rudnn_conformance._engine.scope import Scope
-from rudnn_conformance._engine.strategies import between, layouts_of_kind, lengths
+from rudnn_conformance._engine.strategies import PAST_GRID_LIMIT, between, layouts_of_kind, lengths
 from rudnn_conformance._suites.attention.drawing import SAME, Kind, one, plainest_head_size
 from rudnn_conformance._suites.attention.kinds.pins import (
     ALONE,
@@ -99,7 +99,13 @@ def size_kinds(scope: Scope) -> Iterator[Kind]:
     equal = {"batch": min(size, 4), "key_heads": min(size, 4), "queries": size, "keys": size, "head_size": size}
     yield Kind("all sizes equal", equal | {"mask": "random"}, minor=True)
     for axis in ("batch", "key_heads"):
-        wide = {**ALONE, axis: 65_537, "queries": 1, "keys": 1, "head_size": plainest_head_size(scope.supports, 1)}
+        wide = {
+            **ALONE,
+            axis: PAST_GRID_LIMIT,
+            "queries": 1,
+            "keys": 1,
+            "head_size": plainest_head_size(scope.supports, 1),
+        }
         yield Kind(f"{axis} past a grid's limit", wide | {"plan": ()})
 
 
