@@ -53,6 +53,7 @@ def test_the_record_holds_pytest_benchmarks_statistics_and_every_peer(command, t
     medians = {each["params"]["contender"]: each["stats"]["median"] for each in stored}
     assert medians == pytest.approx({"rudnn": timed.timing.median, "flash": timed.peers["flash"].timing.median})
     assert "test_counted_work" in (tmp_path / "junit.xml").read_text()
+    assert {path.name for path in tmp_path.iterdir()} == {".rudnn", "times.json", "junit.xml"}
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -52,6 +53,8 @@ class BenchRun:
 
     def run(self, junit: Path | None, benchmark_json: Path | None) -> None:
         arguments = ["-p", "pytest_benchmark.plugin", "--benchmark-quiet"]
+        # Nothing is stored there, but the default folder would be made in the user's own.
+        arguments += [f"--benchmark-storage={tempfile.gettempdir()}"]
         arguments += [f"--benchmark-json={benchmark_json}"] if benchmark_json else []
         self._worker = Worker(self.deadline)
         try:

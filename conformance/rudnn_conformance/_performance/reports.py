@@ -1,5 +1,6 @@
 """Tables for the terminal."""
 
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -23,14 +24,17 @@ def bench_report(results: Sequence[Series]) -> str:
     rows: list[Sequence[str]] = [
         ("workload", "", "time", "spread", "rate", "rudnn's speed", "extra memory", "error / bound", "RMS error")
     ]
-    remarks = defaultdict(list)
+    remarks: dict[int, list[str]] = defaultdict(list)  # by the row that they follow
     for series in timed:
         subject = Peer(series.timing, series.accuracy, series.peak_bytes)
         for name, contender in ({SUBJECT: subject} | series.peers).items():
             if contender.timing:
                 rows.append((name_of(series) if name == SUBJECT else "", name, *_speed(series, name, contender)))
-            else:
-                remarks[len(rows)].append(f"  {name} has no figures: {contender.refusal[:100]}")
+        remarks[len(rows)] += [
+            f"  {name} has no figures: {textwrap.shorten(peer.refusal, 100, placeholder='...')}"
+            for name, peer in series.peers.items()
+            if peer.refusal
+        ]
         remarks[len(rows)] += [
             f"  {level}: {series.notes[level]}" for level in (FIRST_TARGET, GOAL) if level in series.notes
         ]

@@ -84,9 +84,10 @@ class Worker:
 
     def close(self) -> None:
         if self._process is not None:
+            self._pipe.close()
+            self._process.join(0.3)  # an idle one tidies up and ends by itself
             self._process.kill()
             self._process.join(10)
-            self._pipe.close()
             self._process = None
 
 

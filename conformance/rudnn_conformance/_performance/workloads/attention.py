@@ -184,6 +184,6 @@ def _dropout_pattern(inputs: Inputs, index: Index) -> Tensor:
         values = torch.zeros_like(v)
         values[..., : columns.shape[1]] = columns
         torch.manual_seed(torch.initial_seed())
-        shown = rudnn.attention(**inputs | {"q": torch.zeros_like(q), "k": k, "v": values})
+        shown = rudnn.attention(torch.zeros_like(q), k, values, causal=inputs["causal"], dropout_p=inputs["dropout_p"])
         blocks.append(take(shown, index)[..., : columns.shape[1]] != 0)
     return torch.cat(blocks, -1)
