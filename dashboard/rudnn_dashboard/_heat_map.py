@@ -7,9 +7,8 @@ import pandas as pd
 import streamlit as st
 
 from rudnn_conformance.history import HeatMap
-from rudnn_conformance.history.text import printable
-
-from ._style import RED
+from rudnn_conformance.history._text import printable
+from rudnn_dashboard._style import RED
 
 _MOST_EDGES = 64
 _ASSUMED_TILE = (64, 64)  # every common tile size is a multiple or a half of this

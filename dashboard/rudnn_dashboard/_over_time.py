@@ -3,11 +3,10 @@
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history.tables import History, RecordedRun
-from rudnn_conformance.history.trends import Step, rows_of, steps_table
-
-from ._filters import View
-from ._tables import outcomes, show_table
+from rudnn_conformance.history._tables import History, RecordedRun
+from rudnn_conformance.history._trends import Step, rows_of, steps_table
+from rudnn_dashboard._filters import View
+from rudnn_dashboard._tables import outcomes, show_table
 
 
 def points_of(history: History, view: View) -> pd.DataFrame:

@@ -5,11 +5,10 @@ from html import escape
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history.gate import Comparison
-from rudnn_conformance.history.tables import History, RecordedRun
-from rudnn_conformance.history.text import printable
-
-from ._style import AMBER, GREEN, GREY, RED
+from rudnn_conformance.history._gate import Comparison
+from rudnn_conformance.history._tables import History, RecordedRun
+from rudnn_conformance.history._text import printable
+from rudnn_dashboard._style import AMBER, GREEN, GREY, RED
 
 _MARKS = {"failed": "✕", "not_run": "○", "passed": "✓", "unsupported": "–"}  # the first that a cell holds colours it
 _TYPE_NAMES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "": "any"}

@@ -8,10 +8,9 @@ import pandas as pd
 import streamlit as st
 
 from rudnn_conformance.history import Series
-from rudnn_conformance.history.gate import IMPROVEMENTS, REGRESSIONS, Finding
-from rudnn_conformance.history.text import csv_text, printable
-
-from ._style import AMBER, GREEN, RED
+from rudnn_conformance.history._gate import IMPROVEMENTS, REGRESSIONS, Finding
+from rudnn_conformance.history._text import csv_text, printable
+from rudnn_dashboard._style import AMBER, GREEN, RED
 
 _WORD_COLOURS = {
     **dict.fromkeys((*REGRESSIONS, "failed", "missed", "false alarm"), RED),

@@ -6,7 +6,7 @@ import pytest
 
 from dashboard_tools.generated import timing, write_run
 from rudnn_conformance.history import Series
-from rudnn_conformance.history.loading import HistoryLoader, load_history
+from rudnn_conformance.history._loading import HistoryLoader, load_history
 
 TIMED = [Series("attention", "gpu", "passed", timing=timing(0.5))]
 

@@ -26,7 +26,7 @@ from rudnn_conformance.history import (
     read_run,
     start_run,
 )
-from rudnn_conformance.history.loading import load_history
+from rudnn_conformance.history._loading import load_history
 
 SAMPLE = Path(__file__).with_name("version_1.json")  # never edit it: records like it are in users' histories
 PASSED = Series("attention", "interpreter", "passed")

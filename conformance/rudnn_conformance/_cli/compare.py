@@ -23,8 +23,8 @@ def compare(
 
     from rudnn_conformance.history import _report
     from rudnn_conformance.history._references import NoBaseline, compare_references, load_for
-    from rudnn_conformance.history.text import printable
-    from rudnn_conformance.history.trends import change_points, steps_table
+    from rudnn_conformance.history._text import printable
+    from rudnn_conformance.history._trends import change_points, steps_table
 
     loaded = load_for(history or [options.DEFAULT_HISTORY], [name for name in (base, head) if name])
     try:

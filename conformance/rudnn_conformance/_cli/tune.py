@@ -38,7 +38,7 @@ def tune(
     from rudnn_conformance._performance.tuning import Tuner
     from rudnn_conformance._performance.workers import Pool, Worker
     from rudnn_conformance._performance.workloads import benchmarks, by_name, matching
-    from rudnn_conformance.history.text import counted
+    from rudnn_conformance.history._text import counted
 
     table = table_path()
     try:

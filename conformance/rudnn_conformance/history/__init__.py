@@ -1,11 +1,11 @@
 """Run records, and the histories that they form. See docs/history.md.
 
-The names here need only the standard library. Tables and comparisons, which need pandas, are in the submodules.
+The names here need only the standard library. Tables and comparisons, which need pandas, are in private modules.
 """
 
-from ._codec import HistoryError, read_run
-from ._environment import start_run
-from ._record import (
+from rudnn_conformance.history._codec import HistoryError, read_run
+from rudnn_conformance.history._environment import start_run
+from rudnn_conformance.history._record import (
     Accuracy,
     Command,
     Detection,
@@ -20,7 +20,7 @@ from ._record import (
     Series,
     Timing,
 )
-from ._writer import Recorder
+from rudnn_conformance.history._writer import Recorder
 
 __all__ = [
     "Accuracy",

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
-from ._record import Run, Series
+from rudnn_conformance.history._record import Run, Series
 
 FORMAT = "rudnn-run"
 VERSION = 1

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 
-from ._record import Command, Run
+from rudnn_conformance.history._record import Command, Run
 
 _LIBRARIES = ("rudnn", "torch", "triton", "numpy", "hypothesis")
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._codec import damaged, decode, read_document
-from ._record import Run, Series
+from rudnn_conformance.history._codec import damaged, decode, read_document
+from rudnn_conformance.history._record import Run, Series
 
 # When shards disagree about a series, the later outcome wins: a shard lists the others' series as not run.
 OUTCOMES = ("not_run", "unsupported", "passed", "failed")

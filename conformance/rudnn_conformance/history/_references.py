@@ -2,11 +2,17 @@
 
 from pathlib import Path
 
-from ._codec import HistoryError, read_run
-from ._environment import git
-from .gate import Comparison, compare_runs, compare_with_base, compare_with_history, last_complete
-from .loading import load_history, record_files
-from .tables import History, RecordedRun
+from rudnn_conformance.history._codec import HistoryError, read_run
+from rudnn_conformance.history._environment import git
+from rudnn_conformance.history._gate import (
+    Comparison,
+    compare_runs,
+    compare_with_base,
+    compare_with_history,
+    last_complete,
+)
+from rudnn_conformance.history._loading import load_history, record_files
+from rudnn_conformance.history._tables import History, RecordedRun
 
 
 class NoBaseline(HistoryError):

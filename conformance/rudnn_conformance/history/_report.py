@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from .gate import REGRESSIONS, Comparison
-from .text import code_span, counted
+from rudnn_conformance.history._gate import REGRESSIONS, Comparison
+from rudnn_conformance.history._text import code_span, counted
 
 _MOST_ROWS = 50  # keeps Markdown within the size of a pull request comment
 _MOST_STEPS = 15

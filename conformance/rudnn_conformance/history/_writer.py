@@ -7,9 +7,9 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from ._codec import HistoryError, run_text, series_text
-from ._environment import now
-from ._record import Run, Series
+from rudnn_conformance.history._codec import HistoryError, run_text, series_text
+from rudnn_conformance.history._environment import now
+from rudnn_conformance.history._record import Run, Series
 
 
 class Recorder:

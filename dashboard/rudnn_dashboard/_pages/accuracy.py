@@ -3,8 +3,8 @@
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history.tables import History
-from rudnn_conformance.history.trends import accuracy_steps
+from rudnn_conformance.history._tables import History
+from rudnn_conformance.history._trends import accuracy_steps
 from rudnn_dashboard._charts import case_chart, time_chart
 from rudnn_dashboard._filters import View, choose_series
 from rudnn_dashboard._over_time import newest_of, points_of, show_points, show_steps

@@ -3,8 +3,8 @@
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history.gate import compare_with_base
-from rudnn_conformance.history.tables import History, RecordedRun
+from rudnn_conformance.history._gate import compare_with_base
+from rudnn_conformance.history._tables import History, RecordedRun
 from rudnn_dashboard._filters import choose_run
 from rudnn_dashboard._source import shown_history
 from rudnn_dashboard._tables import findings_table, outcomes, show_table

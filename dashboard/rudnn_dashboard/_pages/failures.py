@@ -4,9 +4,9 @@ import pandas as pd
 import streamlit as st
 
 from rudnn_conformance.history import Failure
-from rudnn_conformance.history.tables import History, RecordedRun
-from rudnn_conformance.history.text import printable
-from rudnn_conformance.history.trends import rows_of
+from rudnn_conformance.history._tables import History, RecordedRun
+from rudnn_conformance.history._text import printable
+from rudnn_conformance.history._trends import rows_of
 from rudnn_dashboard._filters import choose, choose_run
 from rudnn_dashboard._heat_map import show_heat_map
 from rudnn_dashboard._source import shown_history

@@ -3,10 +3,10 @@
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history.gate import Comparison, compare_with_history
-from rudnn_conformance.history.tables import History, RecordedRun
-from rudnn_conformance.history.text import printable
-from rudnn_conformance.history.trends import change_points, steps_table
+from rudnn_conformance.history._gate import Comparison, compare_with_history
+from rudnn_conformance.history._tables import History, RecordedRun
+from rudnn_conformance.history._text import printable
+from rudnn_conformance.history._trends import change_points, steps_table
 from rudnn_dashboard._filters import choose
 from rudnn_dashboard._source import shown_history
 from rudnn_dashboard._status import show_cards, show_grid

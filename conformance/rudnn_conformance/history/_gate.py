@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ._record import Series
-from ._statistics import COARSE_STEP, FULL_HISTORY, expect
-from .tables import History, RecordedRun
-from .text import counted, duration, printable
-from .trends import judged_times
+from rudnn_conformance.history._record import Series
+from rudnn_conformance.history._statistics import COARSE_STEP, FULL_HISTORY, expect
+from rudnn_conformance.history._tables import History, RecordedRun
+from rudnn_conformance.history._text import counted, duration, printable
+from rudnn_conformance.history._trends import judged_times
 
 REGRESSIONS = ("new failure", "vanished", "less accurate", "slower", "new spills")
 IMPROVEMENTS = ("fixed", "more accurate", "faster", "fewer spills")

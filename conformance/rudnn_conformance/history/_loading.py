@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ._codec import HistoryError
-from ._parts import Part, PartReader
-from .tables import History, RecordedRun
-from .text import printable
+from rudnn_conformance.history._codec import HistoryError
+from rudnn_conformance.history._parts import Part, PartReader
+from rudnn_conformance.history._tables import History, RecordedRun
+from rudnn_conformance.history._text import printable
 
 Stamp = tuple[Path, int, int]  # a file, when it was written, and its size
 

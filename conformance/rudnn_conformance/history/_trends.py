@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ._statistics import find_steps, rough_noise
-from .tables import History, RecordedRun
+from rudnn_conformance.history._statistics import find_steps, rough_noise
+from rudnn_conformance.history._tables import History, RecordedRun
 
 
 @dataclass(frozen=True)

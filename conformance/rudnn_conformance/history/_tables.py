@@ -7,10 +7,10 @@ from functools import cached_property, lru_cache
 import numpy as np
 import pandas as pd
 
-from ._codec import HistoryError, read_run
-from ._parts import OUTCOMES, PEER_COLUMNS, RESULT_COLUMNS, Part, PartReader, SeriesKey
-from ._record import Run, Series
-from .text import printable
+from rudnn_conformance.history._codec import HistoryError, read_run
+from rudnn_conformance.history._parts import OUTCOMES, PEER_COLUMNS, RESULT_COLUMNS, Part, PartReader, SeriesKey
+from rudnn_conformance.history._record import Run, Series
+from rudnn_conformance.history._text import printable
 
 
 @dataclass(frozen=True, eq=False)
