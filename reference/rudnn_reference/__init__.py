@@ -1,7 +1,8 @@
 """Exact models of rudnn's operations and components, with derived error bounds.
 
-An operation's model takes the arguments of the rudnn function of the same name, and `precision` and `grad_out`.
-It returns, by name, each result as float64 values (`mid`) with the most that rounding can move them (`rad`).
+An operation's model takes the arguments of the rudnn function of the same name, and `grad_out` for gradients.
+It returns, by name, each result as float64 values (`mid`) with the most that rounding can move them in the strict
+precision class (`rad`).
 """
 
 from rudnn_reference._ops.attention import attention, scaled_dot_product_attention

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import torch
+from torch.autograd import forward_ad
 
 FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32)
 _FLOAT32_MAX = torch.finfo(torch.float32).max
@@ -25,6 +26,8 @@ def require_tensor(
         raise TypeError(f"{name} must be {accepted}, got {value.dtype}")
     if device is not None and value.device != device:
         raise ValueError(f"{name} must be on {device} with the other tensors, got {value.device}")
+    if forward_ad.unpack_dual(value).tangent is not None:  # torch would silently give a tangent of zeros
+        raise NotImplementedError(f"{name} has a tangent, but rudnn does not support forward-mode differentiation")
 
 
 def require_broadcast(name: str, shape: Sequence[int], target: Sequence[int], meaning: str) -> None:

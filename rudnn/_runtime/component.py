@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transf
 import triton
 import triton.language as tl
 
+from rudnn._runtime.cache_keys import rudnn_sources
 from rudnn._runtime.internals import private_names
 
 with private_names("its components"):
@@ -57,7 +58,8 @@ class _KernelObject(base_value):
 
     def __init_subclass__(cls) -> None:
         # Triton's disk cache keys a kernel by the source of these.
-        cls.hash_attrs = [member for _, member in inspect.getmembers(cls) if isinstance(member, JITCallable)]
+        methods = [member for _, member in inspect.getmembers(cls) if isinstance(member, JITCallable)]
+        cls.hash_attrs = [rudnn_sources, *methods]
         if triton.knobs.runtime.interpret:
             # Under TRITON_INTERPRET=1, jit functions do not bind `self`.
             for name, member in list(vars(cls).items()):

@@ -5,9 +5,11 @@ import warnings
 from typing import Any
 
 import torch
+import triton
 
 from rudnn._runtime import interpreter, offline
 from rudnn._runtime.arguments import require_flat, tensors_in
+from rudnn._runtime.cache_keys import settle_key
 from rudnn._runtime.internals import TRITON_LOCK
 from rudnn._runtime.plans import Plan
 
@@ -25,7 +27,8 @@ def launch(kernel: Any, grid: tuple[int, ...], plan: Plan, *args: Any, **keyword
         offline.build(kernel, grid, plan, args, keywords | options)
     elif device.type == "cuda":
         with TRITON_LOCK, torch.cuda.device(device):
-            kernel[grid](*args, **keywords, **options)
+            torch.cuda.set_device(device)  # gives a new thread the CUDA context that making a descriptor needs
+            _start(kernel, grid, args, keywords | options)
     elif device.type == "cpu":
         require_flat(arguments)
         if not interpreter.is_checking():
@@ -33,6 +36,19 @@ def launch(kernel: Any, grid: tuple[int, ...], plan: Plan, *args: Any, **keyword
         interpreter.run(kernel, grid, args, keywords)
     else:
         raise ValueError(f"rudnn runs on CUDA and CPU tensors, got tensors on {device}")
+
+
+def _start(kernel: Any, grid: tuple[int, ...], args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    if triton.knobs.runtime.interpret:
+        raise RuntimeError("rudnn cannot run CUDA tensors while TRITON_INTERPRET is set: unset it, or use CPU tensors")
+    settle_key(kernel)
+    try:
+        kernel[grid](*args, **keywords)
+    except triton.OutOfResources:
+        # Planners only estimate shared memory. A shallower pipeline gives the same result in less of it.
+        if keywords["num_stages"] == 1:
+            raise
+        _start(kernel, grid, args, keywords | {"num_stages": keywords["num_stages"] - 1})
 
 
 @functools.cache

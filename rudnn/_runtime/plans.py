@@ -37,7 +37,7 @@ class PlanChoice:
 
 
 # Process-wide rather than per thread, because autograd runs a GPU's backward pass in a thread of its own.
-_forced: list[tuple[str | None, dict[str, Any]]] = []
+_forced: list[dict[str, Any]] = []
 _recorders: list[list[PlanChoice]] = []
 
 
@@ -53,9 +53,8 @@ def planner(kernel: str) -> Callable[[Callable[[Problem, Target], Plan]], Callab
             plan = remembered(problem, target)
             if tuned := tuned_fields(kernel, problem, target):
                 plan = dataclasses.replace(plan, **tuned)
-            for name, fields in _forced:
-                if name in (None, kernel):
-                    plan = dataclasses.replace(plan, **fields)
+            for fields in _forced:
+                plan = dataclasses.replace(plan, **fields)
             for recorder in _recorders:
                 recorder.append(PlanChoice(kernel, problem, target, plan))
             return plan
@@ -67,9 +66,9 @@ def planner(kernel: str) -> Callable[[Callable[[Problem, Target], Plan]], Callab
 
 
 @contextlib.contextmanager
-def forced_plan(kernel: str | None = None, **fields: Any) -> Iterator[None]:
-    """Overrule these fields in the plans of one kernel, or of all."""
-    _forced.append((kernel, fields))
+def forced_plan(**fields: Any) -> Iterator[None]:
+    """Overrule these fields in every plan."""
+    _forced.append(fields)
     try:
         yield
     finally:

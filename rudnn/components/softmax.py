@@ -6,7 +6,6 @@ import triton.language as tl
 from rudnn._runtime import Component, Value
 
 LOG2_E = tl.constexpr(1.4426950408889634)
-LN_2 = tl.constexpr(0.6931471805599453)
 NOTHING = tl.constexpr(float("-inf"))  # a hidden score, and the maximum of a row of them
 
 

@@ -52,6 +52,7 @@ BAD = [
     ("attention", {"scale": float("nan")}, ValueError, "scale must be finite"),
     ("attention", {"scale": ones()}, TypeError, "scale must be a number"),
     ("attention", {"softcap": 0}, ValueError, "softcap must be positive"),
+    ("attention", {"softcap": 1e-40}, ValueError, "scale / softcap must be finite"),
     ("attention", {"dropout_p": 1.5}, ValueError, "dropout_p must be from 0 to 1"),
     ("attention", {"alibi_slopes": ones(2)}, ValueError, r"alibi_slopes must have the shape \(4,\) or \(2, 4\)"),
     ("attention", {"alibi_slopes": torch.ones(4, requires_grad=True)}, ValueError, "alibi_slopes requires a gradient"),
@@ -87,3 +88,9 @@ def test_refusal(function, change, error, message):
 def test_a_prepared_mask_must_fit_the_call():
     with pytest.raises(ValueError, match="mask must broadcast"):
         rudnn.attention(**GOOD["attention"], mask=rudnn.prepare_mask(ones(3, 6, dtype=torch.bool)))
+
+
+def test_forward_mode_differentiation_is_refused():
+    q = torch.ones(1, 1, 2, 8)
+    with pytest.raises(NotImplementedError, match="q has a tangent"):
+        torch.func.jvp(lambda dual: rudnn.attention(dual, q, q), (q,), (q,))

@@ -1,9 +1,11 @@
 """One kernel source, interpreted or compiled; and the plans that it is launched with."""
 
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +14,7 @@ import triton.language as tl
 
 import rudnn
 from rudnn._runtime import TARGETS, Plan, compile_only, forced_plan, launch, planner, tuned
+from rudnn._runtime.launch import _start as start_on_gpu
 
 pytestmark = pytest.mark.kernels
 
@@ -46,6 +49,52 @@ def test_a_plan_that_needs_too_much_shared_memory_does_not_fit():
         rudnn.attention(q, q, q)
     assert builds[0].resources.shared_memory > TARGETS["sm_90"].shared_memory
     assert not builds[0].resources.fits
+
+
+def test_a_bias_beside_an_unpacked_mask_fits():
+    q, bias = torch.empty(2, 4, 256, 128).bfloat16().requires_grad_(), torch.empty(2, 4, 256, 256).bfloat16()
+    with compile_only("sm_90") as builds:
+        rudnn.attention(q, q, q, bias=bias.requires_grad_(), mask=torch.empty(256, 256).bool()).sum().backward()
+    assert [build.resources.fits for build in builds] == [True] * 4
+
+
+def test_a_gpu_launch_that_does_not_fit_is_tried_with_fewer_stages():
+    class Greedy:
+        hash = "settled"
+
+        def __getitem__(self, grid):
+            return self.start
+
+        def start(self, num_stages):
+            tried.append(num_stages)
+            if num_stages > fitting:
+                raise triton.OutOfResources(2, 1, "shared memory")
+
+    tried, fitting = [], 2
+    start_on_gpu(Greedy(), (1,), (), {"num_stages": 4})
+    assert tried == [4, 3, 2]
+    fitting = 0
+    with pytest.raises(triton.OutOfResources):
+        start_on_gpu(Greedy(), (1,), (), {"num_stages": 4})
+
+
+def test_a_kernels_cache_key_follows_rudnns_sources_and_not_the_order_of_use(tmp_path):
+    def key(*kernels):
+        program = (
+            "from rudnn._ops.attention.forward import attention_forward\n"
+            "from rudnn._ops.attention.prepared import pack_mask\n"
+            "from rudnn._runtime.cache_keys import settle_key\n"
+            f"for kernel in [{', '.join(kernels)}]: settle_key(kernel)\n"
+            "print(attention_forward.cache_key, end='')"
+        )
+        return python(program, PYTHONPATH=str(tmp_path), PYTHONSAFEPATH="1").stdout
+
+    copy = shutil.copytree(Path(rudnn.__file__).parent, tmp_path / "rudnn")
+    alone = key("attention_forward")
+    assert alone == key("pack_mask", "attention_forward") != ""
+    mask = copy / "components" / "mask.py"
+    mask.write_text(mask.read_text().replace("0 if self.causal", "7 if self.causal"))
+    assert key("attention_forward") not in (alone, "")
 
 
 def test_nested_tuples_are_refused():
@@ -111,7 +160,7 @@ def test_forced_fields_overrule_tuned_ones_which_overrule_the_planner(table):
     tuned.extend_table(table, {tuned.table_key("example", 64, hopper): {"rows": 32, "warps": 8}})
     assert example_plan(64, hopper) == Plan(32, 64, warps=8)
     assert example_plan(64, TARGETS["sm_80"]) == Plan(64, 64)
-    with forced_plan(rows=16), forced_plan("another kernel", cols=16):
+    with forced_plan(rows=16):
         assert example_plan(64, hopper) == Plan(16, 64, warps=8)
 
 

@@ -90,7 +90,7 @@ class Trial:
             stack.enter_context(float32_reductions())
             self._plans = stack.enter_context(_runtime.recorded_plans())
             if self.case.plan:
-                stack.enter_context(_runtime.forced_plan(None, **dict(self.case.plan)))
+                stack.enter_context(_runtime.forced_plan(**dict(self.case.plan)))
             if not self.compile_only:
                 stack.enter_context(poisoned_allocations())
             if self.interprets:

@@ -120,9 +120,10 @@ def _key_gradients(
 ) -> None:
     call, problem, plan = operands.call, operands.problem, operands.plan
     col_tiles = cdiv(call.keys, plan.cols)
-    fills_registers = problem.is_plain and problem.width == 128  # which leaves none for the row terms' pointers
+    # These plans have no registers left for the row terms' pointers. A descriptor's buffers need 128 bytes each.
+    by_descriptor = problem.is_plain and problem.width == 128 and plan.rows >= 32
     shared = shared | {
-        "row_terms_map": operands.tensor_map(row_terms.mT, 1, plan.rows) if fills_registers else None,
+        "row_terms_map": operands.tensor_map(row_terms.mT, 1, plan.rows) if by_descriptor else None,
         "lists": operands.tile_lists(over_keys=False),
         "col_tiles": col_tiles,
         "band": operands.band(call.queries * call.group),

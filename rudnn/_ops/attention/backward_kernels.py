@@ -57,9 +57,10 @@ def attention_backward_queries(
 
     no_scores = Tile.zeros(tiling.rows, tiling.cols, tl.float32, tiling.kind)
     query_sum = Tile.zeros(tiling.rows, tiling.head_size, tl.float32, tiling.kind)
+    keeps_all: tl.constexpr = numbers.seed is None
     for edge in tl.static_range(2):
         steps = walk.count(edge)
-        if steps > 0:  # as in the forward pass, this keeps the products asynchronous
+        if keeps_all or steps > 0:  # as in the forward pass, but here only dropout needs the guard
             for step in range(steps):
                 col, partial = walk.tile(step, edge)
                 key = keys.load_tile(col, 0, tiling.cols, tiling.head_size, inside=not edge)

@@ -93,6 +93,7 @@ def require_score_options(scale: Any, softcap: Any, dropout_p: Any) -> None:
         require_number("softcap", softcap)
         if not softcap > 0:
             raise ValueError(f"softcap must be positive, or None for no cap, got {softcap}")
+        require_number("scale / softcap", (1 if scale is None else scale) / softcap)
     require_number("dropout_p", dropout_p)
     if not 0 <= dropout_p <= 1:
         raise ValueError(f"dropout_p must be from 0 to 1, got {dropout_p}")

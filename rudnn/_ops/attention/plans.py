@@ -126,7 +126,9 @@ def key_gradient_plan(problem: Problem, target: Target) -> Plan:
         if problem.width == 128 and (problem.extra_score_work or not target.has_descriptors):
             rows = 16
         plan = Plan(rows, 128, warps=8, stages=3)
-    return _finish(plan, problem, target, holds_cols=problem.head_size + problem.value_size)
+    plan = _finish(plan, problem, target, holds_cols=problem.head_size + problem.value_size)
+    # Ragged edge tiles load by pointer anyway, and this kernel has no registers for both ways.
+    return replace(plan, descriptors=False) if problem.ragged else plan
 
 
 @planner("attention_backward_bias")
@@ -143,12 +145,15 @@ def _float32_plan(problem: Problem) -> Plan:
 def _finish(plan: Plan, problem: Problem, target: Target, holds_rows: int = 0, holds_cols: int = 0) -> Plan:
     """Shrink a plan until it fits. A program holds that many channels of its rows or columns, and streams the rest."""
 
+    pack_mask = problem.keys >= _KEYS_WORTH_PACKING or not problem.mask_aligned  # bits always load as vectors
+    mask_bytes = int(problem.masked and not pack_mask)
+
     def shared_memory(plan: Plan) -> int:
         channels = problem.head_size + problem.value_size
         held = plan.rows * holds_rows + plan.cols * holds_cols
         streamed = channels * ((0 if holds_rows else plan.rows) + (0 if holds_cols else plan.cols))
         scores = plan.rows * plan.cols
-        stage = streamed * problem.item_bytes + scores * problem.bias_bytes
+        stage = streamed * problem.item_bytes + scores * (problem.bias_bytes + mask_bytes)
         # Before Hopper's asynchronous products, and for small tiles, the weights pass through shared memory too.
         weights = 0 if target.name == "sm_90" and problem.precision == "half" and plan.rows >= 64 else 4 * scores
         return held * problem.item_bytes + plan.stages * stage + weights + _RESERVED_SHARED_MEMORY
@@ -165,5 +170,5 @@ def _finish(plan: Plan, problem: Problem, target: Target, holds_rows: int = 0, h
     return replace(
         plan,
         descriptors=target.has_descriptors and problem.precision == "half" and problem.queries > _FEW_QUERIES,
-        pack_mask=problem.keys >= _KEYS_WORTH_PACKING or not problem.mask_aligned,  # bits always load as vectors
+        pack_mask=pack_mask,
     )

@@ -8,6 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from rudnn._ops.arguments import require_tensor
+from rudnn._ops.polarity import load_hidden
 from rudnn._ops.sizes import cdiv
 from rudnn._runtime import Plan, Value, launch
 from rudnn.components import TensorMask, TensorOutput, Tile
@@ -90,14 +91,8 @@ def widened(part: Tensor, rows: int, cols: int) -> Tensor:
 
 
 @triton.jit
-def load_hidden(mask: Value, row: Value, col: Value, rows: tl.constexpr, cols: tl.constexpr) -> Value:
-    """A tile of a boolean mask, turned from torch's polarity into the components'. Cells past its edges are hidden."""
-    return Tile.new(mask.load_tile(row, col, rows, cols).values == 0)
-
-
-@triton.jit
 def unpack_hidden(bits: Value, row: Value, col: Value, rows: tl.constexpr, cols: tl.constexpr) -> Value:
-    """The same tile from a prepared mask. Cells past its edges are unspecified."""
+    """A tile of a prepared mask, nonzero where it hides. Cells past its edges are unspecified."""
     count: tl.constexpr = (cols + WORD - 1) // WORD
     words = bits.load_tile(row, col // WORD, rows, count).values
     words = tl.reshape(tl.broadcast_to(words[:, :, None], (rows, count, cols // count)), (rows, cols))

@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from rudnn._ops.polarity import load_hidden
 from rudnn._runtime import Value
 from rudnn.components import MaskConfig, MaskLayout, MaskTile, SoftmaxState, TensorMask, TensorOutput, TensorQuery, Tile
 
@@ -91,7 +92,7 @@ def _mask_at(x: Value, keep: Value, row: Value, col: Value, rows: tl.constexpr, 
     if keep is None:
         return mask.update((row, col))
     else:
-        return mask.update((row, col), Tile.new(keep.load_tile(row, col, rows, cols).values == 0))
+        return mask.update((row, col), load_hidden(keep, row, col, rows, cols))
 
 
 @triton.jit
