@@ -12,7 +12,7 @@ from rudnn_dashboard._tables import outcomes, show_table
 def points_of(history: History, view: View) -> pd.DataFrame:
     """A row per run for the chosen series' subject, and one for each of its peers. A run that lacks it says so."""
     runs = pd.DataFrame(
-        [(run.number, run.commit, run.time, run.subject, run.run_id) for run in view.runs],
+        [(run.number, run.commit, run.time, run.commit_subject, run.run_id) for run in view.runs],
         columns=["run", "commit", "time", "commit subject", "run id"],
     ).assign(position=range(len(view.runs)))
     own = rows_of(history.results, view.runs, [view.number])

@@ -7,8 +7,8 @@ import streamlit as st
 
 from rudnn_conformance.history._gate import Comparison
 from rudnn_conformance.history._tables import History, RecordedRun
-from rudnn_conformance.history._text import printable
 from rudnn_dashboard._style import AMBER, GREEN, GREY, RED
+from rudnn_dashboard._tables import worst_shares
 
 _MARKS = {"failed": "✕", "not_run": "○", "passed": "✓", "unsupported": "–"}  # the first that a cell holds colours it
 _TYPE_NAMES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "": "any"}
@@ -47,7 +47,7 @@ def show_grid(history: History, runs: list[RecordedRun]) -> None:
     results["group"] = results["command"] + " · " + results["evidence"]
     ambiguous = results.groupby("group")["machine"].transform("nunique") > 1
     results["group"] += (" · " + results["machine"]).where(ambiguous, "")
-    results["share"] = results[["worst_share", "bound_share"]].max(axis=1)
+    results["share"] = worst_shares(results)
     cells = {key: _cell(rows) for key, rows in results.groupby(["row", "group", "dtype"])}
 
     lines = ['<th style="width: 13rem"></th>', "<th></th>"]
@@ -98,14 +98,15 @@ def _card(results: pd.DataFrame, comparison: Comparison) -> str:
         state = "; ".join(filter(None, (_in_words(counts), run.gaps)))
     else:
         tone, headline = "passed", _in_words(counts)
-    what = " ".join((run.header.command, *run.header.selection))
     place = run.hardware or ", ".join(sorted(results["hardware"].unique()))
     evidence = ", ".join(results["evidence"].unique())
     lines = (
-        f'<div><b>{escape(printable(what))}</b> <span class="faint">· {evidence}</span></div>',
+        f'<div><b>{escape(run.invocation)}</b> <span class="faint">· {evidence}</span></div>',
         f'<div class="headline">{headline}</div>',
         f"<div>{state}</div>",
         f'<div class="faint">{escape(place)}</div>',
         f'<div class="faint">{escape(run.commit)} · {run.time} UTC</div>',
     )
-    return f'<div class="card {tone}" title="{escape(run.label)}&#10;{escape(run.subject)}">{"".join(lines)}</div>'
+    return (
+        f'<div class="card {tone}" title="{escape(run.label)}&#10;{escape(run.commit_subject)}">{"".join(lines)}</div>'
+    )

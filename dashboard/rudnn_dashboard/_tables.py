@@ -9,7 +9,7 @@ import streamlit as st
 
 from rudnn_conformance.history import Series
 from rudnn_conformance.history._gate import IMPROVEMENTS, REGRESSIONS, Finding
-from rudnn_conformance.history._text import csv_text, printable
+from rudnn_conformance.history._text import printable
 from rudnn_dashboard._style import AMBER, GREEN, RED
 
 _WORD_COLOURS = {
@@ -46,6 +46,15 @@ def show_table(
     )
 
 
+def csv_text(table: pd.DataFrame) -> str:
+    """CSV in which no cell is a formula to a spreadsheet."""
+    return table.map(_defuse).rename(columns=_defuse).to_csv(index=False)
+
+
+def _defuse(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
 def _as_list(word: object) -> list[object]:
     return [word] if isinstance(word, str) and word else []
 
@@ -56,6 +65,11 @@ def findings_table(findings: list[Finding]) -> pd.DataFrame:
 
 def outcomes(results: pd.DataFrame) -> pd.Series:
     return results["outcome"].astype(str).str.replace("_", " ")
+
+
+def worst_shares(results: pd.DataFrame) -> pd.Series:
+    """Each series' worst error / bound, whether its cases were drawn or fixed."""
+    return results[["worst_share", "bound_share"]].max(axis=1)
 
 
 def with_remarks(table: pd.DataFrame, details: Mapping[int, Series]) -> pd.DataFrame:

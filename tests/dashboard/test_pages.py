@@ -12,8 +12,8 @@ from streamlit.testing.v1 import AppTest
 
 from dashboard_tools.generated import bench_series, commit_of, timing, write_every_kind, write_run
 from rudnn_conformance.history import Peer, Series
-from rudnn_conformance.history._text import csv_text
 from rudnn_dashboard._source import FOLDERS_VARIABLE
+from rudnn_dashboard._tables import csv_text
 
 PAGES = ("overview", "accuracy", "throughput", "compare", "failures", "resources", "faults")
 RUNS = 30  # more files than the first reading takes

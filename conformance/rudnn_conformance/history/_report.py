@@ -51,7 +51,9 @@ def markdown(comparison: Comparison, steps: pd.DataFrame) -> str:
 
 def _sides(comparison: Comparison) -> list[tuple[str, str]]:
     sides = (("base", comparison.base), ("head", comparison.head))
-    return [(role, f"{run.label} · {run.subject}" if run.subject else run.label) for role, run in sides if run]
+    return [
+        (role, f"{run.label} · {run.commit_subject}" if run.commit_subject else run.label) for role, run in sides if run
+    ]
 
 
 def _findings_table(comparison: Comparison) -> pd.DataFrame:

@@ -57,8 +57,7 @@ class RecordedRun:
         return printable(self.header.commit[:8] + "*" * self.header.dirty) or "no commit"
 
     @cached_property
-    def subject(self) -> str:
-        """The commit's subject."""
+    def commit_subject(self) -> str:
         return printable(self.header.commit_subject)
 
     @cached_property
@@ -66,9 +65,13 @@ class RecordedRun:
         return f"{self.parts[0].started:%Y-%m-%d %H:%M}"
 
     @cached_property
+    def invocation(self) -> str:
+        """The command, with the arguments that chose what it ran."""
+        return printable(" ".join((self.header.command, *self.header.selection)))
+
+    @cached_property
     def label(self) -> str:
-        what = printable(" ".join((self.header.command, *self.header.selection)))
-        return " · ".join(filter(None, (what, self.commit, self.time, self.hardware, f"run {self.run_id}")))
+        return " · ".join(filter(None, (self.invocation, self.commit, self.time, self.hardware, f"run {self.run_id}")))
 
 
 class History:

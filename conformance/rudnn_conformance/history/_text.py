@@ -2,8 +2,6 @@
 
 import re
 
-import pandas as pd
-
 
 def printable(text: str) -> str:
     """One line, without the control characters that would drive a terminal."""
@@ -16,15 +14,6 @@ def code_span(text: str) -> str:
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     padding = " " if len(fence) > 1 else ""
     return f"{fence}{padding}{text}{padding}{fence}" if text else ""
-
-
-def csv_text(table: pd.DataFrame) -> str:
-    """CSV in which no cell is a formula to a spreadsheet."""
-    return table.map(_defuse).rename(columns=_defuse).to_csv(index=False)
-
-
-def _defuse(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def duration(seconds: float) -> str:

@@ -94,7 +94,7 @@ def steps_table(history: History, steps: list[Step]) -> pd.DataFrame:
             f"{step.factor:.2f}× ({'worse' if step.factor > 1 else 'better'})",
             step.commits,
             step.first_after.time,
-            step.first_after.subject,
+            step.first_after.commit_subject,
         )
         for step in steps
     ]

@@ -7,7 +7,7 @@ from rudnn_conformance.history._gate import compare_with_base
 from rudnn_conformance.history._tables import History, RecordedRun
 from rudnn_dashboard._filters import choose_run
 from rudnn_dashboard._source import shown_history
-from rudnn_dashboard._tables import findings_table, outcomes, show_table
+from rudnn_dashboard._tables import findings_table, outcomes, show_table, worst_shares
 
 
 def figures_of(history: History, run: RecordedRun) -> pd.DataFrame:
@@ -16,7 +16,7 @@ def figures_of(history: History, run: RecordedRun) -> pd.DataFrame:
     table = pd.DataFrame(
         {
             "outcome": outcomes(results),
-            "error / bound": results[["worst_share", "bound_share"]].max(axis=1),
+            "error / bound": worst_shares(results),
             "RMS error": results["rms"],
             "GPU ms": results["median"].where(on_gpu) * 1e3,
             "interpreter ms": results["median"].mask(on_gpu) * 1e3,
@@ -43,11 +43,11 @@ def show(history: History) -> None:
     left, right = st.columns(2)
     with right:
         head = choose_run("Head", "head", history.runs, history.runs[-1])
-        st.text(head.subject)
+        st.text(head.commit_subject)
     earlier = [run for run in history.like(head) if run.number < head.number]
     with left:
         base = choose_run("Base", "base", history.runs, earlier[-1] if earlier else head)
-        st.text(base.subject)
+        st.text(base.commit_subject)
     if base is head:
         st.info("Base and head are the same run. Choose another, or record one more.")
     else:

@@ -10,7 +10,7 @@ from rudnn_conformance.history._trends import change_points, steps_table
 from rudnn_dashboard._filters import choose
 from rudnn_dashboard._source import shown_history
 from rudnn_dashboard._status import show_cards, show_grid
-from rudnn_dashboard._tables import findings_table, outcomes, show_table
+from rudnn_dashboard._tables import findings_table, outcomes, show_table, worst_shares
 
 _COMMANDS = ("check", "bench", "compile")
 _MOST_RUNS = 6
@@ -62,7 +62,7 @@ def show_everything(history: History, runs: list[RecordedRun]) -> None:
         for run in runs:
             results = history.results_of(run)
             table = results[["command", "name", "evidence", "cases"]].assign(outcome=outcomes(results))
-            table["error / bound"] = results[["worst_share", "bound_share"]].max(axis=1)
+            table["error / bound"] = worst_shares(results)
             details = history.details(run)
             table["reason"] = pd.Series({number: printable(item.reason) for number, item in details.items()})
             table["reached"] = pd.Series(
@@ -74,7 +74,7 @@ def show_everything(history: History, runs: list[RecordedRun]) -> None:
         rows = [
             {
                 "run": run.label,
-                "commit subject": run.subject,
+                "commit subject": run.commit_subject,
                 "seed": str(run.header.seed if run.header.seed is not None else ""),
                 **{name: printable(getattr(run.header, name)) for name in ("branch", "profile", "driver")},
                 **{printable(name): printable(version) for name, version in run.header.versions.items()},
