@@ -10,10 +10,10 @@ import torch
 import rudnn
 from rudnn._runtime import TARGETS, Plan, recorded_plans
 from rudnn._runtime.tuned import extend_table, loaded_table
+from rudnn_conformance._engine.workers import JobError, OutOfTimeError
 from rudnn_conformance._performance import tuning
 from rudnn_conformance._performance.arena import Arena
 from rudnn_conformance._performance.reports import tune_report
-from rudnn_conformance._performance.workers import JobError, OutOfTimeError
 from rudnn_conformance._performance.workloads.layers import Linear, Softmax
 
 WORKLOAD = Softmax(rows=2, length=512)

@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from rudnn_conformance._performance.workers import JobError, OutOfTimeError, Pool, Worker
+from rudnn_conformance._engine.workers import JobError, OutOfTimeError, Pool, Worker
 
-ANNOUNCE = "__import__('rudnn_conformance._performance.workers', fromlist='*').announce"
+ANNOUNCE = "__import__('rudnn_conformance._engine.workers', fromlist='*').announce"
 DIE = "__import__('os').kill(__import__('os').getpid(), 9)"
 SLEEP = "__import__('time').sleep(600)"
 

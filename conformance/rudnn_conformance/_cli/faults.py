@@ -46,9 +46,9 @@ def faults(
     from rudnn_conformance._engine.devices import gpu_name
     from rudnn_conformance._engine.report import aligned
     from rudnn_conformance._engine.values import GENERATOR_VERSION
+    from rudnn_conformance._engine.workers import JobError, Pool
     from rudnn_conformance._faults import catalogue, study
     from rudnn_conformance._faults.report import study_report
-    from rudnn_conformance._performance.workers import JobError, Pool
 
     chosen = options.chosen_device(device)
     counts = {True: seeds, False: seeds if correct_seeds is None else correct_seeds}

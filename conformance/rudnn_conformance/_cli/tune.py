@@ -34,9 +34,9 @@ def tune(
     from rudnn._runtime import target_of
     from rudnn._runtime.tuned import extend_table, table_path
     from rudnn_conformance._engine.devices import gpu_name
+    from rudnn_conformance._engine.workers import Pool, Worker
     from rudnn_conformance._performance.reports import name_of, tune_report
     from rudnn_conformance._performance.tuning import Tuner
-    from rudnn_conformance._performance.workers import Pool, Worker
     from rudnn_conformance._performance.workloads import benchmarks, by_name, matching
     from rudnn_conformance.history._text import counted
 

@@ -22,7 +22,7 @@ from rudnn_conformance import _suites
 from rudnn_conformance._engine.candidate import Candidate, Request
 from rudnn_conformance._engine.errors import CannotRunError
 from rudnn_conformance._engine.judge import judge_request
-from rudnn_conformance._engine.processes import CONTEXT
+from rudnn_conformance._engine.processes import CONTEXT, cause_of_death
 from rudnn_conformance._engine.subjects import load_subject
 from rudnn_conformance._engine.verdict import Mismatch, Verdict
 
@@ -102,16 +102,16 @@ class Isolated:
                     raise EOFError
             reply: _Reply = self._pipe.recv()
         except (EOFError, ConnectionError):
-            return self._cause_of_death(seconds)
+            return self._post_mortem(seconds)
         if reply.spent:
             self._stop()
         if reply.error:
             raise reply.error
         return reply
 
-    def _cause_of_death(self, seconds: float) -> Mismatch:
-        self._process.join(5)
-        status, log = self._process.exitcode, Path(self._log.name).read_text(errors="replace")
+    def _post_mortem(self, seconds: float) -> Mismatch:
+        cause = cause_of_death(self._process)
+        log = Path(self._log.name).read_text(errors="replace")
         self._stop()
         # The main thread's stack comes last, with its innermost frame first.
         frame = re.search(r'File "(.*)", line (\d+) in (.*)', log.rpartition("(most recent call first)")[2])
@@ -119,8 +119,7 @@ class Isolated:
         if log.startswith("Timeout"):
             message = f"no answer within {seconds:.3g} s{where}; --timeout sets the limit"
             return Mismatch("hang", "call", message, timeout=self._timeout or _CALL_SECONDS)
-        cause = signal.strsignal(-status) if status and status < 0 else f"exit status {status}"
-        return Mismatch("crash", "call", f"the process died ({cause}){where}", str(cause))
+        return Mismatch("crash", "call", f"the process died ({cause}){where}", cause)
 
     def _stop(self) -> None:
         if self._process is not None:

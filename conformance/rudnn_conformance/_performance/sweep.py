@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from rudnn_conformance import _suites
 from rudnn_conformance._engine.batches import drawn_cases
 from rudnn_conformance._engine.scope import Scope
+from rudnn_conformance._engine.workers import JobError, Pool
 from rudnn_conformance._performance.building import TUNED_TARGET, DrawnJob, WorkloadJob
 from rudnn_conformance._performance.variants import RecompileJob, recompile_jobs
-from rudnn_conformance._performance.workers import JobError, Pool
 from rudnn_conformance._performance.workloads import benchmarks, matching, plan_probes
 from rudnn_conformance.history import Failure, Series
 

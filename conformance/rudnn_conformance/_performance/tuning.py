@@ -16,11 +16,11 @@ from unittest import mock
 
 from rudnn._runtime import Plan, Target, compile_only, recorded_plans
 from rudnn._runtime.tuned import Table, loaded_table, table_key
+from rudnn_conformance._engine.workers import JobError, OutOfTimeError, Pool, Worker
 from rudnn_conformance._performance.arena import Arena
 from rudnn_conformance._performance.building import builds_of, inspected, plan_text
 from rudnn_conformance._performance.measuring import arena_for, begin
 from rudnn_conformance._performance.timing import Results, Timed
-from rudnn_conformance._performance.workers import JobError, OutOfTimeError, Pool, Worker
 from rudnn_conformance._performance.workloads.base import Workload
 from rudnn_conformance.history import Failure, Series, Timing
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from rudnn_conformance._engine.processes import CONTEXT
+from rudnn_conformance._engine.processes import CONTEXT, cause_of_death
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -67,7 +67,7 @@ class Worker:
                 try:
                     kind, content = self._pipe.recv()
                 except (EOFError, ConnectionError):
-                    raise JobError(f"the process died ({self._cause_of_death()})", stage) from None
+                    raise JobError(f"the process died ({cause_of_death(self._process)})", stage) from None
                 if kind == "result":
                     return content
                 if kind == "error":
@@ -76,11 +76,6 @@ class Worker:
             elif time.monotonic() > since + patience:
                 raise JobError(f"no answer within {patience:g} s", stage)
         raise OutOfTimeError("the time limit was reached")
-
-    def _cause_of_death(self) -> str:
-        self._process.join(5)
-        status = self._process.exitcode or 0
-        return str(signal.strsignal(-status)) if status < 0 else f"exit status {status}"
 
     def close(self) -> None:
         if self._process is not None:
