@@ -5,34 +5,35 @@ from typing import Annotated
 
 import typer
 
-from rudnn_conformance._cli import measured, options, terminal
+from rudnn_conformance._cli import options, terminal
+from rudnn_conformance._cli.reporting import reported
 from rudnn_conformance.history import Recorder, Series, start_run
 
 
 def bench(
-    workloads: measured.WorkloadsArgument = None,
+    workloads: options.WorkloadsArgument = None,
     flex: Annotated[
         bool | None, typer.Option(help="Time FlexAttention, which is slow to compile. Default: on a GPU.")
     ] = None,
     device: options.DeviceOption = options.Device.auto,
-    profile: measured.EffortOption = options.Profile.quick,
-    seed: measured.OrderOption = 0,
+    profile: options.EffortOption = options.Profile.quick,
+    seed: options.OrderOption = 0,
     history: options.HistoryOption = options.DEFAULT_HISTORY,
     junit: options.JunitOption = None,
     benchmark_json: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write pytest-benchmark's JSON.")
     ] = None,
-    workers: options.WorkersOption = measured.CORES,
-    time_limit: measured.TimeLimitOption = None,
+    workers: options.WorkersOption = options.CORES,
+    time_limit: options.TimeLimitOption = None,
 ) -> None:
     """Time the kernels beside their peers and record the run.
 
     Each result is checked against the model first. Workers only compile: one process does all the timing.
     A CPU times tiny sizes in the interpreter, which says nothing of GPU speed, and counts the work done.
     """
-    deadline = measured.deadline_after(time_limit)
-    measured.require_writable("--junit", junit)
-    measured.require_writable("--benchmark-json", benchmark_json)
+    deadline = options.deadline_after(time_limit)
+    options.require_writable("--junit", junit)
+    options.require_writable("--benchmark-json", benchmark_json)
 
     from rudnn_conformance._engine.processes import start_server
 
@@ -62,13 +63,13 @@ def bench(
         where,
         record,
         flex=bool(gpu) if flex is None else flex,
-        effort=measured.EFFORT[profile],
+        effort=options.EFFORT[profile],
         seed=seed,
         deadline=deadline,
     )
     recorder.add(*run.planned())
     typer.echo(f"Running {len(chosen)} workloads {f'on {gpu}' if gpu else 'in the interpreter'}", err=True)
-    with measured.reported(recorder, bench_report), terminal.progress(len(chosen), "workloads") as advance:
+    with reported(recorder, bench_report), terminal.progress(len(chosen), "workloads") as advance:
         if gpu and workers > 1:
             run.warm_caches(workers)
         run.run(junit, benchmark_json)

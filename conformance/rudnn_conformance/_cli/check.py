@@ -57,12 +57,8 @@ def check(
     junit: options.JunitOption = None,
     workers: options.WorkersOption = 1,
     shard: Annotated[str, typer.Option(metavar="I/N", help="Run part I of N, counted from 1.")] = "1/1",
-    timeout: Annotated[
-        float | None, typer.Option(metavar="SECONDS", min=0.01, max=1e6, help="A call that takes longer has hung.")
-    ] = None,
-    time_limit: Annotated[
-        float | None, typer.Option(metavar="SECONDS", min=0, help="Stop then; what is left shows as not run.")
-    ] = None,
+    timeout: options.TimeoutOption = None,
+    time_limit: options.TimeLimitOption = None,
 ) -> None:
     """Run the conformance suites and record the run.
 

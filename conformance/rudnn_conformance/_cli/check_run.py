@@ -13,7 +13,6 @@ from rudnn import _runtime
 from rudnn_conformance._cli import options, terminal
 from rudnn_conformance._engine.batches import SeriesKey
 from rudnn_conformance._engine.devices import gpu_name
-from rudnn_conformance._engine.errors import CannotRunError
 from rudnn_conformance._engine.isolation import Isolated
 from rudnn_conformance._engine.job import Job
 from rudnn_conformance._engine.precompile import precompile
@@ -69,12 +68,7 @@ def _refuse_what_would_fail_late(job: Job, junit: Path | None) -> None:
         for candidate in job.candidates.values():
             if candidate.spec:
                 isolated.load(candidate)
-    if junit:
-        try:
-            junit.parent.mkdir(parents=True, exist_ok=True)
-            junit.open("a").close()
-        except OSError as error:
-            raise CannotRunError(f"--junit {junit} cannot be written: {error.strerror}") from error
+    options.require_writable("--junit", junit)
 
 
 def _compile_first(job: Job) -> None:

@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
-from rudnn_conformance._cli import measured, options, terminal
+from rudnn_conformance._cli import options, terminal
+from rudnn_conformance._cli.reporting import reported
 from rudnn_conformance.history import Recorder, start_run
 
 
 def compile(
-    workloads: measured.WorkloadsArgument = None,
+    workloads: options.WorkloadsArgument = None,
     target: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="sm_80, sm_90, sm_100 or gfx942; may be repeated. Default: all."),
@@ -23,14 +24,14 @@ def compile(
     seed: options.SeedOption = 0,
     history: options.HistoryOption = options.DEFAULT_HISTORY,
     junit: options.JunitOption = None,
-    workers: options.WorkersOption = measured.CORES,
+    workers: options.WorkersOption = options.CORES,
 ) -> None:
     """Build the shipped plans without a GPU and report their resources.
 
     Every plan must build and fit. On sm_90 the half-precision benchmark shapes must also be free of spills, use
     HGMMA without waiting for each, and load whole vectors.
     """
-    measured.require_writable("--junit", junit)
+    options.require_writable("--junit", junit)
 
     from rudnn_conformance._engine.processes import start_server
 
@@ -55,7 +56,7 @@ def compile(
 
     typer.echo(f"Building {len(jobs)} calls for {', '.join(targets)}; Triton's cache makes later runs quick", err=True)
     waiting = set(jobs)
-    with measured.reported(recorder, compile_report, junit), terminal.progress(len(jobs), "calls") as advance:
+    with reported(recorder, compile_report, junit), terminal.progress(len(jobs), "calls") as advance:
         try:
             for job, results in run_jobs(jobs, workers):
                 recorder.add(*results)

@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
-from rudnn_conformance._cli import measured, options, terminal
+from rudnn_conformance._cli import options, terminal
+from rudnn_conformance._cli.reporting import reported
 from rudnn_conformance.history import Recorder, start_run
 
-_WORKERS = min(measured.CORES, 4)  # each keeps up to a gigabyte of models
+_WORKERS = min(options.CORES, 4)  # each keeps up to a gigabyte of models
 
 
 def faults(
@@ -37,7 +38,7 @@ def faults(
     Every fault must be caught, and no correct function may raise an alarm. Beside each verdict stands what allclose
     at 1e-2 and "within twice eager's error" make of the same cases. One seed takes about ten minutes of CPU time.
     """
-    measured.require_writable("--junit", junit)
+    options.require_writable("--junit", junit)
 
     from rudnn_conformance._engine.processes import start_server
 
@@ -80,7 +81,7 @@ def faults(
     recorder = Recorder(history, header)
     recorder.add(*(job.blank for job in jobs))
     with (
-        measured.reported(recorder, study_report, junit),
+        reported(recorder, study_report, junit),
         terminal.progress(len(jobs), "runs") as advance,
         Pool(workers) as pool,
     ):

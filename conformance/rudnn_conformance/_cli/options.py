@@ -1,5 +1,8 @@
 """The options that several commands share."""
 
+import math
+import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -24,6 +27,8 @@ class Profile(StrEnum):
 
 
 DEFAULT_HISTORY = Path(".rudnn/history")
+CORES = min(len(os.sched_getaffinity(0)), 16)
+EFFORT = {"quick": 1, "ci": 2, "nightly": 5}  # multiplies the rounds of timing
 
 DeviceOption = Annotated[Device, typer.Option("--device", help="auto takes a GPU if there is one.")]
 ProfileOption = Annotated[Profile, typer.Option("--profile", help="How many cases to draw.")]
@@ -37,6 +42,35 @@ HistoriesOption = Annotated[
 ]
 JunitOption = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Also write JUnit XML.")]
 WorkersOption = Annotated[int, typer.Option("-n", "--workers", min=1, max=256, metavar="N", help="Worker processes.")]
+WorkloadsArgument = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="WORKLOAD", help="A part of a name, such as decode or 'dense*d128'. Default: all."),
+]
+TimeLimitOption = Annotated[
+    float | None, typer.Option("--time-limit", metavar="SECONDS", min=0, help="Stop then; what is left is not run.")
+]
+TimeoutOption = Annotated[
+    float | None,
+    typer.Option("--timeout", metavar="SECONDS", min=0.01, max=1e6, help="A call that takes longer has hung."),
+]
+EffortOption = Annotated[Profile, typer.Option("--profile", help="ci and nightly time more rounds.")]
+OrderOption = Annotated[
+    int, typer.Option("--seed", min=0, metavar="N", help="Shuffles the turns of timing, not the data.")
+]
+
+
+def deadline_after(seconds: float | None) -> float:
+    return math.inf if seconds is None else time.monotonic() + seconds
+
+
+def require_writable(flag: str, path: Path | None) -> None:
+    """Find out now, rather than after the work is done."""
+    try:
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.open("a").close()
+    except OSError as error:
+        raise CannotRunError(f"{flag} {path} cannot be written: {error.strerror}") from error
 
 
 def chosen_device(device: Device) -> str:

@@ -19,9 +19,7 @@ def replay(
     ] = None,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the case as editable JSON.")] = None,
     device: options.DeviceOption = options.Device.auto,
-    timeout: Annotated[
-        float | None, typer.Option(metavar="SECONDS", min=0.01, max=1e6, help="A call that takes longer has hung.")
-    ] = None,
+    timeout: options.TimeoutOption = None,
 ) -> None:
     """Rerun one case. This imports and calls the function that the case names."""
     from rudnn_conformance._engine.processes import start_server

@@ -4,28 +4,29 @@ from contextlib import closing
 
 import typer
 
-from rudnn_conformance._cli import measured, options
+from rudnn_conformance._cli import options
+from rudnn_conformance._cli.reporting import reported
 from rudnn_conformance._engine.errors import CannotRunError
 from rudnn_conformance.history import Recorder, start_run
 
 
 def tune(
-    workloads: measured.WorkloadsArgument = None,
+    workloads: options.WorkloadsArgument = None,
     device: options.DeviceOption = options.Device.auto,
-    profile: measured.EffortOption = options.Profile.quick,
-    seed: measured.OrderOption = 0,
+    profile: options.EffortOption = options.Profile.quick,
+    seed: options.OrderOption = 0,
     history: options.HistoryOption = options.DEFAULT_HISTORY,
     junit: options.JunitOption = None,
-    workers: options.WorkersOption = measured.CORES,
-    time_limit: measured.TimeLimitOption = 300,
+    workers: options.WorkersOption = options.CORES,
+    time_limit: options.TimeLimitOption = 300,
 ) -> None:
     """Search for faster launch plans on this GPU, and save them where the planners look.
 
     The table is the file that RUDNN_PLANS names, else ~/.cache/rudnn/plans.json. Plans that spill or do not fit are
     discarded unrun; the others are checked against the model, then timed.
     """
-    deadline = measured.deadline_after(time_limit)
-    measured.require_writable("--junit", junit)
+    deadline = options.deadline_after(time_limit)
+    options.require_writable("--junit", junit)
     if options.chosen_device(device) != "cuda":
         raise CannotRunError("tuning needs a GPU, since interpreter timings say nothing of its speed")
 
@@ -52,11 +53,11 @@ def tune(
     recorder = Recorder(history, run)
 
     with (
-        measured.reported(recorder, tune_report, junit),
+        reported(recorder, tune_report, junit),
         Pool(workers, deadline) as pool,
         closing(Worker(deadline)) as timer,
     ):
-        tuner = Tuner(target_of(torch.device("cuda", 0)), "cuda", pool, timer, measured.EFFORT[profile], seed)
+        tuner = Tuner(target_of(torch.device("cuda", 0)), "cuda", pool, timer, options.EFFORT[profile], seed)
         for search in tuner.searches(list(chosen.values())):
             extend_table(table, tuner.table)
             recorder.add(series := search.as_series())

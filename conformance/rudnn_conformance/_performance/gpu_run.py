@@ -16,11 +16,10 @@ from typing import IO, Annotated
 
 import typer
 
-from rudnn_conformance._cli.options import Device
+from rudnn_conformance._cli.options import CORES, Device
 
 _WIND_DOWN = 12.0  # seconds of a step's share in which it must start up, report and end
 _LEAST_USEFUL = 20.0
-_MOST_WORKERS = 16
 _SUMMARY_LINES = 16
 _BESIDE_FLEX = ("dense-*-d*[48]/", "mask-*-d*[48]/")  # the forward passes, whose targets name it
 
@@ -91,8 +90,7 @@ def main(
         raise typer.Exit(2) from error
     if tune:
         os.environ["RUDNN_PLANS"] = str(out.resolve() / "plans.json")
-    workers = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
-    shared = ["--device", device.value, "--history", str(out), "-n", str(workers)]
+    shared = ["--device", device.value, "--history", str(out), "-n", str(CORES)]
     with log:
         results = run_steps(steps_for(tune), shared, seconds, log)
     for title, (status, output) in results.items():

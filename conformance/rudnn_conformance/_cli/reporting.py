@@ -1,46 +1,14 @@
-"""What `compile`, `bench` and `tune` share: some options, and the way from a run's results to its exit status."""
+"""The way from a run's series to its report, its record, its JUnit file and its exit status."""
 
-import math
-import os
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
 from xml.etree import ElementTree
 
 import typer
 
-from rudnn_conformance._cli import options, terminal
-from rudnn_conformance._engine.errors import CannotRunError
+from rudnn_conformance._cli import terminal
 from rudnn_conformance.history import Recorder, Series
-
-CORES = min(len(os.sched_getaffinity(0)), 16)
-EFFORT = {"quick": 1, "ci": 2, "nightly": 5}  # multiplies the rounds of timing
-
-WorkloadsArgument = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="WORKLOAD", help="A part of a name, such as decode or 'dense*d128'. Default: all."),
-]
-TimeLimitOption = Annotated[float | None, typer.Option("--time-limit", metavar="SECONDS", min=0, help="Stop then.")]
-EffortOption = Annotated[options.Profile, typer.Option("--profile", help="ci and nightly time more rounds.")]
-OrderOption = Annotated[
-    int, typer.Option("--seed", min=0, metavar="N", help="Shuffles the turns of timing, not the data.")
-]
-
-
-def deadline_after(seconds: float | None) -> float:
-    return math.inf if seconds is None else time.monotonic() + seconds
-
-
-def require_writable(flag: str, path: Path | None) -> None:
-    """Find out now, rather than after the work is done."""
-    try:
-        if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.open("a").close()
-    except OSError as error:
-        raise CannotRunError(f"{flag} {path} cannot be written: {error.strerror}") from error
 
 
 @contextmanager
