@@ -12,7 +12,8 @@ from typer.testing import CliRunner
 from rudnn._runtime import TARGETS, recorded_plans, targets
 from rudnn._runtime.tuned import loaded_table
 from rudnn_conformance._cli.app import app
-from rudnn_conformance._performance import measuring, timing, tuning, workers, workloads
+from rudnn_conformance._engine import workers
+from rudnn_conformance._performance import measuring, timing, tuning, workloads
 from rudnn_conformance.history import read_run
 
 
