@@ -42,7 +42,8 @@ def bench(
     from rudnn_conformance._engine.devices import gpu_name
     from rudnn_conformance._performance.bench import BenchRun
     from rudnn_conformance._performance.counting import counted_workloads
-    from rudnn_conformance._performance.reports import bench_report, name_of
+    from rudnn_conformance._performance.reports import bench_report
+    from rudnn_conformance._performance.series import name_of
     from rudnn_conformance._performance.workloads import benchmarks, by_name, matching, tiny_benchmarks
 
     where = options.chosen_device(device)

@@ -39,7 +39,8 @@ def compile(
 
     from rudnn._runtime import TARGETS, compile_only
     from rudnn_conformance._engine.errors import CannotRunError
-    from rudnn_conformance._performance.reports import compile_report, name_of
+    from rudnn_conformance._performance.reports import compile_report
+    from rudnn_conformance._performance.series import name_of
     from rudnn_conformance._performance.sweep import compile_jobs, run_jobs
 
     options.chosen_device(device)

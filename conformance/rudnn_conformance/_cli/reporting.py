@@ -30,7 +30,7 @@ def reported(
 
 
 def _write_junit(path: Path, results: Sequence[Series]) -> None:
-    from rudnn_conformance._performance.reports import name_of
+    from rudnn_conformance._performance.series import name_of
     from rudnn_conformance.history._text import printable
 
     failed, skipped = (str(sum(series.outcome == outcome for series in results)) for outcome in ("failed", "not_run"))

@@ -36,7 +36,8 @@ def tune(
     from rudnn._runtime.tuned import extend_table, table_path
     from rudnn_conformance._engine.devices import gpu_name
     from rudnn_conformance._engine.workers import Pool, Worker
-    from rudnn_conformance._performance.reports import name_of, tune_report
+    from rudnn_conformance._performance.reports import tune_report
+    from rudnn_conformance._performance.series import name_of
     from rudnn_conformance._performance.tuning import Tuner
     from rudnn_conformance._performance.workloads import benchmarks, by_name, matching
     from rudnn_conformance.history._text import counted

@@ -2,6 +2,8 @@
 
 import torch
 
+from rudnn_conformance.history import Evidence
+
 
 def resolve_device(name: str) -> str:
     """Asking for a GPU that is not there is an error: a runner that has lost its GPU must not turn green."""
@@ -15,3 +17,7 @@ def resolve_device(name: str) -> str:
 
 def gpu_name(device: str) -> str | None:
     return torch.cuda.get_device_name() if device == "cuda" else None
+
+
+def evidence_of(device: str) -> Evidence:
+    return "gpu" if device == "cuda" else "interpreter"

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from rudnn_conformance._engine.batches import Batch, SeriesKey
 from rudnn_conformance._engine.candidate import Candidate
 from rudnn_conformance._engine.checker import OUT_OF_TIME
+from rudnn_conformance._engine.devices import evidence_of
 from rudnn_conformance._engine.findings import Finding, distinct
 from rudnn_conformance._engine.supports import DTYPE_NAMES
 from rudnn_conformance._engine.tally import Tally
@@ -143,7 +144,7 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 
 def _evidence(candidate: Candidate) -> Evidence:
-    return "gpu" if candidate.scope.device == "cuda" else "interpreter"
+    return evidence_of(candidate.scope.device)
 
 
 def _figures(tally: Tally) -> tuple[str, str, str]:

@@ -11,12 +11,14 @@ from typing import Any
 
 import pytest
 
+from rudnn_conformance._engine.devices import evidence_of
 from rudnn_conformance._engine.errors import CannotRunError
 from rudnn_conformance._engine.isolated_pytest import isolated_pytest
 from rudnn_conformance._engine.workers import JobError, OutOfTimeError, Pool, Worker
 from rudnn_conformance._performance import counting
 from rudnn_conformance._performance.building import plan_text
 from rudnn_conformance._performance.measuring import Measurement, measure, peer_names, warm_caches
+from rudnn_conformance._performance.series import blank_of, judged
 from rudnn_conformance._performance.targets import NOT_RUN, standing
 from rudnn_conformance._performance.workloads.base import FLEX, SUBJECT, Workload
 from rudnn_conformance.history import Failure, Peer, Series, Timing
@@ -86,10 +88,7 @@ class BenchRun:
         except OutOfTimeError:
             return None
         except JobError as error:
-            failures = (Failure("exception", str(error)),)
-            series = dataclasses.replace(
-                counting.blank_series(workload), outcome="failed", failures=failures, reason=""
-            )
+            series = judged(counting.blank_series(workload), [Failure("exception", str(error))])
         self.record(series)
         return series
 
@@ -113,29 +112,17 @@ class BenchRun:
                 return measurement
 
     def _blank(self, workload: Workload) -> Series:
-        return Series(
-            suite=workload.suite,
-            evidence="gpu" if self.device == "cuda" else "interpreter",
-            outcome="not_run",
-            reason="the run ended first",
-            case=workload.case,
-            length=workload.length,
-            dtype=workload.type_name,
-            flops=workload.flops,
-            bytes_moved=workload.bytes_moved,
-        )
+        return blank_of(workload, evidence_of(self.device), flops=workload.flops, bytes_moved=workload.bytes_moved)
 
     def _record(self, workload: Workload, measurement: Measurement) -> None:
         peers = dict(measurement.contenders)
         subject = peers.pop(SUBJECT, Peer())
         replay = f"rudnn bench {workload.name} --device {self.device}"
         failures = (dataclasses.replace(measurement.failure, replay=replay),) if measurement.failure else ()
-        series = dataclasses.replace(
+        series = judged(
             self._blank(workload),
-            outcome="failed" if failures else "passed",
-            reason="",
+            failures,
             cases=1,
-            failures=failures,
             accuracy=subject.accuracy,
             timing=subject.timing,
             peak_bytes=subject.peak_bytes,

@@ -4,6 +4,7 @@ from typing import Any
 
 import pytest
 
+from rudnn_conformance._engine.devices import evidence_of
 from rudnn_conformance._performance.bench import BenchRun
 from rudnn_conformance._performance.workloads import by_name
 from rudnn_conformance._performance.workloads.base import SUBJECT
@@ -42,7 +43,7 @@ def test_speed(bench_run: BenchRun, benchmark: Any, name: str, contender: str) -
         return (next(playback),), {}
 
     benchmark.group = name
-    benchmark.extra_info["evidence"] = "gpu" if bench_run.device == "cuda" else "interpreter"
+    benchmark.extra_info["evidence"] = evidence_of(bench_run.device)
     benchmark.pedantic(_advance, setup=next_round, rounds=len(samples))
     if benchmark.stats.stats.data != samples:
         raise RuntimeError("pytest-benchmark stored other times than those that were measured")

@@ -14,6 +14,7 @@ from rudnn_conformance._performance.arena import Arena
 from rudnn_conformance._performance.flat import flat_attention
 from rudnn_conformance._performance.loops import instructions_per_product
 from rudnn_conformance._performance.requirements import WIDE_LOAD, faults_of
+from rudnn_conformance._performance.series import blank_of, judged, not_run
 from rudnn_conformance._performance.workloads.attention import Attention
 from rudnn_conformance._performance.workloads.base import Workload
 from rudnn_conformance.history import Failure, Resources, Series
@@ -33,8 +34,7 @@ class WorkloadJob:
 
     @property
     def blank(self) -> Series:
-        workload = self.workload
-        return blank_series(workload.suite, workload.case, workload.type_name, self.target, workload.length)
+        return blank_of(self.workload, "compiled", target=self.target)
 
     def run(self) -> list[Series]:
         forward, timed = builds_of(self.workload, self.target)
@@ -61,17 +61,14 @@ class DrawnJob:
 
     @property
     def blank(self) -> Series:
-        return blank_series(self.suite, f"drawn case {self.number}", self.case.dtype, self.target)
+        return not_run(
+            self.suite, "compiled", case=f"drawn case {self.number}", dtype=self.case.dtype, target=self.target
+        )
 
     def run(self) -> list[Series]:
         # Whether it fits is not asked: a case may force a plan that no planner would choose.
         builds = compile_case(_suites.named(self.suite), self.case, Scope(), self.target)
-        return [dataclasses.replace(self.blank, outcome="passed", reason="", cases=len(builds))]
-
-
-def blank_series(suite: str, case: str, dtype: str, target: str, length: int | None = None) -> Series:
-    reason = "the run ended first"
-    return Series(suite, "compiled", "not_run", case=case, length=length, dtype=dtype, target=target, reason=reason)
+        return [judged(self.blank, [], cases=len(builds))]
 
 
 def builds_of(workload: Workload, target: Target | str, dry_run: bool = False) -> tuple[list[Build], list[Build]]:
@@ -127,13 +124,11 @@ def _kernel_series(blank: Series, kernel: str, build: Build, failures: list[Fail
         if cost := instructions_per_product(inspected(build).assembly):
             figures[LOOP_FIGURE] = cost
     opcodes = [name for name in ("HGMMA", "UTCHMMA", "HMMA", "v_mfma") if needs.count(name)]
-    return dataclasses.replace(
+    return judged(
         blank,
+        failures,
         case=f"{blank.case}, {kernel}",
-        outcome="failed" if failures else "passed",
-        reason="",
         cases=1,
-        failures=tuple(failures),
         resources=Resources(
             needs.registers, needs.spilled_bytes, needs.shared_memory, needs.tensor_core_instructions, "+".join(opcodes)
         ),

@@ -8,6 +8,7 @@ from torch.nn.functional import max_pool2d
 
 from rudnn._runtime import Plan, checked_interpreter, recorded_plans
 from rudnn_conformance._performance.arena import Arena
+from rudnn_conformance._performance.series import blank_of, judged
 from rudnn_conformance._performance.workloads.attention import Attention
 from rudnn_conformance._performance.workloads.base import Workload
 from rudnn_conformance._performance.workloads.serving import Decode
@@ -15,11 +16,8 @@ from rudnn_conformance.history import Failure, Series
 
 EXCESS = "counted / needed"
 _ALLOWED = 1.05
-_PRODUCTS_PER_TILE = {
-    "attention_forward": 2,
-    "attention_backward_queries": 3,
-    "attention_backward_keys": 4,
-}  # by planner
+# By planner.
+_PRODUCTS_PER_TILE = {"attention_forward": 2, "attention_backward_queries": 3, "attention_backward_keys": 4}
 
 
 def counted_workloads() -> list[Workload]:
@@ -38,16 +36,7 @@ def counted_workloads() -> list[Workload]:
 
 
 def blank_series(workload: Workload) -> Series:
-    case, dtype = f"{workload.case}, counted work", workload.type_name
-    return Series(
-        workload.suite,
-        "interpreter",
-        "not_run",
-        case=case,
-        length=workload.length,
-        dtype=dtype,
-        reason="the run ended first",
-    )
+    return blank_of(workload, "interpreter", case=f"{workload.case}, counted work")
 
 
 def count_work(workload: Workload) -> Series:
@@ -69,15 +58,9 @@ def count_work(workload: Workload) -> Series:
         unit, counted, needed = "bytes of K and V", sum(map(work.loaded_from, caches)), workload.bytes_moved or 0
     excess = counted / needed
     is_lean = 1 / _ALLOWED <= excess <= _ALLOWED
-    return dataclasses.replace(
-        blank_series(workload),
-        outcome="passed" if is_lean else "failed",
-        reason="",
-        cases=1,
-        failures=() if is_lean else (Failure("work", f"{counted:,} {unit}, where {needed:,} are needed"),),
-        figures={"counted": counted, "needed": needed, EXCESS: excess},
-        notes={"unit": unit},
-    )
+    failures = [] if is_lean else [Failure("work", f"{counted:,} {unit}, where {needed:,} are needed")]
+    figures = {"counted": counted, "needed": needed, EXCESS: excess}
+    return judged(blank_series(workload), failures, cases=1, figures=figures, notes={"unit": unit})
 
 
 def _cells_of_visible_tiles(visible: Tensor, plan: Plan) -> int:

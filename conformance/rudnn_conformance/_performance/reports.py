@@ -4,19 +4,15 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from rudnn_conformance._engine.report import aligned
 from rudnn_conformance._performance.building import FLAT_FIGURE, LOOP_FIGURE
 from rudnn_conformance._performance.counting import EXCESS
+from rudnn_conformance._performance.series import name_of
 from rudnn_conformance._performance.targets import FIRST_TARGET, GOAL, speed_ratio
 from rudnn_conformance._performance.variants import VARIANTS
 from rudnn_conformance._performance.workloads.base import SUBJECT
 from rudnn_conformance.history import Peer, Series
 from rudnn_conformance.history._text import duration
-
-
-def name_of(series: Series) -> str:
-    workload, _, detail = series.case.partition(", ")
-    parts = (series.suite, workload, series.length, series.dtype != "bfloat16" and series.dtype)
-    return "/".join(str(part) for part in parts if part) + (f", {detail}" if detail else "")
 
 
 def bench_report(results: Sequence[Series]) -> str:
@@ -38,7 +34,7 @@ def bench_report(results: Sequence[Series]) -> str:
         remarks[len(rows)] += [
             f"  {level}: {series.notes[level]}" for level in (FIRST_TARGET, GOAL) if level in series.notes
         ]
-    lines = [text for after, line in enumerate(_aligned(rows), 1) for text in (line, *remarks[after])]
+    lines = [text for after, line in enumerate(aligned(rows).splitlines(), 1) for text in (line, *remarks[after])]
     on_gpu = any(series.evidence == "gpu" for series in results)
     label = (
         "Evidence: gpu." if on_gpu else "Evidence: interpreter timings at tiny sizes. They say nothing of GPU speed."
@@ -84,7 +80,7 @@ def compile_report(results: Sequence[Series]) -> str:
         for series in results
         if VARIANTS in series.figures
     ]
-    return _sections([*_aligned(rows), *legend] if variants else [], recompiles, _failures(results), [_tally(results)])
+    return _sections([aligned(rows), *legend] if variants else [], recompiles, _failures(results), [_tally(results)])
 
 
 def tune_report(results: Sequence[Series]) -> str:
@@ -93,7 +89,7 @@ def tune_report(results: Sequence[Series]) -> str:
         (name_of(series), series.notes["plan"], f"{series.figures['speed-up']:.2f}×", series.notes["candidates"])
         for series in results
     ]
-    return _sections(_aligned(rows), _failures(results))
+    return _sections([aligned(rows)], _failures(results))
 
 
 def _speed(series: Series, name: str, contender: Peer) -> tuple[str, ...]:
@@ -127,7 +123,7 @@ def _work(results: Iterable[Series]) -> list[str]:
         for series in results
         if EXCESS in series.figures
     ]
-    return _aligned([("in the interpreter", "", "counted", "needed", EXCESS), *rows]) if rows else []
+    return [aligned([("in the interpreter", "", "counted", "needed", EXCESS), *rows])] if rows else []
 
 
 def _targets(timed: Iterable[Series]) -> list[str]:
@@ -140,7 +136,7 @@ def _targets(timed: Iterable[Series]) -> list[str]:
     rows += [
         (family, _standing(members, FIRST_TARGET), _standing(members, GOAL)) for family, members in families.items()
     ]
-    return _aligned(rows) if families else []
+    return [aligned(rows)] if families else []
 
 
 def _standing(members: list[Series], level: str) -> str:
@@ -170,11 +166,6 @@ def _tally(results: Sequence[Series]) -> str:
 
 def _by_name(series: Series) -> tuple[str, str, int]:
     return series.suite, series.case, series.length or 0
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _sections(*sections: list[str]) -> str:

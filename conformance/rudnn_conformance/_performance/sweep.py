@@ -1,6 +1,5 @@
 """What `rudnn compile` builds."""
 
-import dataclasses
 import random
 from collections.abc import Iterator, Sequence
 
@@ -9,6 +8,7 @@ from rudnn_conformance._engine.batches import drawn_cases
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.workers import JobError, Pool
 from rudnn_conformance._performance.building import TUNED_TARGET, DrawnJob, WorkloadJob
+from rudnn_conformance._performance.series import judged
 from rudnn_conformance._performance.variants import RecompileJob, recompile_jobs
 from rudnn_conformance._performance.workloads import benchmarks, matching, plan_probes
 from rudnn_conformance.history import Failure, Series
@@ -52,8 +52,7 @@ def run_jobs(jobs: Sequence[CompileJob], workers: int) -> Iterator[tuple[Compile
         for job, result in pool.map(_run, jobs):
             if isinstance(result, JobError):
                 case = repr(job.case) if isinstance(job, DrawnJob) else ""
-                failures = (Failure("build", f"does not build: {result}", case=case),)
-                yield job, [dataclasses.replace(job.blank, outcome="failed", reason="", failures=failures)]
+                yield job, [judged(job.blank, [Failure("build", f"does not build: {result}", case=case)])]
             else:
                 yield job, result
 

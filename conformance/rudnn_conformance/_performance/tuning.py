@@ -20,6 +20,7 @@ from rudnn_conformance._engine.workers import JobError, OutOfTimeError, Pool, Wo
 from rudnn_conformance._performance.arena import Arena
 from rudnn_conformance._performance.building import builds_of, inspected, plan_text
 from rudnn_conformance._performance.measuring import arena_for, begin
+from rudnn_conformance._performance.series import blank_of, judged
 from rudnn_conformance._performance.timing import Results, Timed
 from rudnn_conformance._performance.workloads.base import Workload
 from rudnn_conformance.history import Failure, Series, Timing
@@ -53,18 +54,13 @@ class Search:
             low, median, high = statistics.quantiles(self.seconds)
             timing = Timing(median, low, high, len(self.seconds))
         verdicts = ", ".join(f"{count} {verdict}" for verdict, count in self.verdicts.items())
-        return Series(
-            workload.suite,
-            "gpu",
-            "failed" if self.problems else "passed",
-            case=f"{workload.case}, {self.kernel}",
-            length=workload.length,
-            dtype=workload.type_name,
+        return judged(
+            blank_of(workload, "gpu", case=f"{workload.case}, {self.kernel}"),
+            [Failure("plan", problem) for problem in self.problems],
             cases=self.verdicts["checked"],
             timing=timing,
             flops=workload.flops,
             bytes_moved=workload.bytes_moved,
-            failures=tuple(Failure("plan", problem) for problem in self.problems),
             figures={"speed-up": self.gain},
             notes={
                 "plan": plan_text(self.best),

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from rudnn_conformance._performance.building import TUNED_TARGET, blank_series, builds_of
+from rudnn_conformance._performance.building import TUNED_TARGET, builds_of
+from rudnn_conformance._performance.series import blank_of, judged
 from rudnn_conformance._performance.workloads.attention import Attention
 from rudnn_conformance._performance.workloads.base import Workload
 from rudnn_conformance._performance.workloads.serving import Decode, Varlen
@@ -24,8 +25,8 @@ class RecompileJob:
 
     @property
     def blank(self) -> Series:
-        workload = self.workload
-        return blank_series(workload.suite, f"{workload.case}, new lengths", workload.type_name, TUNED_TARGET)
+        case = f"{self.workload.case}, new lengths"
+        return blank_of(self.workload, "compiled", case=case, length=None, target=TUNED_TARGET)
 
     def run(self) -> list[Series]:
         page = getattr(self.workload, "page_size", 0) or 1
@@ -43,12 +44,7 @@ class RecompileJob:
             VARIANTS: sum(counts.values()),
             "most of one kernel": max(counts.values()),
         }
-        outcome: Any = "failed" if failures else "passed"
-        return [
-            dataclasses.replace(
-                self.blank, outcome=outcome, reason="", cases=len(lengths), failures=failures, figures=figures
-            )
-        ]
+        return [judged(self.blank, failures, cases=len(lengths), figures=figures)]
 
 
 def recompile_jobs() -> list[RecompileJob]:
