@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rudnn_conformance._performance.workloads.base import Target, Workload
+from rudnn_conformance._performance.workloads.base import SpeedTarget, Workload
 from rudnn_conformance.history import Series
 
 FIRST_TARGET, GOAL = "first target", "goal"
@@ -33,7 +33,7 @@ def standing(workload: Workload, series: Series) -> tuple[dict[str, float], dict
     return figures, notes
 
 
-def _in_words(target: Target, ratio: float | None) -> str:
+def _in_words(target: SpeedTarget, ratio: float | None) -> str:
     if ratio is None:
         return f"{target}: not timed"
     return f"{target}: {'met' if ratio >= target.ratio else 'missed'} at {ratio:.3g}×"

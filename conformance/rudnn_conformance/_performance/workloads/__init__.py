@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from rudnn_conformance._performance.workloads.attention import Attention, Option, Pattern
-from rudnn_conformance._performance.workloads.base import COPY, FLEX, Target, Workload
+from rudnn_conformance._performance.workloads.base import COPY, FLEX, SpeedTarget, Workload
 from rudnn_conformance._performance.workloads.layers import Conv2d, Linear, Softmax
 from rudnn_conformance._performance.workloads.peers import SDPA
 from rudnn_conformance._performance.workloads.serving import Decode, Merge, Varlen
@@ -100,9 +100,9 @@ def _attention(length: int, head_size: int = 128, **fields: Any) -> Attention:
 
 
 def _dense(backward: bool) -> Iterator[Workload]:
-    forward_targets = (Target(1.25, ("flash",)), Target(1, (FLEX,)), Target(0.75, ("cudnn",)))
-    first_targets = (Target(1, ("flash",)),) if backward else forward_targets
-    goals = (Target(1 if backward else 1.05, _EVERY_PEER),)
+    forward_targets = (SpeedTarget(1.25, ("flash",)), SpeedTarget(1, (FLEX,)), SpeedTarget(0.75, ("cudnn",)))
+    first_targets = (SpeedTarget(1, ("flash",)),) if backward else forward_targets
+    goals = (SpeedTarget(1 if backward else 1.05, _EVERY_PEER),)
     shapes = [*product((4096, 16_384, 1024), (128, 64), ("causal", "full")), (4001, 128, "causal")]
     for length, head_size, pattern in shapes:
         yield _attention(
@@ -111,7 +111,7 @@ def _dense(backward: bool) -> Iterator[Workload]:
 
 
 def _masked() -> Iterator[Workload]:
-    first_targets, goals = (Target(2, SDPA),), (Target(4, SDPA), Target(1.2, (FLEX,)))
+    first_targets, goals = (SpeedTarget(2, SDPA),), (SpeedTarget(4, SDPA), SpeedTarget(1.2, (FLEX,)))
     for length, pattern in product((4096, 16_384), _MASKS):
         yield _attention(length, pattern=pattern, option="mask", first_targets=first_targets, goals=goals)
     yield _attention(4096, pattern="packed", option="prepared")
@@ -119,7 +119,7 @@ def _masked() -> Iterator[Workload]:
 
 
 def _biased() -> Iterator[Workload]:
-    first_targets, goals = (Target(1, ("efficient",)),), (Target(1.5, _EVERY_PEER),)
+    first_targets, goals = (SpeedTarget(1, ("efficient",)),), (SpeedTarget(1.5, _EVERY_PEER),)
     for (length, head_size), backward in product(((4096, 128), (1024, 64), (1000, 64)), _DIRECTIONS):
         yield _attention(length, head_size, option="bias", backward=backward, first_targets=first_targets, goals=goals)
 
@@ -129,11 +129,15 @@ def _decode() -> Iterator[Workload]:
     for (batch, length), page_size in product(shapes, (0, 16)):
         step = Decode(batch=batch, length=length, page_size=page_size, clock="graph")
         is_large = step.bytes_moved >= 2**28
-        yield replace(step, first_targets=(Target(0.7, (COPY,)),), goals=(Target(0.9, (COPY,)),)) if is_large else step
+        yield (
+            replace(step, first_targets=(SpeedTarget(0.7, (COPY,)),), goals=(SpeedTarget(0.9, (COPY,)),))
+            if is_large
+            else step
+        )
 
 
-def _beside_torch(workload: Workload, first_ratio: float, goal: Target = Target(1, ("torch",))) -> Workload:  # noqa: B008
-    return replace(workload, first_targets=(Target(first_ratio, ("torch",)),), goals=(goal,))
+def _beside_torch(workload: Workload, first_ratio: float, goal: SpeedTarget = SpeedTarget(1, ("torch",))) -> Workload:  # noqa: B008
+    return replace(workload, first_targets=(SpeedTarget(first_ratio, ("torch",)),), goals=(goal,))
 
 
 def _linear() -> Iterator[Workload]:
@@ -159,7 +163,7 @@ def _resnet() -> Iterator[Workload]:
 def _softmax() -> Iterator[Workload]:
     for length in (4096, 131_072, 1024, 16_384, 65_536):
         rows = Softmax(rows=2**27 // length, length=length)
-        yield _beside_torch(rows, 1, Target(0.9, (COPY,)))
+        yield _beside_torch(rows, 1, SpeedTarget(0.9, (COPY,)))
         if length in (4096, 131_072):
             yield replace(rows, backward=True)
 

@@ -22,7 +22,7 @@ FLEX = "flex"
 
 
 @dataclass(frozen=True)
-class Target:
+class SpeedTarget:
     """A speed, as a multiple of that of the fastest of some peers."""
 
     ratio: float
@@ -41,8 +41,8 @@ class Workload(ABC):
     dtype: torch.dtype = torch.bfloat16
     backward: bool = False  # time the gradients alone, after one forward pass
     clock: Literal["device", "graph", "host"] = "device"
-    first_targets: tuple[Target, ...] = ()
-    goals: tuple[Target, ...] = ()
+    first_targets: tuple[SpeedTarget, ...] = ()
+    goals: tuple[SpeedTarget, ...] = ()
 
     @abstractmethod
     def traits(self) -> list[str]:
