@@ -7,18 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from rudnn_conformance._faults.specimen import Function
 from rudnn_conformance._faults.torch_faults.products import padding_of
+from rudnn_conformance._suites.attention.sdpa import math_backend
 
 # From (q, k, v, bias, scale, input type) to the output. Heads are repeated, and hidden keys have a bias of −inf.
 Core = Callable[[Tensor, Tensor, Tensor, Tensor, float, torch.dtype], Tensor]
-
-
-def math_backend(*arguments: Any, **options: Any) -> Tensor:
-    with sdpa_kernel(SDPBackend.MATH):
-        return functional.scaled_dot_product_attention(*arguments, **options)
 
 
 def _attention(core: Core, working: torch.dtype = torch.float32) -> Function:

@@ -14,6 +14,7 @@ import torch
 from rudnn_conformance import _suites
 from rudnn_conformance._engine.batches import draw_batches
 from rudnn_conformance._engine.case import Case
+from rudnn_conformance._engine.devices import evidence_of
 from rudnn_conformance._engine.judge import judge
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.suite import Suite
@@ -52,7 +53,7 @@ class Job:
         specimen = self.specimen
         return Series(
             suite=specimen.suite,
-            evidence="gpu" if self.scope.device == "cuda" else "interpreter",
+            evidence=evidence_of(self.scope.device),
             outcome="not_run",
             subject=self.name,
             case=f"seed {self.seed}",

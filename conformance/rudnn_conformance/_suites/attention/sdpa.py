@@ -172,7 +172,7 @@ def _check_ends(trial: Trial, call: Call, axis: int) -> None:
         replace(call, arguments=arguments, upstream=at_ends(call.upstream)).hold(trial, at_ends(got))
 
 
-def _math_backend(*arguments: Any, **options: Any) -> Tensor:
+def math_backend(*arguments: Any, **options: Any) -> Tensor:
     with sdpa_kernel(SDPBackend.MATH):
         return functional.scaled_dot_product_attention(*arguments, **options)
 
@@ -184,5 +184,5 @@ SDPA = Suite(
     _check,
     subject=rudnn.scaled_dot_product_attention,
     operation="attention",
-    peers={"torch": functional.scaled_dot_product_attention, "torch math": _math_backend},
+    peers={"torch": functional.scaled_dot_product_attention, "torch math": math_backend},
 )
