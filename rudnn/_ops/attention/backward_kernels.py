@@ -57,10 +57,10 @@ def attention_backward_queries(
 
     no_scores = Tile.zeros(tiling.rows, tiling.cols, tl.float32, tiling.kind)
     query_sum = Tile.zeros(tiling.rows, tiling.head_size, tl.float32, tiling.kind)
-    keeps_all: tl.constexpr = numbers.seed is None
+    unguarded: tl.constexpr = numbers.seed is None  # see the forward pass
     for edge in tl.static_range(2):
         steps = walk.count(edge)
-        if keeps_all or steps > 0:  # as in the forward pass, but here only dropout needs the guard
+        if unguarded or steps > 0:
             for step in range(steps):
                 col, partial = walk.tile(step, edge)
                 key = keys.load_tile(col, 0, tiling.cols, tiling.head_size, inside=not edge)
@@ -117,7 +117,7 @@ def attention_backward_keys(
     no_scores = Tile.zeros(tiling.cols, tiling.rows, tl.float32, tiling.kind)
     key_sum = Tile.zeros(tiling.cols, tiling.head_size, tl.float32, tiling.kind)
     value_sum = Tile.zeros(tiling.cols, tiling.value_size, tl.float32, tiling.kind)
-    keeps_all: tl.constexpr = numbers.seed is None
+    unguarded: tl.constexpr = numbers.seed is None  # see the forward pass
     for member in range(group):
         head = key_head * group + member
         visibility = Visibility.new(mask, sequence, head, tiling)
@@ -128,7 +128,7 @@ def attention_backward_keys(
         all_terms = sequence.query_rows(TensorValue.new(row_terms, row_terms_map), head)
         for edge in tl.static_range(2):
             steps = walk.count(edge)
-            if keeps_all or steps > 0:  # only dropout needs this guard, which costs the last free registers
+            if unguarded or steps > 0:
                 for step in range(steps):
                     row, partial = walk.tile(step, edge)
                     query = queries.load_tile(row, 0, tiling.rows, tiling.head_size, inside=not edge)

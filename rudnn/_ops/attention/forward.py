@@ -132,10 +132,12 @@ def attention_forward(
         maximum = tl.where(split == 0, sink.values.to(tl.float32), NOTHING)
         state = state.replace(maximum=RowWise(maximum), total=RowWise(tl.where(maximum == NOTHING, 0.0, 1.0)))
 
+    # ptxas serialises some loops' products unless they are guarded against being empty, and others' if they are.
+    unguarded: tl.constexpr = numbers.seed is None and bias is None
     for edge in tl.static_range(2):
         share = tl.cdiv(walk.count(edge), splits)
         first, end = split * share, tl.minimum((split + 1) * share, walk.count(edge))
-        if first < end:  # ptxas serialises the products of a loop that it thinks may be empty
+        if unguarded or first < end:
             for step in range(first, end):
                 col, partial = walk.tile(step, edge)
                 tile_scoring = scoring.at(row, col)
