@@ -15,6 +15,7 @@ SOFTMAX = "_ops.softmax.kernels"
 # fmt: off
 BY_SUITE = {
     "scaled_dot_product_attention": (
+        Mutation("batch items share a dropout pattern", f"{SCORING}:dropout_keeps", "batch + 0 * rows", "0 * rows"),
         Mutation("the kernel's output misses the rescale", FORWARD, ".scale_mul(rescale)", ""),
         Mutation("the kernel's dK sums one head of each group", f"{BACKWARD}:attention_backward_keys",
                  "in range(group)", "in range(1)"),
@@ -45,7 +46,6 @@ BY_SUITE = {
                  "self.first_query is None", "False"),
         Mutation("dK and dV see another dropout pattern", f"{BACKWARD}:attention_backward_keys",
                  "dropout_keeps(numbers, batch,", "dropout_keeps(numbers, batch + 1,"),
-        Mutation("batch items share a dropout pattern", f"{SCORING}:dropout_keeps", "batch + 0 * rows", "0 * rows"),
     ),
     "attention_mask_tiles": (
         Mutation("a tile is classed by its first row of blocks", "_ops.attention.walks:list_tiles",
