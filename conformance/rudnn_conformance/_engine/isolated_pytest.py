@@ -21,6 +21,7 @@ def isolated_pytest(tests: Path, arguments: list[str], plugin: object, junit: Pa
     if junit:
         fixed += [f"--junitxml={junit}", "-o", "junit_suite_name=rudnn"]
     environment = {"PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    environment["PYTEST_XDIST_WORKER"] = ""  # inherited from a caller's own tests, it would turn pytest-benchmark off
     output, interruption = io.StringIO(), _Interruption()
     with (
         tempfile.TemporaryDirectory(prefix="rudnn-") as scratch,
