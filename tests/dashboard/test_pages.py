@@ -2,6 +2,7 @@
 
 import io
 import json
+import sys
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
@@ -27,6 +28,9 @@ def long_history(tmp_path_factory):
 
 @pytest.fixture
 def visit(monkeypatch):
+    # Streamlit leaves its script behind as __main__, which every child process of a later test would run.
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+
     def visit(folder, page, **query):
         monkeypatch.setenv(FOLDERS_VARIABLE, json.dumps([str(folder)]))
         app = AppTest.from_file(str(resources.files("rudnn_dashboard") / "_app.py"), default_timeout=120)

@@ -69,7 +69,7 @@ def test_the_last_step_times_every_workload_whose_target_names_flex_attention():
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="shows what happens without a GPU")
 def test_a_runner_that_lost_its_gpu_does_not_turn_green(tmp_path):
-    command = ["make", "gpu", f"OUT={tmp_path}", f"PYTHON={sys.executable}"]
+    command = ["make", "gpu", f"OUT={tmp_path}", f"PYTHON={sys.executable}", "ARGS="]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, env=os.environ | {"MAKEFLAGS": ""})
     assert result.returncode == 2
     assert "finds no GPU" in result.stdout
