@@ -38,6 +38,12 @@ def _judged_by_corners(keep: Tensor, call: Call, corners: bool) -> Tensor:
     return keep.masked_fill(agree, corners)
 
 
+def _until_a_hidden_tile(keep: Tensor, call: Call) -> Tensor:
+    visible = torch.stack([tile.any(-1) for tile in keep.split(4 * TILE, -1)], -1)
+    ended = (~visible & (visible.cumsum(-1) > 0)).cumsum(-1) > 0
+    return keep & ~ended[..., call.col // (4 * TILE)]
+
+
 def _fused_shift(_: Tensor, call: Call) -> Tensor:
     """One multiply-add takes the exact product to the exponent, while the maximum was rounded."""
     exact = call.products[..., call.start : call.start + TILE].double() * call.scale
@@ -101,6 +107,8 @@ KINDS = {
                   lambda mask, call: _judged_by_corners(mask, call, True), lambda call: call.keys > 2 * TILE),
         Deviation("a tile with hidden corners is skipped", "mask",
                   lambda mask, call: _judged_by_corners(mask, call, False), lambda call: call.keys > 2 * TILE),
+        Deviation("the loop ends at the first hidden tile after a visible one", "mask", _until_a_hidden_tile,
+                  lambda call: call.mask.shape[-1:] == (call.keys,) and call.keys > 512),
         Deviation("a padding mask is taken to be a length", "mask",
                   lambda mask, _: positions(mask, -1) < mask.sum(-1, keepdim=True),
                   lambda call: call.mask.dim() > 1 and call.mask.shape[-2] == 1 < call.queries),
@@ -110,6 +118,9 @@ KINDS = {
     "tiles and shapes": (
         Deviation("padding keys count in the sum", "total",
                   lambda total, call: total + -call.keys % TILE * (-call.shift).exp(), lambda call: not call.causal),
+        Deviation("tiles of 128 keys count as whole at multiples of 64", "total",
+                  lambda total, call: total + 64 * (-call.shift).exp(),
+                  lambda call: call.keys > 128 and call.keys % 128 == 64 and call.mask is None and not call.causal),
         Deviation("a tail of the output lands in the next head", "out", _tail_in_next_head),
         Deviation("a tail of dK lands in the next head", "dk", _tail_in_next_head),
         Deviation("the output misses the rescale", "output rescale", lambda factor, _: torch.ones_like(factor)),
@@ -132,6 +143,8 @@ KINDS = {
                   lambda call: call.group > 1),
         Deviation("dK comes from one head of each group", "dk per head",
                   lambda dk, call: dk * (positions(dk, -3) % call.group == 0), lambda call: call.group > 1),
+        Deviation("dK is summed over at most 32 heads of a group", "dk per head",
+                  lambda dk, call: dk * (positions(dk, -3) % call.group < 32), lambda call: call.group > 32),
         Deviation("a group shares its first head's mask", "mask",
                   lambda mask, call: mask[..., call.head // call.group * call.group, :, :],
                   lambda call: call.group > 1 and call.mask.dim() > 2 and call.mask.shape[-3] > 1),
@@ -180,6 +193,8 @@ KINDS = {
     ),
     "state": (
         Deviation("the mask is cached by shape", "mask", common.stale),
+        Deviation("the mask is cached by address", "mask", common.stale_at_its_address),
+        Deviation("the bias is cached by address", "bias", common.stale_at_its_address),
         Deviation("the scale is cached by shape", "scale", common.stale),
         Deviation("the result lives in a reused workspace", "result", common.in_workspace),
         Deviation("Q is used as scratch space", "q", common.overwritten),
@@ -210,6 +225,8 @@ KINDS = {
         Deviation("Q is read as TF32", "q", common.as_tf32),
         Deviation("dP is computed in TF32", "dweights", common.as_tf32, lambda call: call.dtype == torch.float32),
         Deviation("the accumulator is in the input type", "accumulator", common.rounded),
+        Deviation("one query's accumulator is in the input type", "accumulator", common.rounded,
+                  lambda call: call.queries == 1),
         Deviation("the running sum is in the input type", "running total", common.rounded),
         Deviation("P is truncated", "operand", common.truncated),
         Deviation("dS is truncated", "dscores", common.truncated),

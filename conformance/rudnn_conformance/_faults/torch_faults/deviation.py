@@ -158,6 +158,13 @@ def stale(value: Any, call: Call) -> Any:
     return torch.where(kept == value, value, kept) if isinstance(value, Tensor) else kept
 
 
+def stale_at_its_address(tensor: Tensor, call: Call) -> Tensor:
+    """As `stale`, but only for the very tensor of the last call."""
+    if call.memory.get("tensor") is not tensor:
+        call.memory.update(tensor=tensor, contents=tensor.detach().clone())
+    return torch.where(call.memory["contents"] == tensor, tensor, call.memory["contents"])
+
+
 def in_workspace(result: Tensor, call: Call) -> Tensor:
     """Later calls of the same shape write over this result."""
     key = (result.shape, result.dtype)

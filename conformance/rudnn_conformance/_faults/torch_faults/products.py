@@ -118,6 +118,8 @@ LINEAR_KINDS = {
                   lambda x, call: zero_from(-1, call.depth - 32)(x, call),
                   lambda call: call.depth > 64 and call.depth % 64 == 32),
         Deviation("rows past 65,535 are not run", "out", zero_from(-2, 65_535)),
+        Deviation("a short last group of tiles is not run", "out", zero_tail(-2, 2048),
+                  lambda call: call.weight.shape[0] > 256),
         Deviation("no rows leave dweight unwritten", "dweight", common.unwritten, lambda call: not call.rows),
     ),
     "layout": (
@@ -143,6 +145,8 @@ LINEAR_KINDS = {
     ),
     common.STRICT_KIND: (
         Deviation("the weight is read as TF32", "weight", common.as_tf32),
+        Deviation("whole tiles use TF32", "x", common.as_tf32,
+                  lambda call: call.rows % 128 == call.depth % 128 == 0),
         Deviation("dinput alone uses TF32", "dx", common.as_tf32, lambda call: call.dtype == torch.float32),
         Deviation("partial sums are stored in the input type", "partial", common.rounded,
                   lambda call: call.depth > SPLIT),
@@ -192,6 +196,8 @@ CONV2D_KINDS = {
     ),
     common.STRICT_KIND: (
         Deviation("the images are read as TF32", "x", common.as_tf32),
+        Deviation("a 1 × 1 kernel on whole tiles uses TF32", "x", common.as_tf32,
+                  lambda call: call.weight.shape[2:] == (1, 1) and call.weight.shape[1] % 64 == 0),
         Deviation("rows of taps are summed in the input type", "product", _taps_summed_in_input_type),
         Deviation("the convolution is truncated", "out", common.truncated),
     ),

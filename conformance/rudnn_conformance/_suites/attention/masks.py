@@ -45,6 +45,7 @@ PATTERNS: dict[str, Pattern] = {
     "tiles": _tiles,
     "last key": lambda rows, cols, values, shape: cols == shape[-1] - 1,
     "first key": lambda rows, cols, values, shape: cols == 0,
+    "both ends": lambda rows, cols, values, shape: (cols < 4) | (cols >= shape[-1] - 1 - rows % 8),
     "right padding": lambda rows, cols, values, shape: cols < _cuts(values, shape),
     "left padding": lambda rows, cols, values, shape: cols > _cuts(values, shape),
     "band": lambda rows, cols, values, shape: (cols - rows).abs() <= _cuts(values, shape) // 4,

@@ -73,15 +73,23 @@ def strata(scope: Scope) -> Iterator[Stratum]:
         if scope.foreign and layer_options.keys() - {"kernel"} <= {*declared}:
             common = exact(**DEFAULTS | layer_options, image=_pairs(8, 13), channels=st.sampled_from((3, 8, 16)))
             yield from drawn(scope, name, common, foreign=1)
+            # Small integers show no loss of precision, so the same layer gets random data, on whole tiles of channels.
+            whole: Fields = {"batch": 1, "channels": 64, "filters": 64, "image": (8, 8), "gradients": ()}
+            sampled = cases(**DEFAULTS | layer_options, **whole, **_PLAIN, regime="normal", statistical=True)
+            yield from drawn(scope, f"errors of {name}", sampled, foreign=1)
     deep = {"channels": between(96, 140), "kernel": (2, 2), "image": _pairs(2, 3), "batch": 1, "filters": between(1, 4)}
     yield from product_strata.shared_strata(scope, cases, 4, deep | DEFAULTS, _fives)
     if "strided" in supports.layouts:
         aligned = st.sampled_from((16, 32))  # so that a kernel may take its wide loads
         layouts: Fields = dict.fromkeys(_TENSOR_LAYOUTS, _CHANNELS_LAST)
         yield from drawn(scope, "channels last", exact(**layouts, channels=aligned, filters=aligned, groups=1))
-        yield from drawn(
-            scope, "channels last, the input alone", exact(input_layout=_CHANNELS_LAST, channels=between(2, 5))
-        )
+        for field in _TENSOR_LAYOUTS[: 2 + supports.gradients]:
+            alone = exact(**_PLAIN | {field: _CHANNELS_LAST}, few=True)
+            yield from drawn(scope, f"channels last, the {field.removesuffix('_layout')} alone", alone, foreign=1)
+        if scope.foreign:
+            whole = {"batch": 2, "channels": 64, "filters": 64, "image": (8, 8), "kernel": (1, 1)}
+            sampled = cases(**complete, **DEFAULTS, **whole, **layouts, regime="normal")
+            yield from drawn(scope, "channels last, random data", sampled, foreign=1)
     if "ranks" in supports.features:
         layouts = dict.fromkeys(("input_layout", "grad_layout"), drawing.any_layout(scope, 3))
         yield from drawn(scope, "no batch axis", exact(batch=None, **layouts))

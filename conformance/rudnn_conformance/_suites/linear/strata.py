@@ -50,13 +50,21 @@ def strata(scope: Scope) -> Iterator[Stratum]:
 
     sample = partial(LinearCase, rows=(48,), depth=2047, cols=48, bias=complete["bias"])
     yield from drawing.tracked(scope, "48 × 2047 × 48", sample, ())
-    if supports.gradients:
-        sampled = partial(cases, **_PLAIN, bias=complete["bias"], depth=48, regime="normal", statistical=True, plan=())
-        over_rows = sampled(rows=(1100,), cols=48, gradients=("weight", "bias"))
-        yield from drawn(scope, "errors of a long sum over M", over_rows, foreign=1)
-        yield from drawn(
-            scope, "errors of a long sum over N", sampled(rows=(48,), cols=1100, gradients=("input",)), foreign=1
-        )
+    yield from _errors(scope, partial(cases, **complete, **_PLAIN, regime="normal", statistical=True, plan=()))
+
+
+def _errors(scope: Scope, cases: Cases) -> Iterator[Stratum]:
+    """Small integers show no loss of precision, so each path that a kernel is likely to have gets random data too."""
+    shapes: dict[str, Fields] = {"whole tiles": {"rows": (128,), "depth": 128, "cols": 256}}
+    if scope.supports.gradients:
+        shapes["a long sum over M"] = {"rows": (1100,), "depth": 48, "cols": 48, "gradients": ("weight", "bias")}
+        shapes["a long sum over N"] = {"rows": (48,), "depth": 48, "cols": 1100, "gradients": ("input",)}
+    if scope.foreign:
+        shapes["larger whole tiles"] = {"rows": (512,), "depth": 256, "cols": 256}
+        shapes["a long sum over K"] = {"rows": (16,), "depth": 8192, "cols": 64, "gradients": ()}
+        shapes["one row"] = {"rows": (1,), "depth": 256, "cols": 256}
+    for name, shape in shapes.items():
+        yield from drawn(scope, f"errors of {name}", cases(**shape), foreign=1)
 
 
 def _shapes(scope: Scope, cases: Cases) -> Iterator[Stratum]:
@@ -78,8 +86,13 @@ def _shapes(scope: Scope, cases: Cases) -> Iterator[Stratum]:
     several = lengths(257, 330)
     tiles = {"rows": st.tuples(several), "depth": between(1, 40), "cols": several, "gradients": ()}
     yield from drawn(scope, "several tiles each way", exact(**tiles, plan=()))
-    if not scope.foreign:
-        # More rows of tiles than one group of a kernel's tile order holds, and a last group that is short.
+    # More tiles than one group of a kernel's tile order holds, and a last group that is short.
+    if scope.foreign:
+        many_tiles = between(2100, 2400)
+        for letter, rows, cols in (("M", many_tiles, several), ("N", several, many_tiles)):
+            shape: Fields = {"rows": st.tuples(rows), "depth": between(2, 5), "cols": cols}
+            yield Stratum(f"several groups of tiles along {letter}", exact(**shape, **_PLAIN))
+    else:
         plan = (("rows", 16), ("cols", 16))
         yield Stratum(
             "many small tiles", exact(**tiles | {"rows": st.tuples(between(145, 240)), "cols": 33}, plan=plan)

@@ -55,10 +55,12 @@ def mask_kinds(scope: Scope) -> Iterator[Kind]:
         pins = roomy | COUNTING | {"mask": pattern, "loud": True}
         if pattern in ("last key", "first key"):
             pins |= {"queries": between(2, 9), "keys": 257}
+        if pattern == "both ends":  # as attention sinks before a window, with whole tiles of any size between them
+            pins |= {"queries": between(2, 9), "keys": between(520, 560)}
         if pattern != "nothing":
             minor = pattern not in ("random", "last key", "first key")
             yield Kind(f"mask: {pattern}", pins, ("hiding",), each_dtype=not minor, minor=minor)
-        if pattern in ("last key", "first key", "tiles", "left padding"):
+        if pattern in ("last key", "first key", "both ends", "tiles", "left padding"):
             for form in ("-inf", "lowest"):
                 yield Kind(f"{form} bias: {pattern}", pins | {"mask_as": form}, ("bias",), minor=True)
     yield Kind("square mask", {"mask": "random", "queries": SAME}, ("hiding",), minor=True)

@@ -44,8 +44,9 @@ def length_kinds(scope: Scope) -> Iterator[Kind]:
     yield Kind("one query", {"queries": 1, "keys": lengths(30, 300), **COUNTING}, ("cross",), each_dtype=True)
     tails = {"queries": SAME, "batch": 1, "key_heads": 2}
     yield Kind("one past a tile", tails | {"keys": one(17, 33, 65), "values": "offset"}, each_dtype=True)
-    for length in (1, 2, 63, 64, 127, 128, 129, 256, 257, 512):
+    for length in (1, 2, 63, 64, 127, 128, 129, 192, 256, 257, 512):
         yield Kind(f"length {length}", {"queries": SAME, "keys": length, **ALONE, **COUNTING}, minor=True)
+    yield from _multiples_of_a_smaller_tile(scope)
     # A padding key has the score 0, so it outweighs keys whose scores are all negative.
     for length in (15, 63, 65, 127, 255):
         pins = {"queries": 3, "keys": length, **ALONE, "scores": "below zero", "values": "offset"}
@@ -74,6 +75,19 @@ def length_kinds(scope: Scope) -> Iterator[Kind]:
         )
         square = small | COUNTING | {"queries": SAME, "keys": between(2050, 2120), "causal": True}
         yield Kind("long and square", square, each_dtype=True)
+
+
+def _multiples_of_a_smaller_tile(scope: Scope) -> Iterator[Kind]:
+    """A kernel that drops its bounds checks on whole tiles may test for them with the wrong tile."""
+    thin = {"head_size": plainest_head_size(scope.supports), **ALONE, **COUNTING}
+    for length in (48, 96, 160, 192, 320, 384, 640, 768) if scope.foreign else (48, 96, 192):
+        yield Kind(
+            f"{length} keys", thin | {"queries": one(16, 64), "keys": length, "scores": "below zero"}, minor=True
+        )
+        yield Kind(f"{length} queries", thin | {"queries": length, "keys": one(16, 64)}, ("cross",), minor=True)
+        if length < 400:
+            pins = thin | {"queries": SAME, "keys": length, "causal": True}
+            yield Kind(f"causal, length {length}", pins, ("causal",), minor=True)
 
 
 def size_kinds(scope: Scope) -> Iterator[Kind]:
@@ -116,6 +130,12 @@ def head_and_rank_kinds(scope: Scope) -> Iterator[Kind]:
     for key_heads, group in ((2, 2), (3, 2), (1, 5), (2, 4), (2, 8), (3, 7)):
         pins = short | {"key_heads": key_heads, "group": group, "batch": 2 if scope.foreign else 1}
         yield Kind(f"{group} query heads to each of {key_heads}", pins, ("gqa",), minor=True)
+    # A group's heads may share a tile, or one pass of a reduction, which these overfill.
+    for group in (12, 16, 33, 71) if scope.foreign else (17,):
+        for name, queries, needs in (("one query", 1, ("cross",)), ("a few queries", between(2, 5), ())):
+            pins = {"queries": queries, "keys": between(3, 12), "batch": 1, "group": group}
+            pins |= {"key_heads": 2 if group < 17 else 1, "head_size": plainest_head_size(scope.supports)}
+            yield Kind(f"{group} heads in a group, {name}", pins, ("gqa", *needs), minor=True)
     grouped = short | {"key_heads": 2, "group": one(2, 3)}
     for name, pins, needs in (
         ("causal", {"causal": True}, ("causal",)),

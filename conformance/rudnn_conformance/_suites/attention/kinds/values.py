@@ -81,15 +81,16 @@ def statistical_kinds(scope: Scope) -> Iterator[Kind]:
     short = sample | {"key_heads": 4 if scope.foreign else 2, "queries": 63, "keys": 63}
     yield Kind("statistics of short rows", short, each_dtype=True)
     # With a common offset in V the weights' rounding averages out, and what remains is the accumulator's.
-    long = sample | {"key_heads": 1, "queries": 96, "keys": 2047, "values": "offset", "gradients": ()}
-    yield Kind("statistics of long rows", long | ({} if scope.foreign else {"keys": 1023}), each_dtype=True)
+    long = sample | {"key_heads": 1, "queries": 96, "values": "offset", "gradients": ()}
+    yield Kind("statistics of long rows", long | {"keys": 8191 if scope.foreign else 1023}, each_dtype=True)
     tall = sample | {"key_heads": 2, "queries": 1023, "keys": 31, "upstream": "offset"}
     yield Kind("statistics of long columns", tall, ("cross", "gradients"), HALF_TYPES, each_dtype=True, minor=True)
     # The same for the sums behind dQ and dK.
     gentle = sample | {"key_heads": 1, "scores": "gentle", "head_size": plainest_head_size(scope.supports)}
+    terms = 8191 if scope.foreign else 2047  # the relaxed class has more slack, which takes a longer sum to pass
     for name, pins in (
-        ("dQ", {"queries": 64, "keys": 2047, "values": "echo", "gradients": ("q",)}),
-        ("dK", {"queries": 2047, "keys": 64, "upstream": "echo", "gradients": ("k",)}),
+        ("dQ", {"queries": 96, "keys": terms, "values": "echo", "gradients": ("q",)}),
+        ("dK", {"queries": terms, "keys": 32, "upstream": "echo", "gradients": ("k",)}),
     ):
         yield Kind(
             f"statistics of a long sum in {name}",
@@ -99,6 +100,12 @@ def statistical_kinds(scope: Scope) -> Iterator[Kind]:
             each_dtype=True,
             minor=True,
         )
+    # Kernels have paths of their own for decoding, and for the shapes that are tuned the most.
+    decode = long | {"key_heads": 32, "queries": 1, "keys": 2047, "head_size": plainest_head_size(scope.supports)}
+    if scope.foreign:
+        yield Kind("statistics of one query", decode, ("cross",), HALF_TYPES, each_dtype=True)
+    tuned = {"key_heads": 1, "queries": 256, "keys": 256, "head_size": plainest_head_size(scope.supports, 128)}
+    yield Kind("statistics of whole tiles", sample | tuned | {"causal": True}, each_dtype=True, minor=True)
     varied = short | {"key_heads": 2, "scores": "peaked", "causal": True, "gradients": ()}
     yield Kind("statistics of peaked rows", varied, each_dtype=True, minor=True)
 
