@@ -10,12 +10,14 @@ from torch import Tensor
 
 from rudnn import _runtime
 from rudnn_conformance._engine.case import Case
-from rudnn_conformance._engine.layout import CONTIGUOUS, Layout
+from rudnn_conformance._engine.layout import CONTIGUOUS, Layout, NoRoomError
 from rudnn_conformance._engine.trial import Model, Trial
 from rudnn_reference._ball import Ball
 from rudnn_reference._precision import CLASSES
 
 _END_PROGRAMS = 132  # at each end of a grid, so that a persistent kernel still runs whole
+_NO_PROGRAMS = -1  # as `end_programs`, where 0 would mean all
+_PROBED_ROWS = tuple(2**power for power in range(10, 16))
 
 # Takes the inputs by name, `precision` and `grad_out`.
 OperationModel = Callable[..., Mapping[str, Ball]]
@@ -70,6 +72,10 @@ class Call:
 
     def check_ends(self, case: CallCase, trial: Trial) -> None:
         """For a first input with very many rows: an interpreter runs only the first and last programs."""
+        if trial.scope.foreign and trial.interprets and self._loops_over_rows(case, trial):
+            with _runtime.checked_interpreter(end_programs=_NO_PROGRAMS):
+                self.run(case, trial)
+            raise NoRoomError("the grid is within CUDA's limits, but its programs loop over too many rows to interpret")
         with _runtime.checked_interpreter(end_programs=_END_PROGRAMS) if trial.interprets else nullcontext() as work:
             got = self.run(case, trial)
         (name, rows), *others = self.inputs.items()
@@ -80,6 +86,21 @@ class Call:
             sample.judge({result: tensor[ends] for result, tensor in got.items()}, case, trial)
         else:
             self.judge(got, case, trial)
+
+    def _loops_over_rows(self, case: CallCase, trial: Trial) -> bool:
+        """Whether a grid's first and last programs read more as the rows double, as a persistent kernel's do."""
+        (name, rows), *others = self.inputs.items()
+        before = 0
+        for count in _PROBED_ROWS:
+            grad_out = None if self.grad_out is None else self.grad_out[:count]
+            with _runtime.checked_interpreter(end_programs=1) as work:
+                Call(self.function, self.model, {name: rows[:count].detach(), **dict(others)}, grad_out).run(
+                    case, trial
+                )
+            if 0 < 1.25 * before < work.loaded_bytes:
+                return True
+            before = work.loaded_bytes
+        return False
 
     def _check_later_calls(self, first: Mapping[str, Tensor], case: CallCase, trial: Trial) -> None:
         kept = {name: result.detach().clone() for name, result in first.items()}

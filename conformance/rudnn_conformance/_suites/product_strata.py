@@ -11,10 +11,22 @@ from rudnn_conformance._engine.layout import CONTIGUOUS
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.suite import Stratum
 from rudnn_conformance._suites import drawing
+from rudnn_conformance._suites.crossing import Choice, Factor
 from rudnn_conformance._suites.drawing import Cases, Fields, drawn
 from rudnn_conformance._suites.products import REGIMES
 
 OPERANDS = ("input", "weight", "bias")
+BIASES: Factor = (Choice("bias", {"bias": True}, ("bias",)), Choice("no bias", {"bias": False}))
+
+
+def passes(turn: int) -> Factor:
+    """Inference, training, and training with some operands frozen: which ones, changes with `turn`."""
+    some = (("input",), ("weight", "bias"), ("input", "bias"), ("weight",))[turn % 4]
+    return (
+        Choice("inference", {}),
+        Choice("training", {"gradients": OPERANDS}, ("gradients",)),
+        Choice(f"gradient of {' and '.join(some)}", {"gradients": some}, ("gradients",)),
+    )
 
 
 def shared_fields(scope: Scope) -> dict[str, st.SearchStrategy[Any]]:

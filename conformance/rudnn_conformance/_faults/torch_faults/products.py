@@ -143,6 +143,14 @@ LINEAR_KINDS = {
         Deviation("dweight of a batched bfloat16 input loses its tail", "dweight", zero_tail(-2, 16),
                   lambda call: call.x.dim() > 2 and call.dtype == torch.bfloat16),
     ),
+    "a model's layer": (
+        Deviation("a few tokens read a deep column-major weight as row-major", "weight", common.as_contiguous,
+                  lambda call: call.rows <= 16 and min(call.weight.shape) >= 128 and call.weight.stride(0) == 1),
+        Deviation("long half-precision sequences are taken to be adjacent", "x", common.as_contiguous,
+                  lambda call: call.x.dim() == 3 and call.rows >= 128 and call.dtype != torch.float32),
+        Deviation("dweight of a large bfloat16 layer loses its last partial tile", "dweight", zero_tail(-1, 64),
+                  lambda call: min(call.rows, *call.weight.shape) > 130 and call.dtype == torch.bfloat16),
+    ),
     common.STRICT_KIND: (
         Deviation("the weight is read as TF32", "weight", common.as_tf32),
         Deviation("whole tiles use TF32", "x", common.as_tf32,
@@ -193,6 +201,15 @@ CONV2D_KINDS = {
         Deviation("taps past the seventh are dropped", "weight", zero_from(-1, 7)),
         Deviation("a 1 × 1 float16 kernel drops channels past a multiple of 8", "weight", zero_tail(-3, 8),
                   lambda call: call.weight.shape[2:] == (1, 1) and call.dtype == torch.float16),
+    ),
+    "a model's layer": (
+        Deviation("a wide channels-last depthwise layer loses channels past a multiple of 8", "out", zero_tail(-3, 8),
+                  lambda call: call.groups >= 64 and call.weight.shape[1] == 1 and call.x.stride(-3) == 1),
+        Deviation("a wide half-precision strided 3 × 3 loses an odd last column of dinput", "dx", zero_tail(-1, 2),
+                  lambda call: call.weight.shape[1] >= 32 and call.weight.shape[2:] == (3, 3)
+                  and call.stride == (2, 2) and call.dtype != torch.float32),
+        Deviation("a bottleneck reads a slice of the channels as dense", "x", common.as_contiguous,
+                  lambda call: call.weight.shape[1] >= 256 and call.x.stride(-1) == 1),
     ),
     common.STRICT_KIND: (
         Deviation("the images are read as TF32", "x", common.as_tf32),

@@ -94,6 +94,14 @@ KINDS = {
         Deviation("a masked bfloat16 sum along an inner axis loses its tail", "summed", zero_tail(-1, 32),
                   lambda call: call.mask is not None and call.dtype == torch.bfloat16 and not call.last_axis),
     ),
+    "a model's layer": (
+        Deviation("sliced half-precision logits are read as contiguous", "x", common.as_contiguous,
+                  lambda call: call.x.dim() == 2 and call.x.shape[1] >= 30_000 and call.dtype != torch.float32),
+        Deviation("dx of many heads' scores loses the last partial tile of rows", "dx", zero_tail(-2, 16),
+                  lambda call: call.x.dim() == 4 and call.length > 64 and call.x.shape[1] > 2),
+        Deviation("a channels-last feature map's sum loses classes past a multiple of 8", "summed", zero_tail(-1, 8),
+                  lambda call: call.x.dim() == 4 and call.x.stride(1) == 1 and call.x.shape[2:].numel() > 1024),
+    ),
     common.STRICT_KIND: (
         Deviation("the sum is kept in the input type", "summed", _sum_in_input_type),
         Deviation("x minus its maximum is rounded to the input type", "shifted", common.rounded),

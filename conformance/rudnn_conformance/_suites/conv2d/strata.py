@@ -13,6 +13,7 @@ from rudnn_conformance._engine.strategies import PAST_GRID_LIMIT, between, lengt
 from rudnn_conformance._engine.suite import Stratum
 from rudnn_conformance._suites import drawing, product_strata
 from rudnn_conformance._suites.conv2d.check import DEFAULTS, Conv2dCase
+from rudnn_conformance._suites.conv2d.layers import layer_strata
 from rudnn_conformance._suites.drawing import Cases, Fields, drawn
 
 _TENSOR_LAYOUTS = ("input_layout", "weight_layout", "grad_layout")
@@ -95,6 +96,8 @@ def strata(scope: Scope) -> Iterator[Stratum]:
         yield from drawn(scope, "no batch axis", exact(batch=None, **layouts))
     if "empty" in supports.features:
         yield Stratum("empty batch", exact(batch=0), 3 if scope.foreign else 1)
+    if scope.foreign:
+        yield from layer_strata(scope)
 
     # Rows of the last axis are the samples of the statistics, so each result needs a good many.
     layer = partial(Conv2dCase, channels=96, filters=32, image=(8, 12), kernel=(3, 3), bias=complete["bias"])

@@ -13,6 +13,7 @@ from rudnn_conformance._engine.suite import Stratum
 from rudnn_conformance._suites import drawing, product_strata
 from rudnn_conformance._suites.drawing import Cases, Fields, drawn
 from rudnn_conformance._suites.linear.check import LinearCase
+from rudnn_conformance._suites.linear.layers import layer_strata
 
 _LAYOUT_FIELDS = ("input_layout", "weight_layout", "bias_layout", "grad_layout")
 _PLAIN: Fields = dict.fromkeys(_LAYOUT_FIELDS, CONTIGUOUS)
@@ -47,6 +48,8 @@ def strata(scope: Scope) -> Iterator[Stratum]:
     if "empty" in supports.features:
         for name, empty in (("rows", (0,)), ("depth", 0), ("cols", 0)):
             yield Stratum(f"no {name}", cases(**complete, few=True, **{name: empty}), 3 if scope.foreign else 1)
+    if scope.foreign:
+        yield from layer_strata(scope)
 
     sample = partial(LinearCase, rows=(48,), depth=2047, cols=48, bias=complete["bias"])
     yield from drawing.tracked(scope, "48 × 2047 × 48", sample, ())

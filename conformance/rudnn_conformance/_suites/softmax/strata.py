@@ -16,6 +16,7 @@ from rudnn_conformance._engine.supports import Supports
 from rudnn_conformance._suites import drawing
 from rudnn_conformance._suites.drawing import Cases, Fields, drawn
 from rudnn_conformance._suites.softmax.check import SoftmaxCase
+from rudnn_conformance._suites.softmax.layers import layer_strata
 from rudnn_conformance._suites.softmax.rows import PATTERNS, REGIMES
 
 _PLAIN: Fields = dict.fromkeys(("x_layout", "grad_layout"), CONTIGUOUS)
@@ -55,6 +56,8 @@ def strata(scope: Scope) -> Iterator[Stratum]:
     if supports.gradients and "broadcast" in supports.layouts:
         yield from drawn(scope, "gradient of a sum", complete(grad_of_sum=True))
     yield from drawn(scope, "repeated calls", complete(again=True, x_layout=CONTIGUOUS, length=lengths(2, 70)))
+    if scope.foreign:
+        yield from layer_strata(scope)
 
     for length in (63, 2047):
         yield from drawing.tracked(
