@@ -65,6 +65,7 @@ def test_a_failure_replays_until_it_is_mended(rudnn, softmax_file, records, fold
         ("ctypes.string_at(0)", "crash", "Segmentation fault"),
         ("os._exit(0)", "crash", "exit status 0"),
         ("time.sleep(1000)", "hang", "in softmax at mine.py:5"),
+        ("__import__('threading').Event().wait()", "hang", "mine.py:5; --timeout sets the limit\n    if x.shape"),
         ("globals()['lost'] = True", "exception", "illegal memory access"),
     ],
 )
@@ -135,6 +136,7 @@ def test_shards_and_workers_give_the_verdicts_of_a_whole_run(rudnn, softmax_file
         ("--softmax torch:softmax linear", "does not go with a SPEC"),
         ("--dtypes float16", "needs a function"),
         ("--shard 3/2", "accepted is I/N"),
+        ("mine.py:softmax", "put --attention, --linear, --conv2d or --softmax before"),
         ("sofmtax", "choose from components"),
     ],
 )
@@ -175,13 +177,19 @@ def test_a_history_that_fills_up_loses_neither_the_table_nor_the_record(rudnn, f
 def test_captured_inputs_are_checked_and_replayed(rudnn, folder):
     generator = torch.Generator().manual_seed(0)
     tensors = {name: torch.randn(1, 2, 20, 16, generator=generator) for name in "qkv"}
-    save_file(tensors, folder / "layer.safetensors", metadata={"is_causal": "true"})
+    save_file(tensors, folder / "layer.safetensors", metadata={"is_causal": "true", "sm_scale": "0.5"})
     (folder / "mine.py").write_text(
         "from torch.nn.functional import scaled_dot_product_attention as right\n"
         "def wrong(q, k, v, is_causal): return right(q, k, v)\n"
+        "def forward_only(q, k, v, is_causal): return right(q, k, v, is_causal=True).detach()\n"
     )
     command = "check --device cpu --inputs layer.safetensors --attention mine.py"
-    assert rudnn(f"{command}:right").exit_code == 0
+    result = rudnn(f"{command}:right")
+    assert result.exit_code == 0
+    assert "is_causal=true, scale=1/sqrt(D) (default)\nMetadata keys ignored: 'sm_scale'\n" in result.stdout
+    result = rudnn(f"{command}:forward_only")
+    assert "fails the signature check" in result.stdout
+    assert "--no-gradients" in result.stdout
     result = rudnn(f"{command}:wrong")
     assert result.exit_code == 1, result.output
     assert rudnn(replay_commands(result.stdout)[0]).exit_code == 1
@@ -203,3 +211,10 @@ def test_a_function_without_a_backward_pass_is_told_what_to_declare(rudnn, softm
     assert result.exit_code == 1
     assert "in 1 way" in result.stdout
     assert "--no-gradients" in result.stdout
+
+
+def test_a_file_is_one_subject_however_its_path_is_spelt(rudnn, softmax_file, records, folder):
+    spec = softmax_file()
+    for spelling in (f"./{spec}", folder / spec):
+        rudnn(f"check --softmax {spelling} {FEW} --time-limit 0")
+    assert [(run.selection[0], run.series[0].subject) for run in records()] == [(f"--softmax {spec}", spec)] * 2

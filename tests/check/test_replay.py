@@ -60,7 +60,7 @@ def test_a_case_replays_from_a_file(rudnn, folder, text):
         ({"generator": 2}, "generator version 2"),
         ({"format": "other"}, "not a rudnn case"),
         ({"suite": "gone"}, "no suite named 'gone'"),
-        ({"case": {"keys": "many"}}, "expected int, got 'many'"),
+        ({"case": {"keys": "many"}}, "in the field 'keys': expected int, got 'many'"),
         ({"case": {"colour": 1}}, "colour"),
         ({"case": {"keys": -1}}, "describes no call"),
         ({"subject": ""}, "--subject"),

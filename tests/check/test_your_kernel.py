@@ -30,3 +30,5 @@ def test_a_fault_in_their_kernel_is_found_without_a_gpu(rudnn, folder, right, wr
     assert result.exit_code == 1, result.output
     assert words in result.stdout
     assert "  case: dtype='float16', head_size=32\n" in result.stdout
+    assert "NotImplementedError" not in result.stdout
+    assert (wrong in result.stdout) == ("(at kernel.py:" in result.stdout) == ("tl.load" in wrong)

@@ -71,6 +71,12 @@ def test_an_exception_fails_with_a_hint_on_declaring_and_declaring_cures_it(toy_
     assert outcomes == {"float16": "passed", "float32": "unsupported", "bfloat16": "unsupported"}
 
 
+def test_under_pytest_a_report_that_did_not_pass_is_printed(capsys):
+    supports = Supports(dtypes=[torch.float32], features=[], layouts="contiguous", gradients=False)
+    report = check_softmax(lambda x: None, supports=supports, device="cpu")
+    assert capsys.readouterr().out == f"{report}\n"
+
+
 def test_unsupported_is_never_shown_as_passed(toy_suite):
     def takes(*dtypes):
         def subject(x, y):

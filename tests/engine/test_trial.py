@@ -83,6 +83,23 @@ def test_a_subject_that_exits_fails(toy_verdict):
     assert toy_verdict(leaves).mismatch.check == "exception"
 
 
+def refused_by_torch(x, y):
+    return torch.nn.functional.dropout(x, 2)
+
+
+def wrapped(x, y):
+    try:
+        refused_by_torch(x, y)
+    except ValueError as error:
+        raise RuntimeError("as Triton does") from error
+
+
+@pytest.mark.parametrize("subject", [refused_by_torch, wrapped])
+def test_an_exception_quotes_the_innermost_line_of_their_code(toy_verdict, subject):
+    place = f"test_trial.py:{refused_by_torch.__code__.co_firstlineno + 1}"
+    assert toy_verdict(subject).mismatch.message.endswith(f"(at {place})\n    return torch.nn.functional.dropout(x, 2)")
+
+
 def test_only_a_foreign_subject_may_decline(toy_verdict):
     def declines(x, y):
         raise NotImplementedError("no thanks")

@@ -110,6 +110,18 @@ def test_only_runs_of_one_kind_are_compared(tmp_path, compare, unlike):
     assert compare().exit_code == 1
 
 
+def test_failures_are_named_when_there_is_nothing_to_compare_with(tmp_path, compare):
+    write_run(tmp_path, 0, [FAILED, OTHER])
+    for result in (compare(), compare("--markdown"), compare("nowhere", "--allow-no-base")):
+        assert (result.exit_code, "but 1 series failed" in result.stdout) == (0, True)
+
+
+def test_a_folder_without_a_slash_is_told_to_have_one(tmp_path, compare, monkeypatch):
+    record = write_run(tmp_path, 0, [PASSED])
+    monkeypatch.chdir(tmp_path.parent)
+    assert f"write {tmp_path.name}/" in compare(tmp_path.name, record).stderr
+
+
 def test_a_run_that_was_cut_short_is_no_base(tmp_path, compare):
     write_run(tmp_path, 0, [PASSED, OTHER])
     write_run(tmp_path, 1, [OTHER], finished="")

@@ -19,6 +19,7 @@ REFUSALS = [
     (lambda: linear(ones(2, 3), ones(4, 5)), ValueError, "input must have shape (..., 5) to match weight, got (2, 3)"),
     (lambda: linear(ones(2, 3), ones(1, 4, 3)), ValueError, "weight must have shape (N, K) or (K,)"),
     (lambda: linear(ones(2, 3), ones(4, 3), ones(3)), ValueError, "bias must broadcast to (N,) = (4,)"),
+    (lambda: linear(ones(2, 3), ones(4, 3), ones(2, 4)), ValueError, "(N,) = (4,), got shape (2, 4)"),
     (lambda: linear(ENDLESS, ones(1, 1)), ValueError, "input's rows must number at most 2,000,000,000"),
     (lambda: conv2d(ones(5, 5), FILTERS), ValueError, "input must have shape (N, C, H, W) or (C, H, W)"),
     (lambda: conv2d(IMAGES, ones(6, 4, 0, 3)), ValueError, "weight must have shape"),

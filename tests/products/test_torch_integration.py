@@ -43,6 +43,12 @@ def with_gradients(function, tensors):
     return output, torch.autograd.grad(output, [tensor for tensor in tensors if tensor.requires_grad], upstream)
 
 
+@pytest.mark.parametrize("shapes", [[(3, 8), (5, 8), (1, 5)], [(2, 3, 8), (5, 8), (1, 1)], [(8,), (5, 8), (1, 5)]])
+def test_linear_takes_a_bias_with_leading_axes_of_size_1(shapes):
+    tensors = leaves(shapes)
+    assert_close(with_gradients(rudnn.linear, tensors), with_gradients(functional.linear, tensors))
+
+
 def test_opcheck():
     ops, conv_shapes = torch.ops.rudnn, [(2, 4, 3, 3), (2, 2, 2, 2), (2,)]
     torch.library.opcheck(ops.linear, (*leaves([(3, 8), (5, 8), (5,)]), torch.float32, True))

@@ -1,6 +1,7 @@
 """rudnn check: from the arguments to a job."""
 
 import math
+import os
 import re
 import time
 from enum import StrEnum
@@ -67,7 +68,7 @@ def check(
     """
     deadline = math.inf if time_limit is None else time.time() + time_limit
     given = {"attention": attention, "linear": linear, "conv2d": conv2d, "softmax": softmax}
-    specs = {operation: spec for operation, spec in given.items() if spec is not None}
+    specs = {operation: _plain_spec(spec) for operation, spec in given.items() if spec is not None}
     lists = {"dtypes": dtypes, "head_sizes": head_sizes, "features": features, "layouts": layouts}
     with options.bad_arguments():
         declared: dict[str, Any] = {name: _split(text) for name, text in lists.items() if text is not None}
@@ -100,7 +101,7 @@ def check(
     job = Job(candidates, str(inputs.resolve()) if inputs else "", part, workers, timeout, deadline)
 
     selection = [*dict.fromkeys(suites or []), *(f"--{operation} {spec}" for operation, spec in specs.items())]
-    selection += [f"--inputs {inputs}"] if inputs else []
+    selection += [f"--inputs {_plain_path(inputs)}"] if inputs else []
     selection += [] if scope.precision == ("relaxed" if specs else "strict") else [f"--precision {scope.precision}"]
     selection += [f"{name}={value}" for name, value in unusual_fields(supports).items()]
     raise typer.Exit(run_job(job, scope, selection, history, junit))
@@ -120,6 +121,17 @@ def _specs_by_suite(suites: list[str], specs: dict[str, str], inputs: Path | Non
     return {suite.name: "" for suite in _suites.select(suites)}
 
 
+def _plain_spec(spec: str) -> str:
+    place, _, name = spec.rpartition(":")
+    return f"{_plain_path(Path(place))}:{name}" if place.endswith(".py") else spec
+
+
+def _plain_path(path: Path) -> Path:
+    """One spelling for a file under the working folder, since only runs of the same selection are compared."""
+    whole = Path(os.path.realpath(path.parent), path.name)
+    return whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else path
+
+
 def _split(text: str) -> list[str | int]:
     words = text.replace(",", " ").split()
     return [int(word) if word.isdecimal() else word for word in words if word != "none"]
@@ -129,6 +141,9 @@ def _refuse_conflicts(suites: list[str], specs: dict[str, str], inputs: Path | N
     for operation, spec in specs.items():
         if not re.fullmatch(r".+:.+", spec):
             raise CannotRunError(f"--{operation} got {spec!r}; write package.module:function or path/file.py:function")
+    if spec_like := next((suite for suite in suites if ":" in suite or suite.endswith(".py")), None):
+        flags = "--attention, --linear, --conv2d or --softmax"
+        raise CannotRunError(f"{spec_like!r} is not a suite; to check your own function, put {flags} before its SPEC")
     if {*suites} - {*specs} and (specs or inputs):
         raise CannotRunError("SUITE chooses among rudnn's own kernels, so it does not go with a SPEC or --inputs")
     if inputs and len(specs) > 1:

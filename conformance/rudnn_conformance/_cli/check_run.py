@@ -21,6 +21,8 @@ from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.session import run_pytest
 from rudnn_conformance._engine.tally import Tally
 from rudnn_conformance._engine.values import GENERATOR_VERSION
+from rudnn_conformance._suites import CAPTURED_PREFIX
+from rudnn_conformance._suites.capture_files import describe_metadata
 from rudnn_conformance.history import Recorder, start_run
 
 _SAVE_EVERY_SECONDS = 2
@@ -49,6 +51,8 @@ def run_job(job: Job, scope: Scope, selection: list[str], history: Path, junit: 
 
     where = f"on {gpu}" if gpu else "on the CPU, with Triton kernels interpreted"
     typer.echo(f"Checking {where} ({scope.profile} profile, seed {scope.seed}, cases: {report.missed()})", err=True)
+    for suite in job.candidates if job.inputs else ():
+        terminal.show(describe_metadata(suite.removeprefix(CAPTURED_PREFIX), job.inputs))
     try:
         if gpu and not scope.foreign:
             _compile_first(job)

@@ -22,6 +22,7 @@ def compare(
     from rich.console import Console
 
     from rudnn_conformance.history import _report
+    from rudnn_conformance.history._gate import but_failed
     from rudnn_conformance.history._references import NoBaseline, compare_references, load_for
     from rudnn_conformance.history._text import printable
     from rudnn_conformance.history._trends import change_points, steps_table
@@ -33,7 +34,7 @@ def compare(
         if not allow_no_base:
             raise
         typer.echo(printable(str(error)), err=True)
-        typer.echo("No baseline yet, so nothing was compared.")
+        typer.echo(f"No baseline yet, so nothing was compared{but_failed(error.failed)}.")
         return
     finally:
         for warning in loaded.warnings:

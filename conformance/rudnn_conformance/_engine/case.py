@@ -87,12 +87,19 @@ def _restore(hint: Any, data: Any) -> Any:
     if isinstance(hint, type) and dataclasses.is_dataclass(hint) and isinstance(data, dict):
         hints_by_name = typing.get_type_hints(hint)
         try:
-            return hint(**{name: _restore(hints_by_name[name], item) for name, item in data.items()})
+            return hint(**{name: _restore_field(name, hints_by_name[name], item) for name, item in data.items()})
         except (KeyError, TypeError) as error:
             raise ValueError(f"these are not the fields of {hint.__name__}: {error}") from error
     if origin is None and isinstance(data, (int, float) if hint is float else hint):
         return data
     raise ValueError(f"expected {getattr(hint, '__name__', hint)}, got {data!r}")
+
+
+def _restore_field(name: str, hint: Any, data: Any) -> Any:
+    try:
+        return _restore(hint, data)
+    except ValueError as error:
+        raise ValueError(f"in the field {name!r}: {error}") from error
 
 
 def _restore_any(hints: tuple[Any, ...], data: Any) -> Any:

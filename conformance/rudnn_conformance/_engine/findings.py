@@ -62,7 +62,8 @@ class Finding:
 
     def as_failure(self) -> Failure:
         mismatch = self.mismatch
-        advice = (_DECLARE,) if mismatch.check == "exception" and self.candidate.scope.foreign else ()
+        may_be_refusal = mismatch.check == "exception" and not mismatch.out_of_bounds
+        advice = (_DECLARE,) if may_be_refusal and self.candidate.scope.foreign else ()
         timeout = f" --timeout {mismatch.timeout:g}" if mismatch.timeout else ""
         return Failure(
             check=mismatch.check,

@@ -21,6 +21,7 @@ from rudnn import _runtime
 from rudnn_conformance import _suites
 from rudnn_conformance._engine.candidate import Candidate, Request
 from rudnn_conformance._engine.errors import CannotRunError
+from rudnn_conformance._engine.frames import Frame, telling_frame
 from rudnn_conformance._engine.judge import judge_request
 from rudnn_conformance._engine.processes import CONTEXT, cause_of_death
 from rudnn_conformance._engine.subjects import load_subject
@@ -114,12 +115,15 @@ class Isolated:
         log = Path(self._log.name).read_text(errors="replace")
         self._stop()
         # The main thread's stack comes last, with its innermost frame first.
-        frame = re.search(r'File "(.*)", line (\d+) in (.*)', log.rpartition("(most recent call first)")[2])
-        where = f", in {frame[3]} at {Path(frame[1]).name}:{frame[2]}" if frame else ""
+        stack = re.findall(r'File "(.*)", line (\d+) in (.*)', log.rpartition("(most recent call first)")[2])
+        where = source = ""
+        if stack:
+            frame = telling_frame([Frame(file, int(line), function) for file, line, function in stack])
+            where, source = f", in {frame.function.removeprefix('interpreted_')} at {frame.place}", frame.quotation
         if log.startswith("Timeout"):
-            message = f"no answer within {seconds:.3g} s{where}; --timeout sets the limit"
+            message = f"no answer within {seconds:.3g} s{where}; --timeout sets the limit{source}"
             return Mismatch("hang", "call", message, timeout=self._timeout or _CALL_SECONDS)
-        return Mismatch("crash", "call", f"the process died ({cause}){where}", cause)
+        return Mismatch("crash", "call", f"the process died ({cause}){where}{source}", cause)
 
     def _stop(self) -> None:
         if self._process is not None:

@@ -119,7 +119,7 @@ class Report:
     def __str__(self) -> str:
         return f"{aligned([HEADINGS, *self.rows()])}\n\n{self.conclusion()}"
 
-    __repr__ = __str__  # so that a failing `assert report.passed` shows it
+    __repr__ = __str__  # so that a prompt or a notebook shows it
 
     def _outcome(self, keys: list[SeriesKey]) -> Outcome:
         outcome = self.total(keys).outcome

@@ -1,5 +1,6 @@
 """Run a suite in this process: the Python entry points."""
 
+import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -66,14 +67,17 @@ def _check_function(operation: str, signature: str) -> CheckFunction:
             raise TypeError(f"supports must be a rudnn_conformance.Supports, got {type(supports).__name__}")
         device = resolve_device(device)
         scope = Scope(profile=profile, seed=seed, device=device, precision=precision, foreign=True, supports=supports)
-        return run_suite(_suites.for_operation(operation), scope, fn)
+        report = run_suite(_suites.for_operation(operation), scope, fn)
+        if not report.passed and "PYTEST_CURRENT_TEST" in os.environ:
+            print(report)  # pytest cuts a repr short, but shows all that a failing test printed
+        return report
 
     check.__name__ = check.__qualname__ = f"check_{operation}"
     check.__doc__ = f"""Hold `fn`, which has the signature of {signature}, to the exact model.
 
     profile: "quick", "ci" or "nightly". precision: the class required, "strict" or "relaxed".
     device: "auto", "cpu" or "cuda". supports: what `fn` declares; it is sent nothing else.
-    Returns a report with `.passed` and a readable `str()`.
+    Returns a report with `.passed` and a readable `str()`. Under pytest, one that did not pass is also printed.
     """
     return check
 

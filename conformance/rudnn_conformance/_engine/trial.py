@@ -6,7 +6,6 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
@@ -15,6 +14,7 @@ from rudnn import _runtime
 from rudnn_conformance._engine import comparisons
 from rudnn_conformance._engine.case import Case
 from rudnn_conformance._engine.conditions import float32_reductions, pinned_tf32, poisoned_allocations, tensor_defaults
+from rudnn_conformance._engine.frames import Frame, telling_frame
 from rudnn_conformance._engine.layout import CONTIGUOUS, Layout, Placed
 from rudnn_conformance._engine.scope import PRECISIONS, Scope
 from rudnn_conformance._engine.statistics import statistical_mismatch
@@ -108,13 +108,15 @@ class Trial:
                 self._end_on_exception(error)
         self._check_memory()
 
-    def gradients(self, results: Any, upstream: Any, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    def gradients(
+        self, results: Any, upstream: Any, inputs: Mapping[str, torch.Tensor], *, retain_graph: bool = False
+    ) -> dict[str, torch.Tensor]:
         """The gradient of each of `inputs` under the same name, zeros where it is unused. Call it while `running`."""
         outputs = [results] if isinstance(results, torch.Tensor) else results
         if not any(output.requires_grad for output in outputs):
             hint = "If it has no backward pass, declare that: Supports(gradients=False), or --no-gradients."
             self.fail(Mismatch("signature", "out", "the result does not require a gradient", "gradient", (hint,)))
-        found = torch.autograd.grad(results, list(inputs.values()), upstream, materialize_grads=True)
+        found = torch.autograd.grad(results, list(inputs.values()), upstream, retain_graph, materialize_grads=True)
         return dict(zip(inputs, found, strict=True))
 
     def require(self, holds: bool, name: str, message: str, *, check: str = "law") -> None:
@@ -217,10 +219,17 @@ class Trial:
         if isinstance(error, NotImplementedError) and self.scope.foreign:
             self.verdict = Verdict("unsupported", reason=str(error) or "NotImplementedError")
             raise TrialOverError from error
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        said, place = f"{type(error).__name__}: {str(error)[:2000]}", f"{Path(frame.filename).name}:{frame.lineno}"
+        chain = [error]
+        while (cause := chain[-1].__cause__) and cause not in chain:  # Triton wraps what a kernel raises
+            chain.append(cause)
+        stack = [entry for link in chain for entry in traceback.extract_tb(link.__traceback__)]
+        frame = telling_frame([Frame(entry.filename, entry.lineno or 0, entry.name) for entry in reversed(stack)])
+        said = f"{type(error).__name__}: {str(error)[:2000]}".removesuffix(": ")
         wording = re.sub(r"b?float|[\W\d]", "", said)  # whatever the sizes and types that it names
-        self.fail(Mismatch("exception", "call", f"{said} (at {place})", f"{wording} at {place}"))
+        strayed = "illegal memory access" in said or any(isinstance(link, _runtime.OutOfBoundsError) for link in chain)
+        helps = frame.is_theirs or not self.scope.foreign  # a call that their signature refuses has no frame of theirs
+        message = f"{said} (at {frame.place}){frame.quotation}" if helps else said
+        self.fail(Mismatch("exception", "call", message, f"{wording} at {frame.place}", out_of_bounds=strayed))
 
     def _check_memory(self) -> None:
         for name, placed, writable in self._placed:

@@ -16,6 +16,7 @@ class Mismatch:
     worst: Element | None = None
     heat_map: HeatMap | None = None
     timeout: float | None = None  # of a hang: the seconds that its replay should wait
+    out_of_bounds: bool = False  # of an exception: a kernel went outside its tensors, which is no way to decline
 
     @property
     def kind(self) -> tuple[str, str, str]:

@@ -24,11 +24,10 @@ from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.suite import Stratum, Suite
 from rudnn_conformance._engine.trial import Trial
 from rudnn_conformance._suites.calls import Call, CallCase
-from rudnn_conformance._suites.capture_files import open_capture
+from rudnn_conformance._suites.capture_files import open_capture, split_metadata
 from rudnn_conformance._suites.softmax.check import parameters_of, with_dim
 
 _INPUTS = {"linear": ("input", "weight", "bias"), "conv2d": ("input", "weight", "bias"), "softmax": ("x",)}
-_OPTIONS = {"linear": (), "conv2d": ("stride", "padding", "dilation", "groups"), "softmax": ("dim",)}
 _TORCH: dict[str, Any] = {
     "linear": functional.linear,
     "conv2d": functional.conv2d,
@@ -64,10 +63,11 @@ def _load(operation: str, path: str) -> tuple[dict[str, Tensor], dict[str, Any]]
     if not all(tensor.numel() and tensor.ndim for tensor in tensors.values()):
         raise ValueError(f"{path} holds a tensor that is empty or has no axes")
 
-    metadata = file.metadata() or {}
+    texts, _ = split_metadata(operation, file)
     try:
-        texts = {name: metadata[name] for name in _OPTIONS[operation] if name in metadata}
-        options = {name: text if text.isalpha() else ast.literal_eval(text) for name, text in texts.items()}
+        options: dict[str, Any] = {
+            name: text if text.isalpha() else ast.literal_eval(text) for name, text in texts.items()
+        }
         inputs = [tensors[name] for name in _INPUTS[operation] if name in tensors]
         # The meta device gives the output's shape for nothing, but checks few options. An empty batch does that.
         inputs[0].size(options.get("dim", -1))

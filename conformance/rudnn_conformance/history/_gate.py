@@ -38,6 +38,7 @@ class Comparison:
     head: RecordedRun
     findings: list[Finding]  # regressions first
     notes: list[str]  # our own words, never a record's
+    failed: int = 0  # without a base: how many of the head's series failed
 
     @property
     def regressions(self) -> list[Finding]:
@@ -46,7 +47,7 @@ class Comparison:
     @property
     def verdict(self) -> str:
         if self.base is None:
-            return "Nothing to compare with"
+            return f"Nothing to compare with{but_failed(self.failed)}"
         return counted(len(self.regressions), "regression") if self.regressions else "No regression"
 
 
@@ -67,7 +68,7 @@ def compare_runs(
     notes = [f"The newer run is incomplete: {head.gaps}."] if head.gaps else []
     if not earlier:
         notes.append("No earlier run has this command, selection, profile and hardware.")
-        return Comparison(None, head, [], notes)
+        return Comparison(None, head, [], notes, count_failed(history, head))
     anchored = base is not None
     base = base or last_complete(earlier)
     before, after = history.results_of(base), history.results_of(head)
@@ -87,6 +88,15 @@ def compare_runs(
         notes.append(f"{counted(added, 'series')} appeared.")
     findings.sort(key=lambda finding: (REGRESSIONS + IMPROVEMENTS).index(finding.change))
     return Comparison(base, head, findings, notes)
+
+
+def count_failed(history: History, run: RecordedRun) -> int:
+    return int((history.results_of(run)["outcome"] == "failed").sum())
+
+
+def but_failed(count: int) -> str:
+    """Ends a sentence that says that nothing was compared, lest it read as a pass."""
+    return f", but {counted(count, 'series')} failed in the newest run" if count else ""
 
 
 def last_complete(runs: Sequence[RecordedRun]) -> RecordedRun:

@@ -9,6 +9,7 @@ from rudnn_conformance.history._gate import (
     compare_runs,
     compare_with_base,
     compare_with_history,
+    count_failed,
     last_complete,
 )
 from rudnn_conformance.history._loading import load_history, record_files
@@ -17,6 +18,10 @@ from rudnn_conformance.history._tables import History, RecordedRun
 
 class NoBaseline(HistoryError):
     """BASE names no run that HEAD can be compared with."""
+
+    def __init__(self, message: str, failed: int) -> None:
+        super().__init__(message)
+        self.failed = failed  # series, in HEAD's newest run
 
 
 def load_for(folders: list[Path], references: list[str]) -> History:
@@ -39,7 +44,7 @@ def compare_references(history: History, base: str | None, head: str | None) -> 
         raise HistoryError(_unknown(head))
     bases = _runs_named(history, base)
     if not bases:
-        raise NoBaseline(_unknown(base))
+        raise NoBaseline(_unknown(base), count_failed(history, (candidates or history.runs)[-1]))
     if len({run.header.commit for run in bases}) == 1:  # a commit means the code as committed, if that was run
         clean = [run.kind for run in bases if not run.header.dirty]
         bases = [run for run in bases if not run.header.dirty or run.kind not in clean]
@@ -49,7 +54,7 @@ def compare_references(history: History, base: str | None, head: str | None) -> 
     heads = {str(run.kind): run for run in candidates}.values()
     comparisons = [_compare(history, bases, run, with_itself=base == head) for run in heads]
     if not any(comparison.base for comparison in comparisons):
-        raise NoBaseline(_why_unlike(bases[-1], candidates[-1]))
+        raise NoBaseline(_why_unlike(bases[-1], candidates[-1]), count_failed(history, candidates[-1]))
     return comparisons
 
 
@@ -95,7 +100,8 @@ def _as_path(reference: str) -> Path | None:
 
 
 def _unknown(reference: str) -> str:
-    return f"{reference!r} is not a record file, nor the run id, branch or commit of any run in the history."
+    advice = f" For the folder, write {reference}/" if "/" not in reference and Path(reference).is_dir() else ""
+    return f"{reference!r} is not a record file, nor the run id, branch or commit of any run in the history.{advice}"
 
 
 def _why_unlike(base: RecordedRun, head: RecordedRun) -> str:

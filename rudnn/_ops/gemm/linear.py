@@ -17,7 +17,7 @@ def linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None 
     Args:
         input: (..., K), in float16, bfloat16 or float32, with any strides.
         weight: (N, K), or (K,) for a result without the last axis; of the input's type.
-        bias: (N,) or one value, in float32 or the input's type.
+        bias: (N,) or one value, after any axes of size 1; in float32 or the input's type.
 
     Returns:
         (..., N), in the input's type.
@@ -34,6 +34,8 @@ def linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None 
     require_indexable({"input's rows": rows, "weight's rows": cols, "weight's columns": depth})
     if bias is not None:
         require_tensor("bias", bias, (input.dtype, torch.float32), input.device)
+        if bias.dim() > 1 and math.prod(bias.shape[:-1]) == 1:
+            bias = bias.flatten()
         require_broadcast("bias", bias.shape, (cols,), "(N,)")
         bias = bias if bias.shape == (cols,) else bias.expand(cols)
     if input.dim() == 2 and weight.dim() == 2:

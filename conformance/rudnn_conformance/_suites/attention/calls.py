@@ -61,9 +61,7 @@ class Call:
             trial.require(got == expected, name, f"has shape {got}, expected {expected}", check="signature")
         with trial.running():
             outputs = [results[name] for name in self.upstream]
-            leaves, upstream = list(self.leaves.values()), list(self.upstream.values())
-            found = torch.autograd.grad(outputs, leaves, upstream, retain_graph=True, materialize_grads=True)
-        return dict(zip(self.leaves, found, strict=True))
+            return trial.gradients(outputs, list(self.upstream.values()), self.leaves, retain_graph=True)
 
     def run(self, trial: Trial) -> Results:
         results = self.forward(trial)

@@ -21,7 +21,7 @@ from rudnn_conformance._engine.suite import Stratum, Suite
 from rudnn_conformance._engine.trial import Trial
 from rudnn_conformance._suites.attention.calls import Call, located
 from rudnn_conformance._suites.attention.mistakes import known_mistakes
-from rudnn_conformance._suites.capture_files import open_capture
+from rudnn_conformance._suites.capture_files import open_capture, split_metadata
 
 _SPELLINGS = {
     "q": ("q", "query"),
@@ -63,7 +63,7 @@ class _File:
         self._types = {role: _TYPE_NAMES.get(part.get_dtype(), part.get_dtype()) for role, part in self._slices.items()}
         self.dtype = self._types["q"]
         self._check_tensors()
-        self.options = self._options(opened.metadata() or {})
+        self.options = self._options(split_metadata("attention", opened)[0])
 
     def read(self, role: str, item: int, heads: range) -> Tensor | None:
         """One item's heads, at rank 4. Axes that broadcast stay so."""
@@ -99,7 +99,7 @@ class _File:
             self._require(found in allowed, f"has {role} of type {found}; accepted is {' or '.join(allowed)}")
 
     def _options(self, metadata: dict[str, str]) -> dict[str, Any]:
-        causal = metadata.get("is_causal", metadata.get("causal", "false")).lower()
+        causal = metadata.get("is_causal", "false").lower()
         self._require(
             causal in ("true", "false", "1", "0"), f"gives is_causal as {causal!r}; accepted are true and false"
         )
