@@ -61,6 +61,11 @@ def _overflowing(values: Tensor, call: Call) -> Tensor:
     return torch.where(values.to(call.dtype).isinf(), values * INF, values)
 
 
+def _is_chunk_mask(call: Call) -> bool:
+    fits = TILE < call.queries < call.keys and call.mask.shape[-2:] == (call.queries, call.keys)
+    return fits and bool((call.mask == (call.col <= call.row + call.keys - call.queries)).all())
+
+
 def _needs(call: Call) -> str:
     tensors = {"q": call.q, "k": call.k, "v": call.v, "b": call.bias}
     return "".join(name for name, tensor in tensors.items() if tensor is not None and tensor.requires_grad)
@@ -199,6 +204,23 @@ KINDS = {
         Deviation("the result lives in a reused workspace", "result", common.in_workspace),
         Deviation("Q is used as scratch space", "q", common.overwritten),
         Deviation("dO is used as scratch space", "grad_out", common.overwritten),
+    ),
+    "special paths": (
+        Deviation("a lower-right mask is sent to the upper-left causal kernel", "mask",
+                  lambda _, call: call.col <= call.row, _is_chunk_mask),
+        Deviation("half-precision decoding leaves log2 e out of the bias", "bias",
+                  lambda bias, _: torch.where(bias.abs() < 1e4, bias * math.log(2), bias),
+                  lambda call: call.queries == 1 and call.keys > 256 and call.dtype != torch.float32),
+        Deviation("grouped decoding ignores the scale", "scale", lambda _, call: call.size**-0.5,
+                  lambda call: call.queries == 1 and call.keys > 256 and call.group > 1),
+        Deviation("long prompts at head size 128 leak a key in row 63 of each tile", "causal",
+                  lambda keep, call: keep | (call.col == call.row + 1) & (call.row % 128 == 63),
+                  lambda call: call.size == 128 and call.queries > 512 and call.dtype != torch.float32),
+        Deviation("long padded batches share the first item's hidden tiles", "mask",
+                  lambda mask, _: mask & _first_item(mask, -4).any(-2, keepdim=True),
+                  lambda call: call.mask.dim() == 4 and min(call.mask.shape[-2:]) > 256),
+        Deviation("long cross attention loses the last partial tile of keys in dQ", "dscores", zero_tail(-1, TILE),
+                  lambda call: 512 < call.keys < call.queries),
     ),
     "rare conjunction": (
         Deviation("keys past 1,024 are dropped in bfloat16", "keep", lambda keep, call: keep & (call.col < 1024),

@@ -38,9 +38,20 @@ def _holes(rows: Tensor, cols: Tensor, values: Values, shape: Shape) -> Tensor:
     return draws > max(float(draws.min()), min(0.3, 4 / (shape[2] * shape[3])))
 
 
+def _lower_right(rows: Tensor, cols: Tensor, values: Values, shape: Shape) -> Tensor:
+    return cols <= rows + shape[3] - shape[2]
+
+
+def _padded_batch(rows: Tensor, cols: Tensor, values: Values, shape: Shape) -> Tensor:
+    """Items are padded on the left by over a half and by a tenth in turn, so their hidden tiles differ."""
+    shares = torch.tensor([0.6, 0.1])[torch.arange(shape[0]) % 2]
+    return cols >= (shares * shape[3]).floor().view(-1, 1, 1, 1)
+
+
 PATTERNS: dict[str, Pattern] = {
     "random": lambda rows, cols, values, shape: values.booleans("cells", shape),
     "sparse": lambda rows, cols, values, shape: values.booleans("cells", shape, 0.03),
+    "most": lambda rows, cols, values, shape: values.booleans("cells", shape, 0.97),
     "holes": _holes,
     "tiles": _tiles,
     "last key": lambda rows, cols, values, shape: cols == shape[-1] - 1,
@@ -50,6 +61,9 @@ PATTERNS: dict[str, Pattern] = {
     "left padding": lambda rows, cols, values, shape: cols > _cuts(values, shape),
     "band": lambda rows, cols, values, shape: (cols - rows).abs() <= _cuts(values, shape) // 4,
     "triangle": lambda rows, cols, values, shape: cols <= rows + _cuts(values, shape) % 3,
+    "lower right": _lower_right,
+    "padded batch": _padded_batch,
+    "padded lower right": lambda *where: _padded_batch(*where) & _lower_right(*where),
     "documents": _documents,
     "everything": lambda rows, cols, values, shape: cols >= 0,
     "nothing": lambda rows, cols, values, shape: cols < 0,

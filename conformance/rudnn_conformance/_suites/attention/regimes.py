@@ -160,14 +160,14 @@ RAW_SCORES = ("powers", "far powers", "past float16")  # these fix q·k itself, 
 
 def value_rows(regime: str, name: str, case: AttentionCase, values: Values, shape: Shape) -> Tensor:
     """V, or the upstream gradient."""
-    normal = values.normal(name, shape)
     *leading, rows, width = shape
     if regime == "identity":
         # Each output element then holds a few weights and nothing else. The factor tells heads and items apart.
         factors = 1 + torch.arange(math.prod(leading), dtype=torch.float64).reshape(*leading, 1, 1) % 13 / 4
         return factors * (torch.arange(rows)[:, None] % width == torch.arange(width))
     if regime == "ones":
-        return torch.ones_like(normal)
+        return torch.ones(shape, dtype=torch.float64)
+    normal = values.normal(name, shape)
     if regime == "offset":
         return normal + 1 + values.uniform(f"{name} means", (*leading, 1, width))
     if regime == "echo":  # V follows K, or the upstream gradient Q, so that the terms of dQ or dK share a sign

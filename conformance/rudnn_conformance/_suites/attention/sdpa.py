@@ -30,6 +30,7 @@ from rudnn_conformance._suites.attention.laws import LAWS
 from rudnn_conformance._suites.attention.mistakes import known_mistakes
 
 _MOST_MODELLED_SCORES = 2**18  # past this, the model takes a sample of the rows
+_TELLING_ROWS = (0, 1, 2, 3, 31, 32, 63, 64, 127, 128, 191, 192, 255, 256, 511, 512)  # the first, and at tiles' edges
 _MOST_INTERPRETED = {"scores": 2**21, "length": 2**13}
 
 
@@ -122,10 +123,11 @@ def _call(trial: Trial, case: SdpaCase, values: Values) -> Call:
 
 
 def _sampled_rows(case: SdpaCase, values: Values) -> Tensor | None:
-    if case.queries * case.keys <= _MOST_MODELLED_SCORES:
+    if case.queries < 64 or case.batch * case.heads * case.queries * case.keys <= _MOST_MODELLED_SCORES:
         return None
     anywhere = values.integers("rows", (96 if case.statistical else 12,), 0, case.queries - 1)
-    return torch.cat([torch.arange(4), anywhere, torch.arange(case.queries - 12, case.queries)]).clamp(0).unique()
+    last = torch.arange(case.queries - 12, case.queries)
+    return torch.cat([torch.tensor(_TELLING_ROWS), anywhere, last]).clamp(0, case.queries - 1).unique()
 
 
 def _check(case: SdpaCase, trial: Trial) -> None:

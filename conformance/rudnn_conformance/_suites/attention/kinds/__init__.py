@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._suites.attention.drawing import Kind
-from rudnn_conformance._suites.attention.kinds import hiding, shapes, usage, values
+from rudnn_conformance._suites.attention.kinds import hiding, shapes, usage, values, workloads
 from rudnn_conformance._suites.attention.kinds.values import tracked_cases
 
 __all__ = ["sdpa_kinds", "tracked_cases"]
@@ -24,6 +24,7 @@ _FAMILIES = (
     usage.call_kinds,
     values.statistical_kinds,
     usage.mixed_kinds,
+    workloads.workload_kinds,
 )
 
 

@@ -120,7 +120,7 @@ def size_kinds(scope: Scope) -> Iterator[Kind]:
             "keys": 1,
             "head_size": plainest_head_size(scope.supports, 1),
         }
-        yield Kind(f"{axis} past a grid's limit", wide | {"plan": ()})
+        yield Kind(f"{axis} past a grid's limit", wide | {"plan": ()}, ("huge",))
 
 
 def head_and_rank_kinds(scope: Scope) -> Iterator[Kind]:
