@@ -28,6 +28,8 @@ _HIDDEN = (
 )
 _PASSES = (Choice("inference", {}), Choice("training", {"gradients": ("x",)}, ("gradients",)))
 _AGAIN = Choice("called again", {"again": True})
+# Rows of odd length start off alignment, and a lost first entry shows only if it holds the weight.
+_PEAK_FIRST = Choice("peak first", {"regime": "peak first"})
 _SHARED_GRADIENT = Choice(
     "shared gradient", {"gradients": ("x",), "grad_layout": Layout(repeated=0)}, ("gradients", "broadcast")
 )
@@ -43,6 +45,8 @@ def layer_strata(scope: Scope) -> Iterator[Stratum]:
         yield from crossed(scope, name, SoftmaxCase, (sizes, _layouts(rank, turn), values, _PASSES), turn)
         other = _SHARED_GRADIENT if turn % 2 else _AGAIN
         yield from crossed(scope, name, SoftmaxCase, ([sizes[turn % 3]], [other]), turn)
+        if dim == -1:
+            yield from crossed(scope, name, SoftmaxCase, (sizes[2:], [_PEAK_FIRST]), turn)
 
 
 def _size(shape: tuple[int, ...], dim: int, needs: tuple[str, ...]) -> Choice:
