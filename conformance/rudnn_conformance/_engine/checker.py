@@ -43,7 +43,7 @@ class Checker:
             if verdict.mismatch:
                 tally.add(Tally(findings=[self._trace(Finding(candidate, draw.case, verdict.mismatch), batch, draw)]))
             if batch.stratum.tracked and verdict.worst_ratio is not None:
-                tally.accuracy = Accuracy(verdict.worst_ratio, verdict.rms_error)
+                tally.accuracy = self._accuracy(candidate, draw.case, verdict)
                 tally.peers = {name: self._peer(candidate, draw.case, name) for name in batch.suite.peers}
         return tally
 
@@ -61,6 +61,12 @@ class Checker:
         if verdict.mismatch and verdict.mismatch.check == "hang":
             hung.append(Outline.of(case))
         return verdict
+
+    def _accuracy(self, candidate: Candidate, case: Case, verdict: Verdict) -> Accuracy | None:
+        """Always against the class required, as the peers' is, or its line would jump with the class met."""
+        if candidate.scope.precision == "relaxed":
+            verdict = self._judge(Request(candidate, case, classify=False, explain=False))
+        return None if verdict.worst_ratio is None else Accuracy(verdict.worst_ratio, verdict.rms_error)
 
     def _peer(self, candidate: Candidate, case: Case, name: str) -> Peer:
         verdict = self._judge(Request(candidate, case, classify=False, explain=False, peer=name))

@@ -5,10 +5,12 @@ are fed from a seeded byte stream instead, as a fuzzer would: each case is an ev
 and the same in every worker and shard.
 """
 
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, settings
@@ -37,15 +39,32 @@ class _OutOfTime(BaseException):
     """Not an Exception, so that Hypothesis lets it through."""
 
 
+class _Drawer:
+    """One Hypothesis test for all strata, since making one takes longer than a draw."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._feed = _as_test(self._draw).hypothesis.fuzz_one_input
+
+    def case_from(self, stratum: Stratum, source: bytes) -> Case | None:
+        with self._lock:
+            self._cases = stratum.cases
+            return None if self._feed(source) is None else self._drawn
+
+    def _draw(self, data: st.DataObject) -> None:
+        self._drawn: Case = data.draw(self._cases)
+
+
+_drawer = cache(_Drawer)
+
+
 def draw_cases(stratum: Stratum, count: int, seed: int, suite_name: str) -> list[Draw]:
     """`count` different cases, or all that were found where the stratum has fewer."""
-    drawn: list[Case] = []
-    feed = _as_test(lambda data: drawn.append(data.draw(stratum.cases))).hypothesis.fuzz_one_input
     draws: dict[Case, Draw] = {}
     for attempt in range(count * _ATTEMPTS_PER_CASE):
         source = raw_stream(seed, f"{suite_name}/{stratum.name}/{attempt}", _WORDS_PER_CASE).astype("<u8").tobytes()
-        if feed(source) is not None:
-            draws.setdefault(drawn[-1], Draw(drawn[-1], source))
+        if (case := _drawer().case_from(stratum, source)) is not None:
+            draws.setdefault(case, Draw(case, source))
         if len(draws) == count:
             break
     if not draws:

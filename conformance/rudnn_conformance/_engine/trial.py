@@ -153,20 +153,24 @@ class Trial:
             return
         demotes_only = self.case.strict_only() and self.scope.precision == "relaxed"
         required = "strict" if self.case.strict_only() else self.scope.precision
-        balls = model(required)
+        # What meets strict meets relaxed too, so trying strict first spares such a subject the second model.
+        hopeful = required == "relaxed" and self.classify
+        balls = model("strict" if hopeful else required)
         for name, result in got.items():
             dtype = (dtypes or {}).get(name, self.case.torch_dtype)
             if mismatch := comparisons.signature_mismatch(name, result, balls[name].mid, dtype):
                 self.fail(mismatch)
             if self.observer:
                 self.observer(name, result.detach(), balls[name].mid)
+        figures_so_far = dataclasses.replace(self.verdict)
         mismatch = self._first_mismatch(got, balls, check, measure=not demotes_only)
-        if mismatch is None:
-            if required == "relaxed" and self.classify and self._first_mismatch(got, model("strict"), check):
-                self.verdict.classes.discard("strict")
-        elif demotes_only:
+        if mismatch and hopeful:
+            self.verdict = figures_so_far
             self.verdict.classes.discard("strict")
-        else:
+            mismatch = self._first_mismatch(got, model(required), check, measure=True)
+        if mismatch and demotes_only:
+            self.verdict.classes.discard("strict")
+        elif mismatch:
             only_relaxed = required == "strict" and self.classify and self._meets_relaxed(got, model)
             hints = self._matching(got, mismatch, mistakes or {}) if self.explain and not only_relaxed else ()
             self.fail(dataclasses.replace(mismatch, hints=hints), still_meets=("relaxed",) if only_relaxed else ())
