@@ -173,4 +173,5 @@ def _shapes(scope: Scope, cases: Cases) -> Iterator[Stratum]:
         yield Stratum(f"{name} image", thin(image=image, batch=1, groups=1), 3 if scope.foreign else 1)
     yield from drawn(scope, "many small images", thin(**small, batch=between(5, 33)))
     many = {"batch": PAST_GRID_LIMIT, "channels": 1, "filters": 1, "image": (1, 1), "kernel": (1, 1)}
-    yield Stratum("batch past a grid's limit", thin(**many, **_PLAIN, **DEFAULTS, gradients=()))
+    if "huge" in scope.supports.layouts:
+        yield Stratum("batch past a grid's limit", thin(**many, **_PLAIN, **DEFAULTS, gradients=()))

@@ -111,7 +111,8 @@ def _shapes(scope: Scope, cases: Cases) -> Iterator[Stratum]:
     very_wide = exact(rows=(2,), depth=between(1, 4), cols=between(8193, 8200), gradients=(), plan=())
     yield Stratum("N past 8,192", very_wide)
     many = {"rows": (PAST_GRID_LIMIT,), "depth": 2, "cols": 2, "gradients": (), "plan": ()}
-    yield Stratum("rows past a grid's limit", exact(**many, **_PLAIN))
+    if "huge" in scope.supports.layouts:
+        yield Stratum("rows past a grid's limit", exact(**many, **_PLAIN))
 
 
 def _ranks(scope: Scope, cases: Cases) -> Iterator[Stratum]:

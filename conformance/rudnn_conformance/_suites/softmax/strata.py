@@ -127,7 +127,8 @@ def _shapes(scope: Scope, cases: Cases) -> Iterator[Stratum]:
         long_rows = cases(length=between(least + 1, least + 200), regime=regime, **two)
         yield from drawn(scope, f"rows past {least:,}", long_rows, foreign=1)
     many = {"others": (PAST_GRID_LIMIT,), "length": 2, "plan": ()}
-    yield Stratum("rows past a grid's limit", cases(**many, **_PLAIN))
+    if "huge" in scope.supports.layouts:
+        yield Stratum("rows past a grid's limit", cases(**many, **_PLAIN))
 
     ranks = (1, 2, 3, 4, 5) if "ranks" in features else (2,)
     for rank in ranks:

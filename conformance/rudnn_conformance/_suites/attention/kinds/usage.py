@@ -30,12 +30,12 @@ def call_kinds(scope: Scope) -> Iterator[Kind]:
     yield Kind("two calls interleaved, without a mask", {"law": "interleave", "causal": st.booleans()}, minor=True)
     yield Kind("two calls interleaved, with a bias", {"law": "interleave", "bias": "normal"}, ("bias",), minor=True)
     yield Kind("inputs overwritten between calls", {"law": "overwrite", "mask": "random"})
-    for name, pins, needs in (
+    for name, changed, required in (
         ("a bias", {"bias": "normal"}, ("bias",)),
         ("a mask of whole tiles", {"mask": "tiles", "queries": 64, "keys": 320, **ALONE}, ("hiding",)),
         ("no gradients", {"gradients": (), "queries": 1}, ()),
     ):
-        yield Kind(f"inputs overwritten between calls, {name}", pins | {"law": "overwrite"}, needs, minor=True)
+        yield Kind(f"inputs overwritten between calls, {name}", changed | {"law": "overwrite"}, required, minor=True)
     yield Kind("keys permuted", {"law": "permute", "mask": "random"}, minor=True)
     yield Kind(
         "weights sum to 1", {"law": "sum", "scores": "flat", "bias": "steep", "upstream": "offset"}, ("gradients",)
