@@ -100,7 +100,7 @@ def test_a_cache_keyed_on_the_tensor_breaks_a_law(verdicts, upcast):
     def stale(q, k, v, **options):
         return upcast(q, k, v + (cache.setdefault(v, v.detach().clone()) - v.detach()), **options)
 
-    assert [mismatch.check for mismatch in failures(verdicts(stale, "inputs overwritten"))] == ["law"]
+    assert [mismatch.check for mismatch in failures(verdicts(stale, "inputs overwritten"))] == ["law"] * 4
 
 
 def test_a_fault_of_the_inference_path_is_seen(verdicts, upcast):
