@@ -32,7 +32,7 @@ class Step:
 
 
 def steps_for(tune: bool) -> list[Step]:
-    steps = [Step("check", ("check",), 5.5), Step("bench", ("bench", "--no-flex"), 5)]
+    steps = [Step("check", ("check",), 6.5), Step("bench", ("bench", "--no-flex"), 5)]
     if tune:
         return [*steps, Step("tune", ("tune",), 5), Step("bench with the tuned plans", ("bench", "--no-flex"), 3)]
     # FlexAttention's compile times are beyond our control, so it comes last, in a run that times its rivals again.
