@@ -78,7 +78,8 @@ def mask_kinds(scope: Scope) -> Iterator[Kind]:
         pins = apart | {"mask_axes": axes} | ({"batch": 3} if axes == "hqk" else {})
         if "k" in axes:
             yield Kind(f"mask on axes {axes}", pins | {"mask": "random"}, ("mask", *ranks), minor=axes != "b1qk")
-        yield Kind(f"bias on axes {axes or 'none'}", pins | {"bias": "normal"}, ("bias", *ranks), minor=axes != "1hqk")
+        minor = axes not in ("1hqk", "b1qk")  # its gradient is summed over items in one, and over heads in the other
+        yield Kind(f"bias on axes {axes or 'none'}", pins | {"bias": "normal"}, ("bias", *ranks), minor=minor)
 
 
 def bias_kinds(scope: Scope) -> Iterator[Kind]:

@@ -74,6 +74,8 @@ def option_kinds() -> Iterator[Kind]:
     )
     strided = {"small_layout": Layout(step=2), "key_lengths": "ragged", "batch": 2, "key_heads": 2, "keys": 9}
     yield Kind("strided lengths, slopes and sinks", _EVERY_OPTION | strided)
+    dropout = {"dropout_p": 0.5, "queries": between(17, 24), "keys": between(17, 32), "head_size": 32}
+    yield Kind("dropout", dropout | {"batch": 2, "key_heads": 1, "lse": "differentiated"})
     everything = _EVERY_OPTION | empty | {"bias": "normal", "key_lengths": "ragged", "align": "lower_right"}
     yield Kind("every option", everything | {"dropout_p": 0.3, "head_size": 40, "key_heads": 1, "group": 2})
     hiding = {
