@@ -46,3 +46,21 @@ def test_ctrl_c_keeps_what_was_found_and_leaves_no_process(folder, softmax_file,
     assert "not_run" in {series.outcome for series in run.series}
     with pytest.raises(ProcessLookupError):
         os.kill(int((folder / "stuck").readlink().name), 0)
+
+
+def test_ctrl_c_keeps_what_the_workers_found(folder, records):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    command = [*RUDNN, "check", "components", "--device", "cpu", "-n", "2"]
+    with subprocess.Popen(command, start_new_session=True, **pipes) as process:
+        while not any(series.cases for run in records() for series in run.series):
+            assert process.poll() is None, process.communicate()
+            time.sleep(0.1)
+        os.killpg(process.pid, signal.SIGINT)
+        output, errors = process.communicate(timeout=60)
+
+    assert process.returncode == 2
+    assert "INCOMPLETE" in output
+    assert "Traceback" not in output + errors
+    (run,) = records()
+    assert sum(series.cases for series in run.series) > 0
+    assert "failed" not in {series.outcome for series in run.series}, "an interrupted case is not a crash"

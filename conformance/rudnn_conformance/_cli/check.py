@@ -56,7 +56,9 @@ def check(
     seed: options.SeedOption = 0,
     history: options.HistoryOption = options.DEFAULT_HISTORY,
     junit: options.JunitOption = None,
-    workers: options.WorkersOption = 1,
+    workers: Annotated[
+        int | None, options.workers("Worker processes. Default: up to 4 for all of rudnn's suites on a CPU, else 1.")
+    ] = None,
     shard: Annotated[str, typer.Option(metavar="I/N", help="Run part I of N, counted from 1.")] = "1/1",
     timeout: options.TimeoutOption = None,
     time_limit: options.TimeLimitOption = None,
@@ -78,7 +80,7 @@ def check(
 
     from rudnn_conformance._engine.processes import start_server
 
-    if workers == 1 or specs:  # else only the workers need one
+    if workers in (None, 1) or specs:  # else only the workers need one
         start_server()
 
     from rudnn_conformance._cli.check_run import run_job
@@ -98,6 +100,9 @@ def check(
     with options.bad_arguments():
         subjects = _specs_by_suite(suites or [], specs, inputs)
     candidates = {name: Candidate(name, scope, spec, str(Path.cwd())) for name, spec in subjects.items()}
+    if workers is None:
+        # Only this run is long enough to pay for starting workers. On a GPU they would compete for its memory.
+        workers = options.FEW_WORKERS if scope.device == "cpu" and not (suites or specs or inputs) else 1
     job = Job(candidates, str(inputs.resolve()) if inputs else "", part, workers, timeout, deadline)
 
     selection = [*dict.fromkeys(suites or []), *(f"--{operation} {spec}" for operation, spec in specs.items())]

@@ -9,8 +9,6 @@ from rudnn_conformance._cli import options, terminal
 from rudnn_conformance._cli.reporting import reported
 from rudnn_conformance.history import Recorder, start_run
 
-_WORKERS = min(options.CORES, 4)  # each keeps up to a gigabyte of models
-
 
 def faults(
     words: Annotated[
@@ -31,7 +29,7 @@ def faults(
     only_list: Annotated[bool, typer.Option("--list", help="Show the subjects, and run nothing.")] = False,
     history: options.HistoryOption = options.DEFAULT_HISTORY,
     junit: options.JunitOption = None,
-    workers: options.WorkersOption = _WORKERS,
+    workers: options.WorkersOption = options.FEW_WORKERS,
 ) -> None:
     """Measure the suites themselves, against seeded faults and correct functions.
 

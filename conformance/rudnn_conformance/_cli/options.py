@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -28,7 +28,13 @@ class Profile(StrEnum):
 
 DEFAULT_HISTORY = Path(".rudnn/history")
 CORES = min(len(os.sched_getaffinity(0)), 16)
+FEW_WORKERS = min(CORES, 4)  # for work with models, of which a worker keeps up to a gigabyte
 EFFORT = {"quick": 1, "ci": 2, "nightly": 5}  # multiplies the rounds of timing
+
+
+def workers(description: str) -> Any:
+    return typer.Option("-n", "--workers", min=1, max=256, metavar="N", help=description)
+
 
 DeviceOption = Annotated[Device, typer.Option("--device", help="auto takes a GPU if there is one.")]
 ProfileOption = Annotated[Profile, typer.Option("--profile", help="How many cases to draw.")]
@@ -41,7 +47,7 @@ HistoriesOption = Annotated[
     ),
 ]
 JunitOption = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Also write JUnit XML.")]
-WorkersOption = Annotated[int, typer.Option("-n", "--workers", min=1, max=256, metavar="N", help="Worker processes.")]
+WorkersOption = Annotated[int, workers("Worker processes.")]
 WorkloadsArgument = Annotated[
     list[str] | None,
     typer.Argument(metavar="WORKLOAD", help="A part of a name, such as decode or 'dense*d128'. Default: all."),
