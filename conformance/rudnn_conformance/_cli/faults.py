@@ -34,7 +34,7 @@ def faults(
     """Measure the suites themselves, against seeded faults and correct functions.
 
     Every fault must be caught, and no correct function may raise an alarm. Beside each verdict stands what allclose
-    at 1e-2 and "within twice eager's error" make of the same cases. One seed takes about ten minutes of CPU time.
+    at 1e-2 and "within twice eager's error" make of the same cases. One seed takes about 15 minutes of CPU time.
     """
     options.require_writable("--junit", junit)
 

@@ -75,8 +75,14 @@ def make_call(
 
 def check_product(call: Call, case: ProductCase, trial: Trial) -> None:
     got = call.check(case, trial, "exact" if case.regime in EXACT_REGIMES else "bound")
-    if case.regime == "selection" and not (case.bias or case.again or case.tf32 or trial.scope.supports.tf32):
+    rounds = case.bias or case.again or case.tf32 or trial.scope.supports.tf32
+    if case.regime == "selection" and not rounds and _each_filter_copies(call.inputs["weight"]):
         trial.exact("out", got["out"], call.model(**call.inputs)["out"].mid, check="law")
+
+
+def _each_filter_copies(weight: Tensor) -> bool:
+    """A stride of 0 along a summed axis repeats a filter's single 1, which makes its copy a sum."""
+    return bool((torch.atleast_2d(weight).flatten(1).count_nonzero(1) <= 1).all())
 
 
 def _bias_mistakes(model: OperationModel) -> dict[str, OperationModel]:
