@@ -1,12 +1,13 @@
 """Launching kernels: on a GPU, interpreted, or compile only. The one package that knows Triton's private names."""
 
 from rudnn._runtime.component import Component, Constant, Value, builtin
-from rudnn._runtime.interpreter import OutOfBoundsError, Work, checked_interpreter
+from rudnn._runtime.interpreter import checked_interpreter
 from rudnn._runtime.launch import launch
 from rudnn._runtime.offline import Build, compile_only
 from rudnn._runtime.plans import Plan, PlanChoice, forced_plan, planner, recorded_plans
 from rudnn._runtime.resources import Resources
 from rudnn._runtime.targets import TARGETS, Target, planning_for, target_of
+from rudnn._runtime.watch import OutOfBoundsError, Work, watching
 
 __all__ = [
     "TARGETS",
@@ -29,4 +30,5 @@ __all__ = [
     "planning_for",
     "recorded_plans",
     "target_of",
+    "watching",
 ]

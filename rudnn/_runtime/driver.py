@@ -12,7 +12,9 @@ from rudnn._runtime.internals import patched, private_names
 from rudnn._runtime.targets import Target
 
 
-class _StandIn:
+class StandIn:
+    executes = False  # whether it can also run compiled kernels, on CPU tensors
+
     def __init__(self, target: Target) -> None:
         self.target = target
 
@@ -38,7 +40,12 @@ class _StandIn:
         return run_once
 
 
-def stand_in_driver(target: Target) -> contextlib.AbstractContextManager[None]:
+def driving(driver: StandIn) -> contextlib.AbstractContextManager[None]:
     with private_names("working without a GPU"):
         triton.runtime.driver._active  # noqa: B018  (the public `reset_active` raises without a GPU)
-    return patched([(triton.runtime.driver, "_active", _StandIn(target))])
+    return patched([(triton.runtime.driver, "_active", driver)])
+
+
+def executes_on_cpu() -> bool:
+    driver = getattr(triton.runtime.driver, "_active", None)
+    return isinstance(driver, StandIn) and driver.executes

@@ -10,6 +10,7 @@ import triton
 from rudnn._runtime import interpreter, offline
 from rudnn._runtime.arguments import require_flat, tensors_in
 from rudnn._runtime.cache_keys import settle_key
+from rudnn._runtime.driver import executes_on_cpu
 from rudnn._runtime.internals import TRITON_LOCK
 from rudnn._runtime.plans import Plan
 
@@ -28,6 +29,10 @@ def launch(kernel: Any, grid: tuple[int, ...], plan: Plan, *args: Any, **keyword
     elif device.type == "cuda":
         with TRITON_LOCK, torch.cuda.device(device):
             torch.cuda.set_device(device)  # gives a new thread the CUDA context that making a descriptor needs
+            _start(kernel, grid, args, keywords | options)
+    elif device.type == "cpu" and executes_on_cpu():
+        require_flat(arguments)
+        with TRITON_LOCK:
             _start(kernel, grid, args, keywords | options)
     elif device.type == "cpu":
         require_flat(arguments)

@@ -10,7 +10,7 @@ from typing import Any
 import triton
 
 from rudnn._runtime.cache_keys import settle_key
-from rudnn._runtime.driver import stand_in_driver
+from rudnn._runtime.driver import StandIn, driving
 from rudnn._runtime.internals import TRITON_LOCK, private_names
 from rudnn._runtime.plans import Plan
 from rudnn._runtime.resources import Resources, disassemble, measure
@@ -62,7 +62,7 @@ def is_compiling_only() -> bool:
 
 def build(kernel: Any, grid: tuple[int, ...], plan: Plan, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
     target, dry_run, builds = _sessions[-1]
-    with TRITON_LOCK, stand_in_driver(target):
+    with TRITON_LOCK, driving(StandIn(target)):
         settle_key(kernel)
         with private_names("compiling without a GPU"):
             bind = kernel.device_caches[target.name][-1]

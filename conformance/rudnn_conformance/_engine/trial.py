@@ -52,8 +52,8 @@ class Trial:
         self._plans: list[_runtime.PlanChoice] = []
 
     @property
-    def interprets(self) -> bool:
-        """Whether the subject's Triton kernels, if it has any, run in the interpreter."""
+    def simulates(self) -> bool:
+        """Whether the subject's Triton kernels, if it has any, run on the CPU: interpreted or emulated."""
         return self.device.type == "cpu" and not self.compile_only
 
     def place(
@@ -93,7 +93,7 @@ class Trial:
                 stack.enter_context(_runtime.forced_plan(**dict(self.case.plan)))
             if not self.compile_only:
                 stack.enter_context(poisoned_allocations())
-            if self.interprets:
+            if self.simulates:
                 stack.enter_context(_runtime.checked_interpreter())
             try:
                 with self.watch():

@@ -72,11 +72,11 @@ class Call:
 
     def check_ends(self, case: CallCase, trial: Trial) -> None:
         """For a first input with very many rows: an interpreter runs only the first and last programs."""
-        if trial.scope.foreign and trial.interprets and self._loops_over_rows(case, trial):
-            with _runtime.checked_interpreter(end_programs=_NO_PROGRAMS):
+        if trial.scope.foreign and trial.simulates and self._loops_over_rows(case, trial):
+            with _runtime.watching(end_programs=_NO_PROGRAMS):
                 self.run(case, trial)
             raise NoRoomError("the grid is within CUDA's limits, but its programs loop over too many rows to interpret")
-        with _runtime.checked_interpreter(end_programs=_END_PROGRAMS) if trial.interprets else nullcontext() as work:
+        with _runtime.watching(end_programs=_END_PROGRAMS) if trial.simulates else nullcontext() as work:
             got = self.run(case, trial)
         (name, rows), *others = self.inputs.items()
         if work is not None and work.launches and len(got["out"]) == len(rows):
@@ -93,7 +93,7 @@ class Call:
         before = 0
         for count in _PROBED_ROWS:
             grad_out = None if self.grad_out is None else self.grad_out[:count]
-            with _runtime.checked_interpreter(end_programs=1) as work:
+            with _runtime.watching(end_programs=1) as work:
                 Call(self.function, self.model, {name: rows[:count].detach(), **dict(others)}, grad_out).run(
                     case, trial
                 )

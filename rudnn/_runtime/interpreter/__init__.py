@@ -4,6 +4,7 @@ The mends load on first use, so that GPU launches never depend on them.
 """
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
@@ -12,42 +13,36 @@ import torch
 import triton
 
 from rudnn._runtime.arguments import tensors_in
-from rudnn._runtime.driver import stand_in_driver
+from rudnn._runtime.driver import StandIn, driving
 from rudnn._runtime.internals import TRITON_LOCK, Patch, patched, private_names
-from rudnn._runtime.interpreter.watch import OutOfBoundsError, Watch, Work
 from rudnn._runtime.targets import target_of
+from rudnn._runtime.watch import Work, watching
 
-__all__ = ["OutOfBoundsError", "Work", "checked_interpreter", "is_checking", "run"]
-
-_watches: list[Watch] = []
+_checking = False
 
 
 def is_checking() -> bool:
-    return bool(_watches)
+    return _checking
 
 
 def run(kernel: Any, grid: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
     """Interpret one launch. Bounds are checked even when nobody asked: a stray store would corrupt this process."""
     with TRITON_LOCK:
-        _executor().execute(kernel.fn, grid, args, keywords, list(_watches) or [Watch()])
+        _executor().execute(kernel.fn, grid, args, keywords)
 
 
 @contextlib.contextmanager
 def checked_interpreter(*, whole_buffers: bool = False, end_programs: int | None = None) -> Iterator[Work]:
-    """Interpret any jit kernel that is launched on CPU tensors meanwhile, and count its work.
+    """Interpret any jit kernel that is launched on CPU tensors meanwhile, while `watching` with these options.
 
-    An access outside a tensor's own elements raises `OutOfBoundsError`; with `whole_buffers`, outside its storage.
-    With `end_programs`, only that many programs at each end of a grid run. Blocks nest, and their options add up.
+    An access outside a tensor's own elements raises `OutOfBoundsError`.
     """
-    watch = Watch(whole_buffers, end_programs)
     with contextlib.ExitStack() as stack:
-        if not _watches:
-            stack.enter_context(patched(_launch_patches()))
+        if not _checking:
+            stack.enter_context(patched([*_launch_patches(), (sys.modules[__name__], "_checking", True)]))
             if not torch.cuda.is_available():
-                stack.enter_context(stand_in_driver(target_of(torch.device("cpu"))))
-        _watches.append(watch)
-        stack.callback(_watches.pop)
-        yield watch.work
+                stack.enter_context(driving(StandIn(target_of(torch.device("cpu")))))
+        yield stack.enter_context(watching(whole_buffers=whole_buffers, end_programs=end_programs))
 
 
 def _executor() -> ModuleType:

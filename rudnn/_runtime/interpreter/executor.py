@@ -1,9 +1,7 @@
 """Runs the programs of one launch, one after another."""
 
 import inspect
-import math
 import types
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -17,10 +15,9 @@ from rudnn._runtime.internals import patched
 from rudnn._runtime.interpreter.language import as_value, builder, language_patches, semantic
 from rudnn._runtime.interpreter.memory import OwnedPointer
 from rudnn._runtime.interpreter.rewrite import interpreted
-from rudnn._runtime.interpreter.watch import Region, Watch, Work
+from rudnn._runtime.watch import Region, WatchedLaunch, Work
 
 KERNEL_KINDS = (JITFunction, InterpretedFunction)  # the second under TRITON_INTERPRET=1
-_GRID_LIMITS = (2**31 - 1, 65_535, 65_535)  # CUDA's
 
 
 def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -34,44 +31,27 @@ def _bind(function: Any, instance: Any, owner: Any = None) -> Any:
 _PATCHES = [*language_patches(), *((kind, "__call__", _call) for kind in KERNEL_KINDS), (JITFunction, "__get__", _bind)]
 
 
-def execute(function: Any, grid: Any, args: tuple[Any, ...], keywords: dict[str, Any], watches: list[Watch]) -> None:
+def execute(function: Any, grid: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
     signature = inspect.signature(function)
     bound = signature.bind(*args, **{name: value for name, value in keywords.items() if name in signature.parameters})
     bound.apply_defaults()
-    sizes = _checked_grid(grid(bound.arguments) if callable(grid) else grid)
-    whole_buffers = any(watch.whole_buffers for watch in watches)
+    launch = WatchedLaunch(grid(bound.arguments) if callable(grid) else grid)
     builder.regions, builder.work = [], Work()
-    builder.set_grid_dim(*sizes)
+    builder.set_grid_dim(*launch.grid)
     try:
         with patched(_PATCHES), np.errstate(all="ignore"):
             arguments = {
                 name: _unwrapped(value)
                 if "constexpr" in str(signature.parameters[name].annotation)
-                else _device_value(name, value, whole_buffers)
+                else _device_value(name, value, launch.whole_buffers)
                 for name, value in bound.arguments.items()
             }
-            for program in _programs(math.prod(sizes), watches):
-                builder.set_grid_idx(*map(int, np.unravel_index(program, sizes, order="F")))
+            for program in launch.programs():
+                builder.set_grid_idx(*program)
                 interpreted(function)(**arguments)
     finally:
         builder.regions = []
-    for watch in watches:
-        watch.work.launches += 1
-        watch.work.flops += builder.work.flops
-        watch.work.stored_bytes += builder.work.stored_bytes
-        watch.work.loads += builder.work.loads
-
-
-def _checked_grid(grid: Iterable[Any]) -> tuple[int, ...]:
-    sizes = tuple(map(int, grid))
-    if len(sizes) > 3 or any(not 0 <= size <= limit for size, limit in zip(sizes, _GRID_LIMITS, strict=False)):
-        raise ValueError(f"a GPU cannot launch the grid {sizes}: CUDA's limits are {_GRID_LIMITS}")
-    return sizes + (1,) * (3 - len(sizes))
-
-
-def _programs(count: int, watches: list[Watch]) -> Iterable[int]:
-    ends = min((watch.end_programs for watch in watches if watch.end_programs), default=count)
-    return range(count) if 2 * ends >= count else [*range(ends), *range(count - ends, count)]
+    launch.report(builder.work)
 
 
 def _unwrapped(value: Any) -> Any:

@@ -8,7 +8,7 @@ from triton._C.libtriton import interpreter as raw_memory
 from triton.runtime.interpreter import TensorHandle
 
 from rudnn._runtime.interpreter.arithmetic import FaithfulArithmetic
-from rudnn._runtime.interpreter.watch import OutOfBoundsError, Region, Work
+from rudnn._runtime.watch import OutOfBoundsError, Region, Work
 
 
 class OwnedPointer(tl.pointer_type):

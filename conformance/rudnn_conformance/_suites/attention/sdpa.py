@@ -149,17 +149,17 @@ def _check(case: SdpaCase, trial: Trial) -> None:
 
 
 def _is_interpreted(trial: Trial, call: Call) -> bool:
-    if not trial.interprets:
+    if not trial.simulates:
         return False
     start = tuple(tensor.detach()[..., :128, :].contiguous() for tensor in call.arguments)
-    with _runtime.checked_interpreter(end_programs=1) as work:
+    with _runtime.watching(end_programs=1) as work:
         Call(call.reference, start).forward(trial)
     return work.launches > 0
 
 
 def _check_ends(trial: Trial, call: Call, axis: int) -> None:
     """Of very many items or heads, hold the first and the last to the model. Interpreted, only their programs run."""
-    with _runtime.checked_interpreter(end_programs=2) if trial.interprets else nullcontext(_runtime.Work()) as work:
+    with _runtime.watching(end_programs=2) if trial.simulates else nullcontext(_runtime.Work()) as work:
         got = call.run(trial)
     if work.launches and trial.scope.foreign:
         raise NoRoomError("the grid is within CUDA's limits, but has too many programs to interpret")

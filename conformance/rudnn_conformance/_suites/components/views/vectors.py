@@ -9,7 +9,7 @@ import triton.language as tl
 from hypothesis import strategies as st
 
 from rudnn import components
-from rudnn._runtime import Value, checked_interpreter
+from rudnn._runtime import Value, watching
 from rudnn.components import TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue
 from rudnn_conformance._engine.layout import Layout
 from rudnn_conformance._engine.scope import Scope
@@ -76,7 +76,7 @@ def _writing(state: Value, indices: Value, vectors: Value, count: Value, role: t
 
 def check(case: ViewCase, trial: Trial) -> None:
     # A physical offset may land between a tensor's elements, so only the buffer bounds these probes.
-    with checked_interpreter(whole_buffers=True) if trial.interprets else nullcontext():
+    with watching(whole_buffers=True) if trial.simulates else nullcontext():
         _check_reads(case, trial)
         _check_writes(case, trial)
 

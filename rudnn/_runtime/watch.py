@@ -1,11 +1,17 @@
-"""Bounds checks and work counts for interpreted kernels."""
+"""Bounds checks and work counts for kernels that run on the CPU."""
 
+import contextlib
 import functools
+import math
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
+
+_GRID_LIMITS = (2**31 - 1, 65_535, 65_535)  # CUDA's
 
 
 class OutOfBoundsError(IndexError):
@@ -32,6 +38,48 @@ class Watch:
     whole_buffers: bool = False
     end_programs: int | None = None
     work: Work = field(default_factory=Work)
+
+
+_watches: list[Watch] = []
+
+
+@contextlib.contextmanager
+def watching(*, whole_buffers: bool = False, end_programs: int | None = None) -> Iterator[Work]:
+    """Count the work of the kernels that run on the CPU meanwhile. Blocks nest, and their options add up.
+
+    With `whole_buffers`, a kernel may touch all of a tensor's storage and not only its elements.
+    With `end_programs`, only that many programs at each end of a grid run.
+    """
+    _watches.append(Watch(whole_buffers, end_programs))
+    try:
+        yield _watches[-1].work
+    finally:
+        _watches.pop()
+
+
+class WatchedLaunch:
+    """What the open `watching` blocks ask of one launch."""
+
+    def __init__(self, grid: Iterable[Any]) -> None:
+        sizes = tuple(map(int, grid))
+        if len(sizes) > 3 or any(not 0 <= size <= limit for size, limit in zip(sizes, _GRID_LIMITS, strict=False)):
+            raise ValueError(f"a GPU cannot launch the grid {sizes}: CUDA's limits are {_GRID_LIMITS}")
+        self.grid = sizes + (1,) * (3 - len(sizes))
+        self._watches = list(_watches)
+        self.whole_buffers = any(watch.whole_buffers for watch in _watches)
+
+    def programs(self) -> Iterator[tuple[int, ...]]:
+        count = math.prod(self.grid)
+        ends = min((watch.end_programs for watch in self._watches if watch.end_programs), default=count)
+        for program in range(count) if 2 * ends >= count else [*range(ends), *range(count - ends, count)]:
+            yield tuple(map(int, np.unravel_index(program, self.grid, order="F")))
+
+    def report(self, work: Work) -> None:
+        for watch in self._watches:
+            watch.work.launches += 1
+            watch.work.flops += work.flops
+            watch.work.stored_bytes += work.stored_bytes
+            watch.work.loads += work.loads
 
 
 class Region:
