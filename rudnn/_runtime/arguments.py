@@ -17,6 +17,10 @@ def tensors_in(arguments: Iterable[Any]) -> Iterator[torch.Tensor]:
             yield from tensors_in(argument)
 
 
+def on_cpu(arguments: Iterable[Any]) -> bool:
+    return all(tensor.device.type == "cpu" for tensor in tensors_in(arguments))
+
+
 def require_flat(arguments: Iterable[Any]) -> None:
     """Triton 3.6 silently miscompiles a tuple within a tuple, and cannot launch with a descriptor within one."""
     for argument in arguments:

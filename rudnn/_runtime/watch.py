@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -97,10 +98,12 @@ class Region:
             if size > 1 and stride > 0
         )
         self.span, self.has_gaps, self.interleaved = self.item_size, False, False
+        self.run = self.item_size  # the bytes that lie together before the first gap
         for stride, size in self.axes:
             self.has_gaps |= stride > self.span
             self.interleaved |= stride < self.span
             self.span += stride * (size - 1)
+            self.run = self.run if self.has_gaps else self.span
         if whole_buffer:
             self.span = tensor.untyped_storage().nbytes() - int(tensor.storage_offset()) * self.item_size
             self.has_gaps = False
@@ -114,14 +117,21 @@ class Region:
         if not self.has_gaps:
             return True
         offsets = addresses.astype(np.int64) - self.start
-        return all(self._holds_bytes(offsets + byte) for byte in range(0, width, self.item_size))
-
-    def _holds_bytes(self, offsets: np.ndarray) -> bool:
+        if self.interleaved or self._runs_touch:
+            offsets = (offsets.reshape(-1, 1) + np.arange(0, width, self.item_size)).ravel()
+            width = min(width, self.item_size)
         if self.interleaved:
             return bool(np.isin(offsets - offsets % self.item_size, self._element_offsets).all())
         for stride, size in reversed(self.axes):
-            offsets = offsets - np.minimum(offsets // stride, size - 1) * stride
-        return bool(offsets.max() < self.item_size)
+            if stride > self.run:
+                offsets = offsets - np.minimum(offsets // stride, size - 1) * stride
+        return bool(offsets.max() + width <= self.run)
+
+    @functools.cached_property
+    def _runs_touch(self) -> bool:
+        """Whether an outer axis goes on right after the last element of the axes within it."""
+        spans = itertools.accumulate((stride * (size - 1) for stride, size in self.axes), initial=self.item_size)
+        return any(self.run < stride == span for (stride, _), span in zip(self.axes, spans, strict=False))
 
     @functools.cached_property
     def _element_offsets(self) -> np.ndarray:
@@ -129,6 +139,8 @@ class Region:
 
     def explain(self, addresses: np.ndarray, width: int) -> str:
         stray = next(address for address in addresses.reshape(-1, 1) if not self.holds(address, width))
+        elements = stray.astype(np.int64) + np.arange(0, width, self.item_size)[:, None]  # of a vector
+        stray = next((one for one in elements if not self.holds(one, self.item_size)), stray)
         return (
             f"offset {(int(stray[0]) - self.start) // self.item_size} of `{self.name}` is not one of its elements "
             f"(shape {tuple(self.tensor.shape)}, strides {self.tensor.stride()})"

@@ -10,9 +10,9 @@ from types import ModuleType
 from typing import Any
 
 import torch
-import triton
 
-from rudnn._runtime.arguments import tensors_in
+from rudnn._runtime.arguments import on_cpu
+from rudnn._runtime.autotuning import autotuner_patches
 from rudnn._runtime.driver import StandIn, driving
 from rudnn._runtime.internals import TRITON_LOCK, Patch, patched, private_names
 from rudnn._runtime.targets import target_of
@@ -51,26 +51,13 @@ def _executor() -> ModuleType:
     return executor
 
 
-def _on_cpu(*arguments: Any) -> bool:
-    return all(tensor.device.type == "cpu" for tensor in tensors_in(arguments))
-
-
 def _launch_patches() -> list[Patch]:
     def diverted(stock_run: Callable[..., Any]) -> Callable[..., Any]:
         def run_kernel(kernel: Any, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> Any:
-            if warmup or not _on_cpu(*args, *keywords.values()):
+            if warmup or not on_cpu([*args, *keywords.values()]):
                 return stock_run(kernel, *args, grid=grid, warmup=warmup, **keywords)
             return run(kernel, grid, args, keywords)
 
         return run_kernel
 
-    def prune_configs(tuner: Any, keywords: dict[str, Any]) -> list[Any]:
-        # Timings mean nothing here, but two trial runs still show a kernel that does not survive being rerun.
-        configs = stock_prune(tuner, keywords)
-        return configs[:2] if _on_cpu(*tuner.nargs.values(), *keywords.values()) else configs
-
-    stock_prune = triton.runtime.Autotuner.prune_configs
-    return [
-        *((kind, "run", diverted(kind.run)) for kind in _executor().KERNEL_KINDS),
-        (triton.runtime.Autotuner, "prune_configs", prune_configs),
-    ]
+    return [*((kind, "run", diverted(kind.run)) for kind in _executor().KERNEL_KINDS), *autotuner_patches()]

@@ -1,0 +1,17 @@
+"""The PTX instructions that Triton emits for sm_80 and sm_90. Importing a module registers its decoders."""
+
+from rudnn_conformance._emulator.instructions import (  # noqa: F401
+    atomics,
+    barriers,
+    bits,
+    comparisons,
+    control,
+    conversions,
+    copies,
+    floats,
+    integers,
+    memory,
+    products,
+    tensor_copies,
+    warps,
+)

@@ -1,0 +1,124 @@
+"""From PTX text to a list of statements. Operands stay text until a statement first runs."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+SourceLine = tuple[str, int]
+
+_TOKEN = re.compile(
+    r"""//[ \t]*(?P<assembly>begin|end)[ ]inline[ ]asm | //.* | /\*[\s\S]*?\*/
+      | \.loc\s+(?P<place>\d+\s+\d+\s+\d+)(?:.*?inlined_at\s+(?P<caller>\d+\s+\d+\s+\d+))?.*
+      | (?P<brace>[{}])
+      | (?P<label>[$\w]+):(?!:)(?:\s*\.branchtargets(?P<targets>[^;]*);)?
+      | (?P<text>[^\s;][^;]*);""",
+    re.VERBOSE,
+)
+_NOISE = re.compile(r"//.*|\.loc\s.*")
+_PARAMETER = re.compile(r"\.param\b[^,]*?\.[bsuf](\d+)\b[^,]*?([$\w]+)(?:\[(\d+)\])?\s*(?:,|$)")
+_ARRAY = re.compile(r"^(?:\.\w+ )?\.(?:global|const) .*\.b8 ([$\w]+)\[\d+\] = \{(.*)\};", re.MULTILINE)
+
+
+@dataclass
+class Scope:
+    """The names declared within one pair of braces. Inline assembly repeats its labels and registers."""
+
+    parent: "Scope | None" = None
+    suffix: str = ""  # makes its registers' names unique
+    registers: dict[str, int] = field(default_factory=dict)  # bits, by name or by the stem of a numbered range
+    labels: dict[str, int] = field(default_factory=dict)
+    branch_tables: dict[str, list[str]] = field(default_factory=dict)
+
+    def register(self, name: str) -> tuple[str, int] | None:
+        """Its unique name and its width in bits."""
+        if bits := self.registers.get(name) or self.registers.get(name.rstrip("0123456789") + "<"):
+            return name + self.suffix, bits
+        return self.parent.register(name) if self.parent else None
+
+    def label(self, name: str) -> int:
+        return self.labels[name] if name in self.labels or not self.parent else self.parent.label(name)
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    text: str
+    scope: Scope
+    lines: tuple[SourceLine, ...]  # innermost first, then the calls that it was inlined into
+
+    @property
+    def code(self) -> str:
+        return _NOISE.sub("", self.text).strip()
+
+    @property
+    def opcode(self) -> str:
+        return next(word for word in self.code.split() if not word.startswith("@"))
+
+    @property
+    def place(self) -> str:
+        places = [f"{Path(file).name}:{line}" for file, line in self.lines]
+        return ", called from ".join(dict.fromkeys(places[:1] + places[-1:])) or f"`{self.opcode}`"
+
+
+@dataclass
+class Entry:
+    """The one kernel in a PTX file."""
+
+    parameters: dict[str, int]  # bytes
+    threads: int
+    arrays: dict[str, bytes]  # constant tables and texts
+    statements: list[Statement] = field(default_factory=list)
+    local_names: dict[str, int] = field(default_factory=dict)  # their offsets in a thread's own memory
+    local_bytes: int = 0
+
+
+def parse(ptx: str) -> Entry:
+    preamble, _, rest = ptx.partition(".entry ")
+    head, _, body = rest.partition("{")
+    declared = _PARAMETER.findall(head[head.index("(") + 1 : head.index(")")].strip())
+    entry = Entry(
+        parameters={name: int(bits) // 8 * int(count or 1) for bits, name, count in declared},
+        threads=int(re.findall(r"\.(?:reqntid|maxntid) (\d+)", head)[0]),
+        arrays={name: bytes(map(int, values.split(","))) for name, values in _ARRAY.findall(preamble)},
+    )
+    _read_body(entry, body, dict(re.findall(r'\.file\s+(\d+)\s+"(.*?)"', ptx)))
+    return entry
+
+
+def _read_body(entry: Entry, body: str, files: dict[str, str]) -> None:
+    scope, in_assembly = Scope(), False
+    lines: tuple[SourceLine, ...] = ()
+    lines_at: dict[str, tuple[SourceLine, ...]] = {}
+    for token in _TOKEN.finditer(body):
+        if text := token["text"]:
+            if text.startswith("."):
+                _declare(entry, scope, text)
+            else:
+                entry.statements.append(Statement(text, scope, lines))
+        elif place := token["place"]:
+            file, line, _ = place.split()
+            # LLVM counts the lines of inline assembly as if they were lines of the source.
+            if not in_assembly:
+                own = ((files[file], int(line)),) if line != "0" else ()
+                lines_at[place] = own + lines_at.get(token["caller"], ())
+                lines = lines_at[place] or lines
+        elif token["assembly"]:
+            in_assembly = token["assembly"] == "begin"
+        elif token["targets"]:
+            scope.branch_tables[token["label"]] = token["targets"].replace(",", " ").split()
+        elif token["label"]:
+            scope.labels[token["label"]] = len(entry.statements)
+        elif token["brace"] == "{":
+            scope = Scope(scope, f"@{token.start()}")
+        elif token["brace"]:
+            if scope.parent is None:
+                return
+            scope = scope.parent
+
+
+def _declare(entry: Entry, scope: Scope, text: str) -> None:
+    if registers := re.fullmatch(r"\.(?:reg|param)\s*\.(pred|[a-z]+(\d+)(x2)?)\s+([^.]*)", text):
+        bits = 1 if registers[1] == "pred" else int(registers[2]) * (2 if registers[3] else 1)
+        scope.registers |= dict.fromkeys(re.findall(r"([%$\w]+<?)(?:\d+>)?", registers[4]), bits)
+    elif local := re.fullmatch(r"\.local .*\.b8\s+(\w+)\[(\d+)\]", text):
+        entry.local_names[local[1]] = entry.local_bytes
+        entry.local_bytes += -(-int(local[2]) // 16) * 16
