@@ -17,6 +17,8 @@ from torch import Tensor
 STEP = 2.0**-23
 # GPUs flush what lies under the smallest normal float32.
 FLUSH = 2.0**-126
+# PTX's ex2.approx is within two units of the correctly rounded result, which is half a unit from the exact one.
+EXP_ERROR = 2.5 * STEP
 # Tensor cores add at least this many products before they truncate once.
 PRODUCTS_PER_TRUNCATION = 8
 
@@ -134,7 +136,7 @@ class Ball:
         return Ball(self.mid * other.mid, rad, var, self.drift + other.drift).rounded(torch.float32)
 
     def __truediv__(self, other: Ball) -> Ball:
-        """GPUs divide approximately, to two units in the last place."""
+        """GPUs multiply by an approximate reciprocal, which leaves two units in the last place."""
         mid = self.mid / other.mid
         rad = (self.rad + mid.abs() * other.rad) / (other.mid.abs() - other.rad).clamp(min=0)
         var = (self.var + mid.square() * other.var) / other.mid.square()
@@ -157,11 +159,11 @@ class Ball:
         return (self.sum(axes, keepdim=True) if axes else self).map(lambda part: part.reshape(tuple(shape)))
 
     def exp(self) -> Ball:
-        """Also as exp2(x · log2 e): the argument is rounded twice more, and exp2 is good to two units."""
+        """Also as exp2(x · log2 e): the argument is rounded twice more, and exp2 is approximate."""
         slack = (self.rad + STEP * self.top).where(self.mid.isfinite(), 0)
         mid = self.mid.exp()
         var = mid.square() * (self.var + (slack - self.rad).square() / 3)
-        return Ball(mid, (self.mid + slack).exp() - mid, var, self.drift + STEP)._relative(2 * STEP)
+        return Ball(mid, (self.mid + slack).exp() - mid, var, self.drift + STEP)._relative(EXP_ERROR)
 
     def tanh(self) -> Ball:
         """Also as 2 · sigmoid(2x) − 1, whose error does not shrink with x."""

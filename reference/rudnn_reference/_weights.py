@@ -73,6 +73,7 @@ def softmax_weights(
     slack, var = _slack(scores, given, anchor, gap, held_in)
     statistics = STEP * (peak_score.abs() + anchor.abs() * (anchor.abs() <= LARGEST_USABLE_LSE))
     # Beside the rounded statistics: exp2 itself, and the rescaling of a running sum each time the maximum grows.
+    # That costs EXP_ERROR and a product, three steps of the four that a tile of 16 keys is given.
     slack = slack + (statistics + STEP * (16 + count / 4))
     var = var + (statistics.square() + STEP**2 * (16 + count / 4)) / 3
     logits = logits.where(visible, -math.inf)

@@ -31,10 +31,14 @@ def tensor_core(left, right, total=0.0, tf32=False):
     return total.float()
 
 
-def rough(values):
-    """An approximate instruction: up to two units off, and subnormals flushed."""
-    units = (values.contiguous().view(torch.int32) % 5 - 2) / 2
-    return (values * (1 + units * 2.0**-23)).where(values.abs() >= 2.0**-126, 0)
+def rough(exact, units=2):
+    """An approximate instruction: up to `units` from the correctly rounded result, and subnormals flushed."""
+    bits = exact.float().contiguous().view(torch.int32)
+    return (bits + bits % (2 * units + 1) - units).view(torch.float32).where(exact.abs() >= 2.0**-126, 0)
+
+
+def exp2(values):
+    return rough(values.float().double().exp2())
 
 
 def pessimistic_gpu(q, k, v, keep, grad_out, splits, tf32):
@@ -44,19 +48,19 @@ def pessimistic_gpu(q, k, v, keep, grad_out, splits, tf32):
     raw = tensor_core(q, k.mT, tf32=tf32).masked_fill(~keep, -math.inf)
 
     def weights(scores, shift):
-        return rough((scores.double() * factor - shift.nan_to_num(neginf=0)).float().exp2())
+        return exp2(scores.double() * factor - shift.nan_to_num(neginf=0))
 
     parts = []
     for keys in torch.arange(k.shape[-2]).chunk(splits):
         peak, total, out = torch.tensor(-math.inf), 0.0, 0.0
         for tile in keys.split(32):
             higher = torch.maximum(peak, raw[..., tile].amax(-1, keepdim=True) * factor)
-            p, rescale = weights(raw[..., tile], higher), rough((peak - higher.nan_to_num(neginf=0)).exp2())
+            p, rescale = weights(raw[..., tile], higher), exp2(peak - higher.nan_to_num(neginf=0))
             total, peak = total * rescale + p.sum(-1, keepdim=True), higher
             out = tensor_core(p.to(dtype), v[..., tile, :], out * rescale, tf32)
-        parts.append((rough(out / total.clamp(min=1e-30)), (peak + total.log2()) / LOG2_E))
+        parts.append((out * rough(total.clamp(min=1e-30).reciprocal(), 1), (peak + total.log2()) / LOG2_E))
     lse = torch.stack([part[1] for part in parts]).logsumexp(0)
-    out = sum(part * rough((part_lse - lse).exp()) for part, part_lse in parts).to(dtype)
+    out = sum(part * exp2((part_lse - lse) * LOG2_E) for part, part_lse in parts).to(dtype)
 
     p = weights(raw, lse * LOG2_E)
     ds = (p * (tensor_core(grad_out, v.mT, tf32=tf32) - (grad_out.float() * out).sum(-1, keepdim=True))).to(dtype)

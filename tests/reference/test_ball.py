@@ -7,7 +7,7 @@ from fractions import Fraction
 import pytest
 import torch
 
-from rudnn_reference._ball import Ball, accumulate
+from rudnn_reference._ball import STEP, Ball, accumulate
 from rudnn_reference._precision import RELAXED, STRICT, Precision
 from rudnn_reference._weights import softmax_weights
 
@@ -38,6 +38,51 @@ def test_a_step_encloses_its_result_for_operands_at_their_edges(step):
 def test_functions_enclose_their_results(name):
     ball = Ball.exact(10 * normal(5000)).rounded(torch.bfloat16)
     assert 0.9 < worst_ratio(getattr(around(ball, 1), name)(), getattr(ball, name)()) <= 1
+
+
+def units_off(exact, units):
+    """The float32 that lies so many places from the correctly rounded one: how PTX states an approximation."""
+    return (exact.float().view(torch.int32) + units).view(torch.float32)
+
+
+def gpu_exp(x, units):
+    return units_off((x * math.log2(math.e)).double().exp2(), units)
+
+
+def gpu_reciprocal(x, units):
+    return units_off(x.double().reciprocal(), units)
+
+
+@pytest.mark.parametrize("units", [-2, 2])
+def test_exp_allows_two_units_from_the_correctly_rounded_result_and_no_more(units):
+    x = torch.cat([torch.linspace(0, 16 * STEP, 4001), 10 * normal(5000)])
+    assert 0.99 < worst_ratio(gpu_exp(x, units), Ball.exact(x).exp()) <= 1
+    assert Ball.exact(torch.zeros(1)).exp().rad.item() == pytest.approx(2.5 * STEP)
+
+
+@pytest.mark.parametrize("units", [-1, 1])
+def test_division_allows_a_product_with_an_approximate_reciprocal(units):
+    left, right = normal(200_000), normal(200_000, seed=1)
+    assert 0.9 < worst_ratio(left * gpu_reciprocal(right, units), Ball.exact(left) / Ball.exact(right)) <= 1
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_tanh_allows_a_sigmoid_of_approximate_instructions(sign):
+    x = torch.linspace(-12, 12, 200_001)
+    got = 2 * gpu_reciprocal(1 + gpu_exp(-2 * x, 2 * sign), -sign) - 1
+    assert 0.5 < worst_ratio(got, Ball.exact(x).tanh()) <= 1
+
+
+@pytest.mark.parametrize("units", [-2, 2])
+@pytest.mark.parametrize("keys", [16, 4096])
+def test_weights_allow_a_rescale_at_every_tile_with_exp_at_its_worst(keys, units):
+    scores = torch.arange(keys) * 2.0**-26
+    weights, peak = torch.zeros(0), scores[0]
+    for tile in scores.split(16):
+        weights = torch.cat([weights * gpu_exp(peak - tile[-1], units), gpu_exp(tile - tile[-1], units)])
+        peak = tile[-1]
+    shares = weights.double() / weights.double().sum()
+    assert 0 < worst_ratio(shares, softmax_weights(Ball.exact(scores)).shares) <= 1
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
