@@ -1,13 +1,49 @@
-"""Each snippet in docs/findings.md prints what its comments say, on the versions of torch that it names."""
+"""Each snippet in docs/findings.md prints what its comments say, on the torch and the CPU that it names."""
 
+import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 
+from rudnn_conformance._faults.cpu_kernels import AVX2_ONLY, cpu_has
+
 PAGE = (Path(__file__).parents[2] / "docs" / "findings.md").read_text(encoding="utf-8")
 FINDINGS = re.findall(r"(?ms)^### (.*?)\n(.*?)```python\n(.*?)```", PAGE)
+CPU_FLAGS = {"with AVX-512": "avx512bw", "with AMX": "amx_bf16"}
+RUN_EACH = """
+import contextlib, io, json, sys, traceback
+printed = {}
+for code in json.load(sys.stdin):
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        try:
+            exec(code, {})
+        except Exception:
+            print(traceback.format_exc())
+    printed[code] = output.getvalue()
+print(json.dumps(printed))
+"""
+
+
+def why_not_claimed(text):
+    version, claim = torch.__version__.partition("+")[0], text.strip().partition(". ")[0]
+    if version not in claim:
+        return f"the page makes no claim about torch {version}"
+    lacking = [words for words, flag in CPU_FLAGS.items() if words in claim and not cpu_has(flag)]
+    return f"the page claims this only for CPUs {lacking[0]}" if lacking else None
+
+
+@pytest.fixture(scope="module")
+def printed():
+    """By snippet. They run on the kernels that torch picks for this CPU, as a reader's would."""
+    codes = json.dumps([code for _, text, code in FINDINGS if not why_not_claimed(text)])
+    unpinned = {name: value for name, value in os.environ.items() if name not in AVX2_ONLY}
+    command = [sys.executable, "-c", RUN_EACH]
+    return json.loads(subprocess.check_output(command, input=codes, env=unpinned, text=True))
 
 
 def test_every_finding_has_a_snippet_without_rudnn():
@@ -16,13 +52,8 @@ def test_every_finding_has_a_snippet_without_rudnn():
 
 
 @pytest.mark.kernels
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("text", "code"), [pytest.param(text, code, id=title) for title, text, code in FINDINGS])
-def test_snippet_prints_what_it_says(text, code, capsys):
-    version = torch.__version__.partition("+")[0]
-    if version not in text:
-        pytest.skip(f"the page makes no claim about torch {version}")
-    if "AVX-512" in text and torch.backends.cpu.get_cpu_capability() != "AVX512":
-        pytest.skip("the page claims this for AVX-512 only")
-    exec(code, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"(?m)^# (.*)", code)
+def test_snippet_prints_what_it_says(text, code, printed):
+    if reason := why_not_claimed(text):
+        pytest.skip(reason)
+    assert printed[code].splitlines() == re.findall(r"(?m)^# (.*)", code)
