@@ -23,7 +23,8 @@ defaults:
 
 jobs:
   measure:
-    if: ${{ !github.event.repository.fork }}
+    # Without a runner the job would queue for a day and fail. No other job runs then, so the run shows as skipped.
+    if: ${{ vars.GPU_RUNNER == 'true' && !github.event.repository.fork }}
     runs-on: [self-hosted, gpu]
     timeout-minutes: 240
     env:
@@ -41,6 +42,9 @@ jobs:
           python3 -m venv .venv
           .venv/bin/pip install --constraint constraints.txt .
           echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
+          # The runner empties this folder after each job. In the home folder, Triton's cache would grow without end.
+          echo "TRITON_CACHE_DIR=$RUNNER_TEMP/triton" >> "$GITHUB_ENV"
+          echo "TORCHINDUCTOR_CACHE_DIR=$RUNNER_TEMP/inductor" >> "$GITHUB_ENV"
 
       - name: Check
         run: >

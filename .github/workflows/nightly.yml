@@ -19,7 +19,7 @@ jobs:
 
   sanitizer:
     needs: fresh-seed # so that it never shares the GPU with the timings
-    if: ${{ !cancelled() && !github.event.repository.fork }}
+    if: ${{ !cancelled() && vars.GPU_RUNNER == 'true' && !github.event.repository.fork }}
     runs-on: [self-hosted, gpu]
     timeout-minutes: 240
     steps:
@@ -31,6 +31,7 @@ jobs:
         run: |
           python3 -m venv .venv
           .venv/bin/pip install --constraint constraints.txt .
+          echo "TRITON_CACHE_DIR=$RUNNER_TEMP/triton" >> "$GITHUB_ENV"
 
       - name: Check under compute-sanitizer
         env:

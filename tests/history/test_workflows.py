@@ -3,11 +3,15 @@
 import subprocess
 from pathlib import Path
 
+import pytest
 import yaml
 
 from dashboard_tools.generated import write_run
 
 GITHUB = Path(__file__).parents[2] / ".github"
+WORKFLOWS = {path.stem: yaml.load(path.read_text(), yaml.BaseLoader) for path in GITHUB.glob("workflows/*.yml")}
+JOBS = {f"{file}/{name}": job for file, workflow in WORKFLOWS.items() for name, job in workflow["jobs"].items()}
+GPU_JOBS = [name for name, job in JOBS.items() if "self-hosted" in job.get("runs-on", "")]
 
 
 def git(folder, *arguments):
@@ -18,14 +22,45 @@ def git(folder, *arguments):
 
 
 def test_no_event_that_a_fork_can_cause_reaches_the_gpu_runner():
-    workflows = [yaml.load(path.read_text(), yaml.BaseLoader) for path in GITHUB.glob("workflows/*.yml")]
     on_gpu = [
         workflow
-        for workflow in workflows
+        for workflow in WORKFLOWS.values()
         if any("uses" in job or "self-hosted" in job["runs-on"] for job in workflow["jobs"].values())
     ]
     events = {event for workflow in on_gpu for event in workflow["on"]}
     assert events == {"push", "schedule", "workflow_dispatch", "workflow_call"}
+
+
+def conditions(job):
+    """All of these must hold for the job to run."""
+    assert "||" not in job["if"]
+    return [part.strip() for part in job["if"].strip("${} ").split("&&")]
+
+
+def commands(job):
+    return "\n".join(step.get("run", "") for step in job["steps"])
+
+
+def test_without_a_gpu_runner_nothing_queues_and_no_job_turns_its_workflows_green():
+    assert sorted(GPU_JOBS) == ["gpu/measure", "nightly/sanitizer"]
+    for name, job in JOBS.items():
+        if name in GPU_JOBS:
+            assert "vars.GPU_RUNNER == 'true'" in conditions(job)
+        elif not name.startswith("cpu/") and job.get("uses") != "./.github/workflows/gpu.yml":
+            assert "needs.measure.result != 'skipped'" in conditions(job)
+
+
+@pytest.mark.parametrize("name", GPU_JOBS)
+def test_tritons_cache_does_not_outlive_a_job_on_the_gpu_runner(name):
+    before_compiling = commands(JOBS[name]).partition("rudnn check")[0]
+    assert 'echo "TRITON_CACHE_DIR=$RUNNER_TEMP/triton" >> "$GITHUB_ENV"' in before_compiling
+
+
+def test_every_push_gets_an_emulated_check_with_time_for_a_cold_run():
+    job = JOBS["cpu/emulated"]
+    assert "push" in WORKFLOWS["cpu"]["on"] and "if" not in job
+    assert 'make check ARGS="--device sm_90"' in commands(job)
+    assert int(job["timeout-minutes"]) >= 45
 
 
 def test_records_pile_up_on_the_history_branch(tmp_path):
