@@ -12,6 +12,7 @@ from rudnn_conformance import _suites
 from rudnn_conformance._faults import catalogue, study
 from rudnn_conformance._faults.mutants import components, kernels
 from rudnn_conformance._faults.mutants.mutation import Mutation, StaleMutationError
+from rudnn_conformance._faults.observation import observed
 from rudnn_conformance._faults.tolerances import Distances
 
 MUTATIONS = [each for module in (components, kernels) for group in module.BY_SUITE.values() for each in group]
@@ -75,18 +76,45 @@ def test_fault_is_caught(name):
     assert series.cases > 0
 
 
-def test_a_precision_fault_passes_allclose_and_not_the_suite():
-    found = study.run(study.Job("the product is truncated", seed=0)).detection
-    assert found.caught_by
-    assert found.allclose is False
+def test_a_tolerance_goes_on_after_the_suite_until_its_own_alarm(monkeypatch):
+    job, cases = study.Job("the weight is read as TF32", seed=0), study._cases
+    whole = study.run(job)
+    monkeypatch.setattr(study, "_cases", lambda suite, scope: cases(suite, scope)[: whole.cases])
+    cut = study.run(job)
+    assert (cut.cases, cut.detection.caught_by) == (whole.cases, whole.detection.caught_by)
+    assert (cut.detection.allclose, whole.detection.allclose) == (False, True)
 
 
-def test_keeping_going_gives_the_tolerances_more_cases_and_the_suite_none():
-    stopped, whole = (
-        study.run(study.Job("the weight is read as TF32", 0, keep_going=going)) for going in (False, True)
-    )
-    assert stopped.cases == whole.cases
-    assert (stopped.detection.allclose, whole.detection.allclose) == (False, True)
+def test_a_tolerance_that_never_alarms_sees_the_last_case(monkeypatch):
+    sound, turns = catalogue.by_name()["a hidden row gives NaN"].sound, []
+
+    def slightly_off(x, dim=-1, *, scale=1.0, mask=None):
+        out = sound(x, dim, scale=scale, mask=mask)
+        return out + 0.001 * out.detach()
+
+    def active():
+        turns.append(None)
+        return nullcontext(slightly_off)
+
+    series = run_changed(monkeypatch, "a hidden row gives NaN", active=active)
+    assert (series.outcome, series.detection.allclose) == ("passed", False)
+    assert series.cases < len(turns) == 20
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_the_tolerances_see_the_rest_of_a_case_that_the_suite_has_failed(crashes):
+    def check(case, trial):
+        trial.exact("first", torch.tensor(1.001), torch.tensor(1.0))
+        trial.require(False, "second", "breaks a law")
+        trial.exact("third", torch.tensor(2.0), torch.tensor(1.0))
+        with trial.running():
+            assert not crashes
+
+    scope = study.Job("softmax in float64", seed=0).scope
+    suite, (_, case) = dataclasses.replace(_suites.named("softmax"), check=check), study._cases("softmax", scope)[0]
+    verdict, distances = observed(suite, case, scope, None)
+    assert (verdict.outcome, verdict.mismatch.output) == ("failed", "first")
+    assert (distances.not_close(), distances.broken) == ({("third", 0)}, crashes)
 
 
 def test_a_correct_function_raises_no_alarm():

@@ -1,13 +1,11 @@
-"""One subject at one seed: the suite's cases, until the first alarm."""
+"""One subject at one seed: the suite's cases, until each judge has raised its own first alarm."""
 
 import dataclasses
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
-from itertools import count
-from typing import Any
+from functools import cache, lru_cache
 
 import torch
 
@@ -15,18 +13,14 @@ from rudnn_conformance import _suites
 from rudnn_conformance._engine.batches import draw_batches
 from rudnn_conformance._engine.case import Case
 from rudnn_conformance._engine.devices import evidence_of
-from rudnn_conformance._engine.judge import judge
 from rudnn_conformance._engine.scope import Scope
-from rudnn_conformance._engine.suite import Suite
-from rudnn_conformance._engine.trial import Model, Trial
 from rudnn_conformance._engine.verdict import Verdict
 from rudnn_conformance._faults import catalogue
 from rudnn_conformance._faults.correct import EAGER
+from rudnn_conformance._faults.observation import observed
 from rudnn_conformance._faults.specimen import Function, Specimen
 from rudnn_conformance._faults.tolerances import Distances, ResultKey
 from rudnn_conformance.history import Detection, Failure, Series
-
-_SEEN_BY_ANY_TEST = ("exception", "signature")
 
 
 @dataclass(frozen=True)
@@ -35,7 +29,7 @@ class Job:
     seed: int
     profile: str = "quick"
     device: str = "cpu"
-    keep_going: bool = False  # after the suite's alarm, until the tolerances have raised theirs
+    keep_going: bool = True
 
     @property
     def specimen(self) -> Specimen:
@@ -69,8 +63,12 @@ class _Tolerances:
         self.specimen, self.scope, self.eager = specimen, scope, eager
         self.allclose, self.twice_eager = False, False if eager else None
 
-    def see(self, case: Case, verdict: Verdict, distances: Distances) -> None:
-        obvious = verdict.mismatch is not None and verdict.mismatch.check in _SEEN_BY_ANY_TEST
+    @property
+    def all_alarmed(self) -> bool:
+        return self.allclose and self.twice_eager is not False
+
+    def see(self, case: Case, distances: Distances) -> None:
+        obvious = distances.broken
         self.allclose = self.allclose or obvious or self._alarms(Distances.not_close, case, distances)
         if self.twice_eager is False:
             eager = _remembered(self.specimen.suite, case, self.scope.device, self.scope.foreign, self.eager)[1]
@@ -93,15 +91,15 @@ def run(job: Job) -> Series:
     checked, worst, alarm, strata, unsound = 0, 0.0, None, {}, ""
     for stratum, case in _cases(suite.name, scope):
         with specimen.active() as subject:
-            verdict, distances = _observed(suite, case, scope, subject)
-        tolerances.see(case, verdict, distances)
+            verdict, distances = observed(suite, case, scope, subject)
+        tolerances.see(case, distances)
         if not alarm and verdict.outcome in ("passed", "failed"):
             checked, worst = checked + 1, max(worst, verdict.worst_ratio or 0.0)
             if verdict.mismatch and specimen.faulty and _without_fault(specimen, case, scope)[0].mismatch:
                 unsound = f"the subject fails without the fault too: {verdict.mismatch.message}"
             elif verdict.mismatch:
                 alarm, strata = Failure(verdict.mismatch.check, verdict.mismatch.message, str(case)), {stratum: 1}
-        if alarm and (not job.keep_going or (tolerances.allclose and tolerances.twice_eager is not False)):
+        if alarm and tolerances.all_alarmed:
             break
 
     if not alarm and (unsound or not checked):
@@ -130,43 +128,13 @@ def _cases(suite: str, scope: Scope) -> list[tuple[str, Case]]:
     return cases
 
 
-def _observed(suite: Suite, case: Case, scope: Scope, subject: Function | None) -> tuple[Verdict, Distances]:
-    distances = Distances()
-    if scope.foreign:
-        suite = dataclasses.replace(suite, check=partial(_check_with_shared_models, suite))
-    return judge(suite, case, scope, subject, classify=False, explain=False, observer=distances.note), distances
-
-
-def _check_with_shared_models(suite: Suite, case: Case, trial: Trial) -> None:
-    """Models take two fifths of the time. They see only the inputs, which no subject changes and survives."""
-    known, numbers, bounded = _models_of(suite.name, case, trial.scope.device), count(), trial.bounded
-
-    def sharing(got: Mapping[str, Any], model: Model, **options: Any) -> None:
-        number = next(numbers)
-
-        def shared(precision: str) -> Any:
-            if (number, precision) not in known:
-                known[number, precision] = model(precision)
-            return known[number, precision]
-
-        bounded(got, shared, **options)
-
-    trial.bounded = sharing  # type: ignore[method-assign]
-    suite.check(case, trial)
-
-
-@lru_cache(maxsize=768)  # more than any suite's quick profile has
-def _models_of(suite: str, case: Case, device: str) -> dict[tuple[int, str], Any]:
-    return {}
-
-
 @cache
 def _remembered(
     suite: str, case: Case, device: str, foreign: bool, subject: Function | None, precision: str = "relaxed"
 ) -> tuple[Verdict, Distances]:
     """What comes of a function without faults on one case, which many subjects ask for."""
     scope = Scope(device=device, precision=precision, foreign=foreign)
-    return _observed(_suites.named(suite), case, scope, subject)
+    return observed(_suites.named(suite), case, scope, subject)
 
 
 def _without_fault(specimen: Specimen, case: Case, scope: Scope) -> tuple[Verdict, Distances]:

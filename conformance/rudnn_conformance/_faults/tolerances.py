@@ -20,6 +20,7 @@ class Distances(dict[ResultKey, Distance]):
 
     def __init__(self) -> None:
         self._seen: Counter[str] = Counter()
+        self.broken = False  # an exception or a wrong shape, which any test sees
 
     def note(self, name: str, got: Tensor, expected: Tensor) -> None:
         got, expected = got.double(), expected.to(got.device, torch.float64)
