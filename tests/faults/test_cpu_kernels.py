@@ -1,13 +1,16 @@
 """Where torch counts as correct, its kernels do not depend on the CPU."""
 
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 import torch
 
 from rudnn_conformance._engine.processes import CONTEXT
 from rudnn_conformance._faults.correct import EAGER
-from rudnn_conformance._faults.cpu_kernels import cpu_has
+from rudnn_conformance._faults.cpu_kernels import AVX2_ONLY, cpu_has
 
 pytestmark = pytest.mark.skipif(not cpu_has("avx2"), reason="kernels are pinned only on CPUs with AVX2")
 
@@ -27,6 +30,13 @@ def test_no_half_precision_product_reaches_onednn(capfd):
                     *(torch.ones(size, dtype=dtype, requires_grad=True) for size in sizes)
                 ).sum().backward()
     assert onednn_types(capfd.readouterr().out) == {"f32"}
+
+
+def test_the_study_pins_the_kernels_by_itself(tmp_path):
+    unpinned = {name: value for name, value in os.environ.items() if name not in AVX2_ONLY}
+    command = [sys.executable, "-m", "rudnn_conformance", "faults", "a dilated kernel is flipped", "--device", "cpu"]
+    log = subprocess.check_output([*command, "--history", tmp_path], env=unpinned | {"ONEDNN_VERBOSE": "1"}, text=True)
+    assert onednn_types(log) == {"f32"}
 
 
 def test_child_processes_get_the_same_kernels():

@@ -7,6 +7,7 @@ import typer
 
 from rudnn_conformance._cli import options, terminal
 from rudnn_conformance._cli.reporting import reported
+from rudnn_conformance._faults.cpu_kernels import pin_cpu_kernels
 from rudnn_conformance.history import Recorder, start_run
 
 
@@ -23,9 +24,7 @@ def faults(
         int | None,
         typer.Option(min=0, max=1000, metavar="N", help="How many for the correct functions. Default: --seeds."),
     ] = None,
-    keep_going: Annotated[
-        bool, typer.Option("--keep-going", help="Show the two tolerances the cases after the suite's alarm too.")
-    ] = False,
+    keep_going: Annotated[bool, typer.Option("--keep-going", hidden=True)] = True,  # always on
     only_list: Annotated[bool, typer.Option("--list", help="Show the subjects, and run nothing.")] = False,
     history: options.HistoryOption = options.DEFAULT_HISTORY,
     junit: options.JunitOption = None,
@@ -34,12 +33,13 @@ def faults(
     """Measure the suites themselves, against seeded faults and correct functions.
 
     Every fault must be caught, and no correct function may raise an alarm. Beside each verdict stands what allclose
-    at 1e-2 and "within twice eager's error" make of the same cases. One seed takes about 15 minutes of CPU time.
+    at 1e-2 and "within twice eager's error" make of the same cases. Each goes on until its own first alarm.
     """
     options.require_writable("--junit", junit)
 
     from rudnn_conformance._engine.processes import start_server
 
+    pin_cpu_kernels()
     start_server()
 
     from rudnn_conformance._engine.devices import gpu_name
@@ -61,13 +61,13 @@ def faults(
 
     # Seed by seed, so that a worker draws each suite's cases once, and a study that is cut short has seen every fault.
     jobs = [
-        study.Job(specimen.name, seed + turn, profile.value, chosen, keep_going)
+        study.Job(specimen.name, seed + turn, profile.value, chosen)
         for turn in range(max(counts.values()))
         for specimen in specimens
         if turn < counts[specimen.faulty]
     ]
     selection = [*(words or []), f"--seeds {counts[True]}", f"--correct-seeds {counts[False]}"]
-    selection += ["--keep-going"] * keep_going
+    selection += ["--keep-going"]  # a record without it stopped the tolerances at the suite's alarm
     header = start_run(
         "faults",
         gpu=gpu_name(chosen),

@@ -29,7 +29,6 @@ class Job:
     seed: int
     profile: str = "quick"
     device: str = "cpu"
-    keep_going: bool = True
 
     @property
     def specimen(self) -> Specimen:
