@@ -61,8 +61,8 @@ def choose_series(history: History, figures: list[str]) -> View | None:
         hardware=measured["evidence"] + " · " + measured["hardware"],
         case=measured["case"].replace("", "drawn cases") + lengths,
     )
-    # Open on a GPU or on the target that the plans are tuned for, and on check rather than bench.
-    table["minor"] = (measured["evidence"] != "gpu") & (measured["hardware"] != "sm_90")
+    # Open on a GPU, or else on the target that the plans are tuned for, and on check rather than bench.
+    table["minor"] = (measured["evidence"] != "gpu").astype(int) * (1 + (measured["hardware"] != "sm_90"))
     table = table.sort_values(["suite", "dtype"]).sort_values(["minor", "command"], ascending=[True, False])
     # Command and subject are offered only where there is a choice.
     columns = [name for name in _NARROWING if name not in ("command", "subject") or table[name].nunique() > 1]

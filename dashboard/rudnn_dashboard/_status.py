@@ -45,6 +45,7 @@ def show_grid(history: History, runs: list[RecordedRun]) -> None:
         return
     results["row"] = (results["subject"] + " · " + results["suite"]).str.removeprefix("rudnn · ")
     results["group"] = results["command"] + " · " + results["evidence"]
+    results["group"] += (" · " + results["hardware"]).where(results["evidence"] == "emulator", "")
     ambiguous = results.groupby("group")["machine"].transform("nunique") > 1
     results["group"] += (" · " + results["machine"]).where(ambiguous, "")
     results["share"] = worst_shares(results)
@@ -99,6 +100,8 @@ def _card(results: pd.DataFrame, comparison: Comparison) -> str:
     else:
         tone, headline = "passed", _in_words(counts)
     place = run.hardware or ", ".join(sorted(results["hardware"].unique()))
+    if (emulated := results.loc[results["evidence"] == "emulator", "hardware"].unique()).size:
+        place = f"{', '.join(emulated)} emulated on {place}"
     evidence = ", ".join(results["evidence"].unique())
     lines = (
         f'<div><b>{escape(run.invocation)}</b> <span class="faint">· {evidence}</span></div>',

@@ -51,13 +51,14 @@ def check(
     gradients: Annotated[bool, typer.Option(help="Whether it has a backward pass.")] = True,
     empty_rows: Annotated[bool, typer.Option(help="Whether it takes rows with no visible key.")] = True,
     tf32: Annotated[bool, typer.Option(help="Whether it may compute float32 products in TF32.")] = False,
-    device: options.DeviceOption = options.Device.auto,
+    device: options.CheckDeviceOption = options.CheckDevice.auto,
     profile: options.ProfileOption = options.Profile.quick,
     seed: options.SeedOption = 0,
     history: options.HistoryOption = options.DEFAULT_HISTORY,
     junit: options.JunitOption = None,
     workers: Annotated[
-        int | None, options.workers("Worker processes. Default: up to 4 for all of rudnn's suites on a CPU, else 1.")
+        int | None,
+        options.workers("Worker processes. Default: up to 4 if emulating or interpreting all suites, else 1."),
     ] = None,
     shard: Annotated[str, typer.Option(metavar="I/N", help="Run part I of N, counted from 1.")] = "1/1",
     timeout: options.TimeoutOption = None,
@@ -101,12 +102,14 @@ def check(
         subjects = _specs_by_suite(suites or [], specs, inputs)
     candidates = {name: Candidate(name, scope, spec, str(Path.cwd())) for name, spec in subjects.items()}
     if workers is None:
-        # Only this run is long enough to pay for starting workers. On a GPU they would compete for its memory.
-        workers = options.FEW_WORKERS if scope.device == "cpu" and not (suites or specs or inputs) else 1
+        # Only these runs are long enough to pay for starting workers. On a GPU they would compete for its memory.
+        is_long = not inputs and (scope.emulated or (scope.device == "cpu" and not (suites or specs)))
+        workers = options.FEW_WORKERS if is_long else 1
     job = Job(candidates, str(inputs.resolve()) if inputs else "", part, workers, timeout, deadline)
 
     selection = [*dict.fromkeys(suites or []), *(f"--{operation} {spec}" for operation, spec in specs.items())]
     selection += [f"--inputs {_plain_path(inputs)}"] if inputs else []
+    selection += [f"--device {scope.emulated}"] if scope.emulated else []
     selection += [] if scope.precision == ("relaxed" if specs else "strict") else [f"--precision {scope.precision}"]
     selection += [f"{name}={value}" for name, value in unusual_fields(supports).items()]
     raise typer.Exit(run_job(job, scope, selection, history, junit))

@@ -12,7 +12,7 @@ import typer
 from rudnn import _runtime
 from rudnn_conformance._cli import options, terminal
 from rudnn_conformance._engine.batches import SeriesKey
-from rudnn_conformance._engine.devices import gpu_name
+from rudnn_conformance._engine.devices import describe, gpu_name
 from rudnn_conformance._engine.isolation import Isolated
 from rudnn_conformance._engine.job import Job
 from rudnn_conformance._engine.precompile import precompile
@@ -49,7 +49,7 @@ def run_job(job: Job, scope: Scope, selection: list[str], history: Path, junit: 
     recorder.add(*(dataclasses.replace(series, reason=elsewhere) for series in whole_run.all_series()))
     recorder.add(*report.all_series())
 
-    where = f"on {gpu}" if gpu else "on the CPU, with Triton kernels interpreted"
+    where = describe(scope.device)
     typer.echo(f"Checking {where} ({scope.profile} profile, seed {scope.seed}, cases: {report.missed()})", err=True)
     for suite in job.candidates if job.inputs else ():
         terminal.show(describe_metadata(suite.removeprefix(CAPTURED_PREFIX), job.inputs))

@@ -20,6 +20,14 @@ class Device(StrEnum):
     cuda = "cuda"
 
 
+class CheckDevice(StrEnum):
+    auto = "auto"
+    cpu = "cpu"
+    cuda = "cuda"
+    sm_80 = "sm_80"
+    sm_90 = "sm_90"
+
+
 class Profile(StrEnum):
     quick = "quick"
     ci = "ci"
@@ -37,6 +45,10 @@ def workers(description: str) -> Any:
 
 
 DeviceOption = Annotated[Device, typer.Option("--device", help="auto takes a GPU if there is one.")]
+CheckDeviceOption = Annotated[
+    CheckDevice,
+    typer.Option("--device", help="auto takes a GPU if there is one. sm_80 and sm_90 emulate that GPU on the CPU."),
+]
 ProfileOption = Annotated[Profile, typer.Option("--profile", help="How many cases to draw.")]
 SeedOption = Annotated[int, typer.Option("--seed", min=0, metavar="N", help="The same seed draws the same cases.")]
 HistoryOption = Annotated[Path, typer.Option("--history", metavar="DIR", help="The folder of run records.")]
@@ -79,8 +91,8 @@ def require_writable(flag: str, path: Path | None) -> None:
         raise CannotRunError(f"{flag} {path} cannot be written: {error.strerror}") from error
 
 
-def chosen_device(device: Device) -> str:
-    """Either "cpu" or "cuda". Imports torch."""
+def chosen_device(device: Device | CheckDevice) -> str:
+    """With "auto" resolved. Imports torch."""
     from rudnn_conformance._engine.devices import resolve_device
 
     with bad_arguments():

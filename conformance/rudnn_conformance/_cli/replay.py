@@ -18,7 +18,7 @@ def replay(
         str | None, typer.Option(metavar="SPEC", help="Run it on this function, not on the one that it names.")
     ] = None,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the case as editable JSON.")] = None,
-    device: options.DeviceOption = options.Device.auto,
+    device: options.CheckDeviceOption = options.CheckDevice.auto,
     timeout: options.TimeoutOption = None,
 ) -> None:
     """Rerun one case. This imports and calls the function that the case names."""
@@ -49,7 +49,8 @@ def replay(
             raise CannotRunError(f"--save {save} cannot be written: {error.strerror}") from error
 
     scope = candidate.scope
-    terminal.show(f"Replaying {candidate.suite} on {candidate.subject_name} ({scope.device}, {scope.precision})")
+    where = f"emulated {scope.emulated}" if scope.emulated else scope.device
+    terminal.show(f"Replaying {candidate.suite} on {candidate.subject_name} ({where}, {scope.precision})")
     with closing(Isolated(timeout)) as isolated:
         try:
             verdict = isolated.judge(Request(candidate, description))

@@ -1,18 +1,29 @@
-"""Which device a run uses."""
+"""Where a subject runs: on a GPU, in the interpreter, or compiled for a GPU and emulated."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
+import triton
 
+from rudnn import _runtime
+from rudnn_conformance._emulator import Emulation, emulating
+from rudnn_conformance._engine.scope import DEVICES, EMULATED, Scope
 from rudnn_conformance.history import Evidence
 
 
 def resolve_device(name: str) -> str:
     """Asking for a GPU that is not there is an error: a runner that has lost its GPU must not turn green."""
     name = str(name)
-    if name not in ("auto", "cpu", "cuda"):
-        raise ValueError(f"device got {name!r}; accepted are auto, cpu, cuda")
+    if name not in ("auto", *DEVICES):
+        raise ValueError(f"device got {name!r}; accepted are auto, {', '.join(DEVICES)}")
     if name == "cuda" and not torch.cuda.is_available():
         raise ValueError("the device cuda was asked for, but torch finds no GPU")
-    return "cuda" if name != "cpu" and torch.cuda.is_available() else "cpu"
+    if name in EMULATED and triton.knobs.runtime.interpret:
+        raise ValueError(
+            f"the device {name} runs compiled kernels, and TRITON_INTERPRET stops Triton compiling: unset it"
+        )
+    return name if name != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def gpu_name(device: str) -> str | None:
@@ -20,4 +31,24 @@ def gpu_name(device: str) -> str | None:
 
 
 def evidence_of(device: str) -> Evidence:
-    return "gpu" if device == "cuda" else "interpreter"
+    return "emulator" if device in EMULATED else "gpu" if device == "cuda" else "interpreter"
+
+
+def describe(device: str) -> str:
+    if device in EMULATED:
+        return f"on the CPU, with Triton kernels compiled for {device} and emulated"
+    return f"on {gpu_name(device)}" if device == "cuda" else "on the CPU, with Triton kernels interpreted"
+
+
+@contextmanager
+def kernels_on(scope: Scope, seed: int = 0) -> Iterator[Emulation]:
+    """Send Triton's launches to the scope's device. What this yields stays empty unless they are emulated."""
+    if scope.device in EMULATED:
+        # `rudnn compile` puts rudnn's own kernels through ptxas.
+        with emulating(scope.device, seed=seed, assemble=scope.foreign) as emulation:
+            yield emulation
+    elif scope.device == "cpu":
+        with _runtime.checked_interpreter():
+            yield Emulation()
+    else:
+        yield Emulation()

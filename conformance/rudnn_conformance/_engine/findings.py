@@ -49,15 +49,12 @@ class Finding:
     mismatch: Mismatch
 
     def explains(self, other: "Finding") -> bool:
-        """Whether `other` fails in the same way, on a case that has everything that this one needed.
-
-        An exception's place and wording say enough by themselves.
-        """
+        """Whether `other` fails in the same way, on a case that has everything that this one needed."""
         hints = set(other.mismatch.hints)
         return (
             (self.candidate, self.mismatch.kind) == (other.candidate, other.mismatch.kind)
             and (not hints or not hints.isdisjoint(self.mismatch.hints))
-            and (self.mismatch.check == "exception" or Outline.of(self.case) <= Outline.of(other.case))
+            and (self.mismatch.located or Outline.of(self.case) <= Outline.of(other.case))
         )
 
     def as_failure(self) -> Failure:

@@ -8,7 +8,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from multiprocessing.connection import Connection
@@ -17,9 +17,9 @@ from typing import IO, Any
 
 import torch
 
-from rudnn import _runtime
 from rudnn_conformance import _suites
 from rudnn_conformance._engine.candidate import Candidate, Request
+from rudnn_conformance._engine.devices import kernels_on
 from rudnn_conformance._engine.errors import CannotRunError
 from rudnn_conformance._engine.frames import Frame, telling_frame
 from rudnn_conformance._engine.judge import judge_request
@@ -84,7 +84,7 @@ class Isolated:
             return max(2 * _FIRST_CALL_SECONDS, 10 * slowest)
         if self._has_hung:  # the run has failed already, and more hangs are to come, most of all while shrinking
             return max(5.0 if request.explain else 1.0, 5 * slowest)
-        if self._slowest is None or scope.device == "cuda":
+        if self._slowest is None or scope.device != "cpu":  # any call may have to compile
             return max(_FIRST_CALL_SECONDS, 10 * slowest)
         return max(_CALL_SECONDS, 10 * slowest)
 
@@ -176,7 +176,7 @@ def _subject(candidate: Candidate) -> Any:
     if not candidate.spec:
         return None
     # Many kernel modules ask Triton's driver about the GPU as they are imported.
-    with _runtime.checked_interpreter() if candidate.scope.device == "cpu" else nullcontext():
+    with kernels_on(candidate.scope):
         return load_subject(candidate.spec, candidate.folder)
 
 

@@ -27,13 +27,20 @@ def judge(suite: Suite, case: Case, scope: Scope, subject: Any = None, **options
         pass
     except NoRoomError as error:
         return Verdict("not_run", reason=str(error))
+    if scope.emulated and scope.foreign and not trial.emulated_launches and trial.verdict.outcome == "passed":
+        return Verdict("not_run", reason="the function launched no Triton kernel, so there was nothing to emulate")
     return trial.verdict
 
 
 def judge_request(request: Request, suite: Suite, subject: Any, **options: Any) -> Verdict:
-    subject = suite.peers[request.peer] if request.peer else subject
+    scope = request.candidate.scope
+    if request.peer:  # torch's own, which has no kernel to emulate
+        subject, scope = (
+            suite.peers[request.peer],
+            dataclasses.replace(scope, device="cpu") if scope.emulated else scope,
+        )
     options |= {"classify": request.classify, "explain": request.explain}
-    return judge(suite, request.case, request.candidate.scope, subject, **options)
+    return judge(suite, request.case, scope, subject, **options)
 
 
 def compile_case(

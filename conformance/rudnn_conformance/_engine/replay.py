@@ -34,7 +34,8 @@ def replay_command(candidate: Candidate, case: Case) -> str:
     packed = zlib.compress(json.dumps(document(candidate, case), separators=(",", ":")).encode(), 9)
     token = _PREFIX + base64.urlsafe_b64encode(packed).decode().rstrip("=")
     unnamed = candidate.scope.foreign and not candidate.spec
-    return f"rudnn replay {token}" + (" --subject FILE.py:FUNCTION" if unnamed else "")
+    device = f" --device {candidate.scope.emulated}" if candidate.scope.emulated else ""
+    return f"rudnn replay {token}{device}" + (" --subject FILE.py:FUNCTION" if unnamed else "")
 
 
 def read_case(token_or_file: str, device: str) -> tuple[Candidate, Case]:

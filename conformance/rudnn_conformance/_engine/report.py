@@ -10,6 +10,7 @@ from rudnn_conformance._engine.devices import evidence_of
 from rudnn_conformance._engine.findings import Finding, distinct
 from rudnn_conformance._engine.supports import DTYPE_NAMES
 from rudnn_conformance._engine.tally import Tally
+from rudnn_conformance._engine.verdict import NOT_EMULATED
 from rudnn_conformance.history import Evidence, Outcome, Series
 
 HEADINGS = ("suite", "type", "cases", "outcome", "error/bound", "class", "too wide", "evidence")
@@ -52,15 +53,18 @@ class Report:
         return total
 
     def missed(self, keys: Iterable[SeriesKey] | None = None) -> int:
-        """How many cases the run did not get to."""
+        """How many cases the run did not get to, or the emulator could not finish."""
         keys = list(self._tallies if keys is None else keys)
         total = self.total(keys)
-        return sum(self._planned[key] for key in keys) - total.outcomes.total() + total.reasons["not_run", OUT_OF_TIME]
+        given_up = sum(n for (_, why), n in total.reasons.items() if why.startswith((OUT_OF_TIME, NOT_EMULATED)))
+        return sum(self._planned[key] for key in keys) - total.outcomes.total() + given_up
 
     def series(self, key: SeriesKey) -> Series:
         tally, candidate = self._tallies[key], self._candidates[key.suite]
         outcome, missed = self._outcome([key]), self.missed([key])
-        reason = f"{missed} of {self._planned[key]} cases were not reached" if missed else ""
+        reasons = sorted({why for _, why in tally.reasons})
+        if missed and not (reasons := [why for why in reasons if why.startswith(NOT_EMULATED)]):
+            reasons = [f"{missed} of {self._planned[key]} cases were not reached"]
         figures: dict[str, float] = {name: n for name in ("unsupported", "not_run") if (n := tally.outcomes[name])}
         if tally.elements:
             figures["too_wide_share"] = tally.wide / tally.elements
@@ -71,8 +75,9 @@ class Report:
             subject=candidate.subject_name,
             case=key.tracked_case,
             dtype=key.dtype,
+            target=candidate.scope.emulated,
             cases=tally.checked,
-            reason=reason or "; ".join(sorted({why for _, why in tally.reasons})[:3]),
+            reason="; ".join(reasons[:3]),
             worst_share=None if key.tracked_case else tally.worst_ratio,
             accuracy=tally.accuracy,
             peers=tally.peers,
@@ -84,7 +89,15 @@ class Report:
 
     def all_series(self) -> list[Series]:
         undeclared = [
-            Series(name, _evidence(one), "unsupported", one.subject_name, dtype=dtype, reason="not declared")
+            Series(
+                name,
+                _evidence(one),
+                "unsupported",
+                one.subject_name,
+                dtype=dtype,
+                target=one.scope.emulated,
+                reason="not declared",
+            )
             for name, one in self._candidates.items()
             for dtype in DTYPE_NAMES
             if dtype not in one.scope.supports.dtypes
@@ -135,6 +148,8 @@ class Report:
             return f"INCOMPLETE: {_cases(missed)} not run; no failure in the {checked} checked."
         if total.tightest_class == "relaxed":
             met += " Require strict precision to see why."
+        if emulated := next((one.scope.emulated for one in self._candidates.values()), ""):
+            checked += f", on an emulated {emulated} and not on a GPU"
         return f"PASSED: {checked}. {met}" if total.checked else "NOTHING CHECKED: no case could be run."
 
 

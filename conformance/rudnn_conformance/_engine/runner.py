@@ -76,7 +76,8 @@ def _check_function(operation: str, signature: str) -> CheckFunction:
     check.__doc__ = f"""Hold `fn`, which has the signature of {signature}, to the exact model.
 
     profile: "quick", "ci" or "nightly". precision: the class required, "strict" or "relaxed".
-    device: "auto", "cpu" or "cuda". supports: what `fn` declares; it is sent nothing else.
+    device: "auto", "cpu" or "cuda"; or "sm_90" or "sm_80", to compile for that GPU and emulate it on the CPU.
+    supports: what `fn` declares; it is sent nothing else.
     Returns a report with `.passed` and a readable `str()`. Under pytest, one that did not pass is also printed.
     """
     return check

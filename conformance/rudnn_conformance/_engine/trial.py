@@ -11,15 +11,17 @@ from typing import Any, NoReturn
 import torch
 
 from rudnn import _runtime
+from rudnn_conformance._emulator import Emulation, NotEmulatedError
 from rudnn_conformance._engine import comparisons
 from rudnn_conformance._engine.case import Case
 from rudnn_conformance._engine.conditions import float32_reductions, pinned_tf32, poisoned_allocations, tensor_defaults
+from rudnn_conformance._engine.devices import kernels_on
 from rudnn_conformance._engine.frames import Frame, telling_frame
 from rudnn_conformance._engine.layout import CONTIGUOUS, Layout, Placed
 from rudnn_conformance._engine.scope import PRECISIONS, Scope
 from rudnn_conformance._engine.statistics import statistical_mismatch
 from rudnn_conformance._engine.values import Values
-from rudnn_conformance._engine.verdict import Mismatch, Verdict
+from rudnn_conformance._engine.verdict import NOT_EMULATED, Mismatch, Verdict
 from rudnn_reference._ball import Ball
 
 Model = Callable[[str], Mapping[str, Ball]]  # from "strict" or "relaxed" to the ball of each result
@@ -44,9 +46,10 @@ class Trial:
     compile_only: bool = False  # launches compile and do not run, so there is nothing to compare
 
     def __post_init__(self) -> None:
-        self.device = torch.device(self.scope.device)
+        self.device = torch.device("cuda" if self.scope.device == "cuda" else "cpu")
         self.values = Values(self.case.seed)
         self.verdict = Verdict()
+        self.emulated_launches = 0
         self._subjects_defaults = torch.empty(0)
         self._placed: list[tuple[str, Placed, bool]] = []
         self._plans: list[_runtime.PlanChoice] = []
@@ -79,8 +82,8 @@ class Trial:
     def running(self, *, tf32: bool | None = None) -> Iterator[None]:
         """Call the subject, forward and backward, in here: an exception raised inside is the subject's.
 
-        The case's plan is forced, Triton kernels on CPU tensors are interpreted with bounds checks, fresh tensors
-        hold NaN, and torch's TF32 flags are pinned to `tf32`, or else to what the subject declares.
+        The case's plan is forced, Triton kernels on CPU tensors are interpreted or emulated with bounds checks,
+        fresh tensors hold NaN, and torch's TF32 flags are pinned to `tf32`, or else to what the subject declares.
         """
         with ExitStack() as stack:
             stack.enter_context(warnings.catch_warnings(action="ignore"))
@@ -93,8 +96,9 @@ class Trial:
                 stack.enter_context(_runtime.forced_plan(**dict(self.case.plan)))
             if not self.compile_only:
                 stack.enter_context(poisoned_allocations())
-            if self.simulates:
-                stack.enter_context(_runtime.checked_interpreter())
+            emulation = (
+                Emulation() if self.compile_only else stack.enter_context(kernels_on(self.scope, self.case.seed))
+            )
             try:
                 with self.watch():
                     yield
@@ -105,7 +109,9 @@ class Trial:
             except (Exception, SystemExit) as error:
                 if self.compile_only:
                     raise
+                self._account_for(emulation)
                 self._end_on_exception(error)
+            self._account_for(emulation)
         self._check_memory()
 
     def gradients(
@@ -219,6 +225,19 @@ class Trial:
             if mismatch.output in balls and not self._first_mismatch(wrong, balls, "bound")
         )
 
+    def _account_for(self, emulation: Emulation) -> None:
+        """What the emulator met counts even if the subject caught the exception and carried on."""
+        self.emulated_launches += emulation.launches
+        trouble = emulation.trouble
+        if isinstance(trouble, NotEmulatedError):
+            self.verdict = Verdict("not_run", reason=f"{NOT_EMULATED} {trouble}")
+            raise TrialOverError from trouble
+        if trouble:
+            frames = [Frame(file, line, "") for file, line in trouble.statement.lines] if trouble.statement else []
+            frame = telling_frame(frames) if frames else None
+            message, place = (f"{trouble}{frame.quotation}", frame.place) if frame else (str(trouble), "")
+            self.fail(Mismatch(trouble.kind, "call", message, place, located=True))
+
     def _end_on_exception(self, error: BaseException) -> NoReturn:
         if isinstance(error, NotImplementedError) and self.scope.foreign:
             self.verdict = Verdict("unsupported", reason=str(error) or "NotImplementedError")
@@ -233,7 +252,9 @@ class Trial:
         strayed = "illegal memory access" in said or any(isinstance(link, _runtime.OutOfBoundsError) for link in chain)
         helps = frame.is_theirs or not self.scope.foreign  # a call that their signature refuses has no frame of theirs
         message = f"{said} (at {frame.place}){frame.quotation}" if helps else said
-        self.fail(Mismatch("exception", "call", message, f"{wording} at {frame.place}", out_of_bounds=strayed))
+        self.fail(
+            Mismatch("exception", "call", message, f"{wording} at {frame.place}", located=True, out_of_bounds=strayed)
+        )
 
     def _check_memory(self) -> None:
         for name, placed, writable in self._placed:

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from rudnn_conformance._engine.scope import PRECISIONS
 from rudnn_conformance.history import Element, HeatMap, Outcome
 
+NOT_EMULATED = "the emulator lacks"  # opens the reason for such a case
+
 
 @dataclass(frozen=True)
 class Mismatch:
-    check: str  # exact, bound, statistics, law, signature, memory, exception, crash or hang
+    check: str  # exact, bound, statistics, law, signature, memory, exception, crash, hang, or an emulator's fault
     output: str  # the result or input that it concerns
     message: str
     symptom: str = ""  # tells failures of one check and output apart: "not finite", an exception's type
@@ -16,6 +18,7 @@ class Mismatch:
     worst: Element | None = None
     heat_map: HeatMap | None = None
     timeout: float | None = None  # of a hang: the seconds that its replay should wait
+    located: bool = False  # the symptom names a source line, which says enough to tell it from other failures
     out_of_bounds: bool = False  # of an exception: a kernel went outside its tensors, which is no way to decline
 
     @property

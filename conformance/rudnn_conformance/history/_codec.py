@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 from rudnn_conformance.history._record import Run, Series
 
 FORMAT = "rudnn-run"
-VERSION = 1
+VERSION = 2  # version 1 lacks the evidence kind "emulator", and is the same otherwise
 
 Record = TypeVar("Record")
 
@@ -26,7 +26,9 @@ def series_text(series: Series) -> str:
 
 def run_text(run: Run, series_lines: list[str]) -> str:
     """A whole file. One line per series keeps it small, and readable in a diff."""
-    header = {"format": FORMAT, "version": VERSION, **_encode(dataclasses.replace(run, series=()))}
+    # Each file gets the lowest version that can hold it, so that older readers open all that they can.
+    version = 2 if any(series.evidence == "emulator" for series in run.series) else 1
+    header = {"format": FORMAT, "version": version, **_encode(dataclasses.replace(run, series=()))}
     opening = json.dumps(header, indent=1).removesuffix("\n}")
     return opening + ',\n "series": [\n' + ",\n".join(series_lines) + "\n]}\n"
 
@@ -42,7 +44,7 @@ def read_document(path: Path) -> dict[str, Any]:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise HistoryError(f"{path} is not a rudnn run record")
     version = document.get("version")
-    if version != VERSION:
+    if version not in range(1, VERSION + 1):
         if isinstance(version, int) and version > VERSION:
             raise HistoryError(f"{path} is a version {version} record, newer than this rudnn reads: upgrade rudnn")
         raise damaged(path, ValueError(f"its version is {version!r}"))

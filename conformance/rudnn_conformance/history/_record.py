@@ -1,4 +1,4 @@
-"""Version 1 of the run record.
+"""The run record.
 
 Field names and defaults are the file format (see docs/history.md): add optional fields, never change or remove one.
 """
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Command = Literal["check", "bench", "compile", "tune", "faults"]
-Evidence = Literal["interpreter", "compiled", "gpu"]
+Evidence = Literal["interpreter", "compiled", "emulator", "gpu"]
 Outcome = Literal["passed", "failed", "unsupported", "not_run"]
 
 
@@ -107,7 +107,7 @@ class Series:
     case: str = ""  # a fixed case, workload or plan, named without its length; empty for drawn cases
     length: int | None = None  # the size that a workload is scaled by
     dtype: str = ""
-    target: str = ""  # what a kernel was compiled for; stands in for the run's hardware
+    target: str = ""  # what a kernel was compiled for or emulated as; stands in for the run's hardware
     cases: int = 0
     reason: str = ""  # why it is unsupported or was not run
     worst_share: float | None = None  # the worst error / bound over drawn cases; moves with the seed

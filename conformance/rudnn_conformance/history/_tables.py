@@ -152,5 +152,5 @@ def _series_table(keys: Iterable[tuple[object, ...]]) -> pd.DataFrame:
 def _series_name(key: SeriesKey) -> str:
     subject = "" if key.subject == "rudnn" else key.subject
     length = "" if key.length is None else f"length {key.length}"
-    target = key.hardware if key.evidence == "compiled" else ""
+    target = key.hardware if key.evidence in ("compiled", "emulator") else ""
     return " · ".join(filter(None, (subject, key.suite, key.case, length, key.dtype, target)))

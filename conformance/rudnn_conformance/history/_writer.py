@@ -68,7 +68,7 @@ class Recorder:
         draft = path.with_name(f".{path.name}.tmp")
         try:
             with draft.open("w", encoding="utf-8") as stream:
-                stream.write(run_text(self._header, list(self._lines.values())))
+                stream.write(run_text(self.run, list(self._lines.values())))
                 stream.flush()
                 os.fsync(stream.fileno())
             draft.replace(path)

@@ -30,15 +30,17 @@ def _score(alarms: pd.Series) -> str:
     return f"{alarms.sum():.0f} of {len(alarms)}" if len(alarms) else "not measured"
 
 
-def show_scores(faults: pd.DataFrame, correct: pd.DataFrame) -> None:
+def show_scores(faults: pd.DataFrame, correct: pd.DataFrame, is_fair: bool) -> None:
     for place, judge in zip(st.columns(len(_JUDGES)), _JUDGES, strict=True):
         caught = _score(faults.groupby("subject")[judge].min().dropna())
         alarms = f"False alarms: {_score(correct[judge].dropna())}"
         place.metric(f"Faults caught: {judge}", caught, alarms, delta_color="off", delta_arrow="off", border=True)
     st.caption(
-        "A fault counts as caught only if it was caught at every seed. The two tolerances saw the same cases as the "
-        "suite, and count only the faults that they apply to."
+        "A fault counts as caught only if it was caught at every seed. The two tolerances count only the faults that "
+        "they apply to."
     )
+    if not is_fair:
+        st.warning("This study stopped the tolerances at the suite's first alarm, so it understates them.")
 
 
 def show_charts(faults: pd.DataFrame) -> None:
@@ -67,11 +69,12 @@ def show(history: History) -> None:
         st.info("`rudnn faults` runs the suite on seeded faults and on correct implementations, and records it here.")
         return
     with st.container(horizontal=True):
-        trials = trials_of(history, choose_run("Study", "run", studies, studies[-1]))
+        study = choose_run("Study", "run", studies, studies[-1])
+        trials = trials_of(history, study)
         suite = choose("Suite", "suite", {"all": "All"} | {name: name for name in trials["suite"]})
     trials = trials if suite == "all" else trials[trials["suite"] == suite]
     faults, correct = trials[trials["faulty"]], trials[~trials["faulty"]]
-    show_scores(faults, correct)
+    show_scores(faults, correct, "--keep-going" in study.header.selection)
     if len(faults):
         show_charts(faults)
         st.subheader("Seeded faults")

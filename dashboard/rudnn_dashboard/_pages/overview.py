@@ -18,10 +18,10 @@ _RECENT_RUNS = 60
 
 
 def newest_runs(history: History) -> list[RecordedRun]:
-    """The newest run of each command on each machine, for each subject."""
-    subjects = (
-        history.results.drop_duplicates("run").set_index("run")["series"].map(history.series["subject"]).to_dict()
-    )
+    """The newest run of each command on each machine or emulated GPU, for each subject."""
+    series = history.series
+    kinds = series["subject"] + " " + series["hardware"].where(series["evidence"] == "emulator", "")
+    subjects = history.results.drop_duplicates("run").set_index("run")["series"].map(kinds).to_dict()
     runs = [run for run in history.runs if run.header.command in _COMMANDS]
     newest = {(run.header.command, run.hardware, subjects.get(run.number)): run for run in runs}
     recent = sorted(newest.values(), key=lambda run: -run.number)[:_MOST_RUNS]
