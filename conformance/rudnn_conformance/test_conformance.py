@@ -50,8 +50,8 @@ def checker(job: Job, pytestconfig: pytest.Config) -> Iterator[Checker]:
 def test_conforms(batch: Batch, job: Job, checker: Checker, request: pytest.FixtureRequest) -> None:
     tally = checker.run(job.candidates[batch.suite.name], batch)
     if job_of(request.config):
-        request.node.user_properties.append((RESULT, pickle.dumps((batch.series, tally))))
+        request.node.user_properties.append((RESULT, pickle.dumps((batch.series, batch.name, tally))))
     if tally.findings:
         pytest.fail("\n\n".join(map(str, tally.findings)), pytrace=False)
     if not tally.checked:
-        pytest.skip("; ".join(f"{outcome.replace('_', ' ')}: {why}" for outcome, why in tally.reasons))
+        pytest.skip(tally.why_unchecked)

@@ -33,11 +33,13 @@ class StandIn:
         return torch.device("cpu")
 
     def get_benchmarker(self) -> Callable[..., list[float]]:
-        def run_once(call: Callable[[], Any], **_: Any) -> list[float]:
-            call()
-            return [0.0] * 3
-
         return run_once
+
+
+def run_once(call: Callable[[], Any], **_: Any) -> list[float]:
+    """In place of Triton's benchmarker."""
+    call()
+    return [0.0] * 3
 
 
 def driving(driver: StandIn) -> contextlib.AbstractContextManager[None]:

@@ -218,3 +218,12 @@ def test_a_file_is_one_subject_however_its_path_is_spelt(rudnn, softmax_file, re
     for spelling in (f"./{spec}", folder / spec):
         rudnn(f"check --softmax {spelling} {FEW} --time-limit 0")
     assert [(run.selection[0], run.series[0].subject) for run in records()] == [(f"--softmax {spec}", spec)] * 2
+
+
+def test_a_declared_feature_that_was_never_checked_is_no_pass(rudnn, softmax_file, records, folder):
+    spec = softmax_file("if dim % x.ndim < x.ndim - 1: raise NotImplementedError")
+    result = rudnn(f"check --softmax {spec} {FEW} --features dim --junit junit.xml")
+    assert result.exit_code == 2
+    assert re.search(r"^INCOMPLETE: .* \d+ unsupported. Declared but never checked: dim.$", result.stdout, re.M)
+    assert "passed" not in {series.outcome for series in records()[0].series}
+    assert "never checked: dim" in ElementTree.parse(folder / "junit.xml").find(".//error").text

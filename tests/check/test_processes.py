@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from xml.etree import ElementTree
 
 import pytest
 
@@ -26,7 +27,7 @@ def test_ctrl_c_keeps_what_was_found_and_leaves_no_process(folder, softmax_file,
             os.symlink(str(os.getpid()), 'stuck')
             time.sleep(1000)
     """)
-    command = [*RUDNN, "check", "--softmax", spec, "--device", "cpu"]
+    command = [*RUDNN, "check", "--softmax", spec, "--device", "cpu", "--junit", "junit.xml"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, start_new_session=True, **pipes) as process:
         while not (folder / "stuck").is_symlink():
@@ -44,6 +45,11 @@ def test_ctrl_c_keeps_what_was_found_and_leaves_no_process(folder, softmax_file,
     assert not run.finished
     assert sum(series.cases for series in run.series) > 0
     assert "not_run" in {series.outcome for series in run.series}
+    tests = ElementTree.parse(folder / "junit.xml").findall(".//testcase")
+    remarks = [remark.get("message") for test in tests for remark in test]
+    assert remarks.count("not run: not reached") > 100
+    assert remarks[-1].startswith("INCOMPLETE")
+    assert 0 < sum(not len(test) for test in tests) < 30
     with pytest.raises(ProcessLookupError):
         os.kill(int((folder / "stuck").readlink().name), 0)
 

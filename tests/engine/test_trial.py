@@ -1,13 +1,16 @@
 import math
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
+from hypothesis.strategies import SearchStrategy
 
 from rudnn_conformance._engine import comparisons
 from rudnn_conformance._engine.conditions import tensor_defaults
 from rudnn_conformance._engine.judge import judge
 from rudnn_conformance._engine.layout import Layout
+from rudnn_conformance._engine.poison import poisoned_allocations
 from rudnn_conformance._engine.scope import Scope
 from rudnn_reference._ball import Ball
 
@@ -108,6 +111,56 @@ def test_only_a_foreign_subject_may_decline(toy_verdict):
     assert toy_verdict(declines, foreign=False).outcome == "failed"
 
 
+def raises_again(x, y):
+    try:
+        return 1 - (x > 0)
+    except NotImplementedError as error:
+        raise error
+
+
+@pytest.mark.parametrize(
+    "subject",
+    [
+        lambda x, y: 1 - (x > 0),
+        raises_again,
+        lambda x, y: torch.nn.Module()(x),
+        lambda x, y: SearchStrategy().do_draw(None),
+    ],
+    ids=["torch's native code", "passed on", "torch's Python", "another installed package"],
+)
+def test_what_other_code_does_not_implement_is_no_refusal(toy_verdict, subject):
+    mismatch = toy_verdict(subject).mismatch
+    assert mismatch.check == "exception"
+    assert mismatch.message.startswith("NotImplementedError")
+    assert "your own code" in mismatch.hints[0]
+
+
+def test_an_installed_function_may_decline(toy_verdict):
+    assert toy_verdict(partial(SearchStrategy.do_draw)).outcome == "unsupported"
+
+
+@pytest.mark.parametrize(
+    "allocate",
+    [
+        lambda x: torch.empty(5, dtype=torch.bfloat16),
+        lambda x: torch.empty_like(x.T),
+        lambda x: x.new_empty(3),
+        lambda x: torch.empty_strided((3, 2), (1, 5)),
+        lambda x: torch.zeros(2).resize_(9)[2:],
+    ],
+)
+def test_fresh_tensors_hold_nan_in_backward_passes_too(allocate):
+    x, fresh = torch.ones(4, 2, requires_grad=True), []
+    x.register_hook(lambda gradient: fresh.append(allocate(gradient)))
+    with poisoned_allocations():
+        fresh.append(allocate(x))
+        x.sum().backward()
+        assert torch.empty(3, dtype=torch.int32).tolist() == [2**31 - 1] * 3
+        assert torch.ones(2).resize_(9)[:2].tolist() == [1, 1]
+    assert [bool(tensor.isnan().all()) for tensor in fresh] == [True, True]
+    assert not torch.empty(2**24).isnan().all()  # fresh pages
+
+
 def test_torch_is_left_as_it_was_found(toy_verdict):
     def state():
         backends = torch.backends
@@ -115,7 +168,7 @@ def test_torch_is_left_as_it_was_found(toy_verdict):
 
     before, during = state(), []
     toy_verdict(lambda x, y: during.append(state()))
-    assert during == [(True, False, False)]
+    assert during == [(False, False, False)]
     assert state() == before
 
 

@@ -48,7 +48,10 @@ def check(
     features: Annotated[str | None, _declared(f"features, or none: {', '.join(FEATURES)}")] = None,
     layouts: Annotated[str | None, _declared(f"layouts: {', '.join(LAYOUTS)}")] = None,
     align: Annotated[str, typer.Option(help="Its causal mask: upper_left or lower_right.")] = "upper_left",
-    gradients: Annotated[bool, typer.Option(help="Whether it has a backward pass.")] = True,
+    gradients: Annotated[
+        bool | None,
+        typer.Option("--gradients/--no-gradients", help="Whether it has a backward pass. Default: it has."),
+    ] = None,
     empty_rows: Annotated[bool, typer.Option(help="Whether it takes rows with no visible key.")] = True,
     tf32: Annotated[bool, typer.Option(help="Whether it may compute float32 products in TF32.")] = False,
     device: options.CheckDeviceOption = options.CheckDevice.auto,

@@ -11,7 +11,10 @@ import typer
 
 from rudnn import _runtime
 from rudnn_conformance._cli import options, terminal
+from rudnn_conformance._cli.check_junit import entries_of
+from rudnn_conformance._cli.junit import write_junit
 from rudnn_conformance._engine.batches import SeriesKey
+from rudnn_conformance._engine.checker import Checker
 from rudnn_conformance._engine.devices import describe, gpu_name
 from rudnn_conformance._engine.isolation import Isolated
 from rudnn_conformance._engine.job import Job
@@ -32,7 +35,8 @@ _MOST_COMPILERS = 32  # more would cost memory, and leave each too few cases to 
 def run_job(job: Job, scope: Scope, selection: list[str], history: Path, junit: Path | None) -> int:
     """The exit status."""
     with options.bad_arguments():
-        whole_run, report = Report(job.candidates, job.all_batches), Report(job.candidates, job.batches)
+        whole_run = Report(job.candidates, job.all_batches)
+        report = Report(job.candidates, job.batches, is_shard=job.shard[1] > 1)
     _refuse_what_would_fail_late(job, junit)
     gpu = gpu_name(scope.device)
     run = start_run(
@@ -53,14 +57,17 @@ def run_job(job: Job, scope: Scope, selection: list[str], history: Path, junit: 
     typer.echo(f"Checking {where} ({scope.profile} profile, seed {scope.seed}, cases: {report.missed()})", err=True)
     for suite in job.candidates if job.inputs else ():
         terminal.show(describe_metadata(suite.removeprefix(CAPTURED_PREFIX), job.inputs))
+    errors: list[str] = []
     try:
         if gpu and not scope.foreign:
             _compile_first(job)
-        _run_batches(job, report, recorder, junit)
+        errors = _run_batches(job, report, recorder)
     finally:
         recorder.add(*report.all_series())
         empty_shard = bool(job.all_batches) and not job.batches
         terminal.show("This shard has no cases: there are more shards than series." if empty_shard else str(report))
+        if junit:
+            write_junit(junit, entries_of(report, job.batches, errors), nested=True)
         typer.echo(f"Recorded in {recorder.finish(complete=not report.missed())}")
     if report.passed or empty_shard:
         return 0
@@ -82,13 +89,14 @@ def _compile_first(job: Job) -> None:
         precompile(job, _runtime.target_of(torch.device("cuda", 0)), cores)
 
 
-def _run_batches(job: Job, report: Report, recorder: Recorder, junit: Path | None) -> None:
+def _run_batches(job: Job, report: Report, recorder: Recorder) -> list[str]:
+    """Returns the tracebacks of the batches on which a suite's own code broke."""
     unsaved: set[SeriesKey] = set()
     saved_at, so_far = time.monotonic(), Tally()
 
-    def on_batch(key: SeriesKey, tally: Tally) -> None:
+    def on_batch(key: SeriesKey, name: str, tally: Tally) -> None:
         nonlocal saved_at
-        report.add(key, tally)
+        report.add(key, name, tally)
         so_far.add(tally)
         unsaved.add(key)
         if tally.findings or time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
@@ -98,8 +106,13 @@ def _run_batches(job: Job, report: Report, recorder: Recorder, junit: Path | Non
         advance(so_far.outcomes.total(), f"{so_far.outcomes['failed']} failed  {key.suite}")
 
     with terminal.progress(report.missed(), "cases") as advance:
-        errors = run_pytest(job, on_batch, junit)
+        errors = run_pytest(job, on_batch)
+        with closing(Isolated(job.timeout)) as isolated:
+            checker = Checker(isolated.judge, job.deadline)
+            for batch in () if errors else report.added_batches():
+                on_batch(batch.series, batch.name, checker.run(job.candidates[batch.suite.name], batch))
     if errors:
         terminal.show(
             f"rudnn's own code failed on {len(errors)} batches, which count as not run. The first:\n{errors[0]}\n"
         )
+    return errors

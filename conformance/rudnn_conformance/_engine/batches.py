@@ -1,6 +1,6 @@
 """A run's cases, drawn before any of them runs and dealt into batches and shards."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -25,10 +25,12 @@ class Batch:
     stratum: Stratum
     dtype: str
     draws: tuple[Draw, ...]
+    first_number: int = 0  # the autotune configuration of its first case; each further case takes the next
+    added_for: str = ""  # the configuration that this batch was added to check
 
     @property
     def name(self) -> str:
-        return f"{self.suite.name}/{self.stratum.name}/{self.dtype}"
+        return "/".join(filter(None, (self.suite.name, self.stratum.name, self.dtype, self.added_for)))
 
     @property
     def series(self) -> SeriesKey:
@@ -46,14 +48,20 @@ def drawn_cases(suite: Suite, scope: Scope) -> list[Case]:
 
 
 def draw_batches(suite: Suite, scope: Scope) -> list[Batch]:
-    batches = []
+    batches: list[Batch] = []
+    drawn: Counter[str] = Counter()
     for stratum in suite.strata(scope):
         count = stratum.count * (1 if stratum.tracked or stratum.huge else PROFILES[scope.profile])
         by_dtype = defaultdict(list)
         for draw in draw_cases(stratum, count, scope.seed, suite.name):
             if not scope.foreign or draw.case.dtype in scope.supports.dtypes:
                 by_dtype[draw.case.dtype].append(draw)
-        batches += [Batch(suite, stratum, dtype, tuple(draws)) for dtype, draws in by_dtype.items()]
+        for dtype, draws in by_dtype.items():
+            # A tracked case keeps one configuration, or its error would jump from run to run.
+            batches.append(
+                Batch(suite, stratum, dtype, tuple(draws), 0 if stratum.tracked else scope.seed + drawn[dtype])
+            )
+            drawn[dtype] += 0 if stratum.tracked else len(draws)
     return batches
 
 

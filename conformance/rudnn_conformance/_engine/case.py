@@ -27,6 +27,7 @@ class Case:
     dtype: str = "float32"
     plan: tuple[tuple[str, int], ...] = ()  # launch plan fields to force on rudnn's own kernels
     statistical: bool = False  # the data is independent and random, so errors can be tested as a sample
+    autotune: int = 0  # which configuration someone else's autotuned kernels take, counted round
 
     @property
     def torch_dtype(self) -> torch.dtype:

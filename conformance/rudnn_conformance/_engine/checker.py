@@ -10,13 +10,12 @@ from functools import reduce
 from rudnn_conformance._engine.batches import Batch
 from rudnn_conformance._engine.candidate import Candidate, Request
 from rudnn_conformance._engine.case import Case
+from rudnn_conformance._engine.configurations import Coverage, least_number
 from rudnn_conformance._engine.findings import Finding, Outline
 from rudnn_conformance._engine.search import Draw, shrink
 from rudnn_conformance._engine.tally import Tally
-from rudnn_conformance._engine.verdict import Verdict
+from rudnn_conformance._engine.verdict import OUT_OF_TIME, Verdict
 from rudnn_conformance.history import Accuracy, Peer
-
-OUT_OF_TIME = "the time limit was reached"
 
 _SHRINK_SECONDS = 20.0  # for one failure at most
 _ALL_SHRINKS_SECONDS = 60.0  # after which each further failure gets only _BRIEF_SHRINK_SECONDS
@@ -36,15 +35,18 @@ class Checker:
         self._shrinking_seconds = 0.0
 
     def run(self, candidate: Candidate, batch: Batch) -> Tally:
-        tally = Tally()
-        for draw in batch.draws:
-            verdict = self._verdict(candidate, draw.case)
+        tally, started = Tally(), time.monotonic()
+        for number, draw in enumerate(batch.draws, batch.first_number):
+            case = dataclasses.replace(draw.case, autotune=number) if candidate.scope.foreign else draw.case
+            verdict = self._verdict(candidate, case)
             tally.add(Tally.of(verdict, batch.stratum.name))
-            if verdict.mismatch:
-                tally.add(Tally(findings=[self._trace(Finding(candidate, draw.case, verdict.mismatch), batch, draw)]))
+            tally.coverage.add(Coverage.of(draw.case, verdict))
+            if found := _finding(candidate, case, verdict):
+                tally.add(Tally(findings=[self._trace(found, batch, draw)]))
             if batch.stratum.tracked and verdict.worst_ratio is not None:
                 tally.accuracy = self._accuracy(candidate, draw.case, verdict)
                 tally.peers = {name: self._peer(candidate, draw.case, name) for name in batch.suite.peers}
+        tally.seconds = time.monotonic() - started
         return tally
 
     def _verdict(self, candidate: Candidate, case: Case) -> Verdict:
@@ -84,17 +86,23 @@ class Checker:
         return finding
 
     def _shrunk(self, found: Finding, batch: Batch, draw: Draw) -> Finding:
-        mismatches = {found.case: found.mismatch}
+        alike = {draw.case: found}
 
-        def fails_alike(case: Case) -> bool:
-            mismatch = self._judge(Request(found.candidate, case, classify=False, explain=False)).mismatch
-            if mismatch and mismatch.kind == found.mismatch.kind:
-                mismatches[case] = mismatch
-            return case in mismatches
+        def fails_alike(drawn: Case) -> bool:
+            case = dataclasses.replace(drawn, autotune=found.case.autotune)
+            verdict = self._judge(Request(found.candidate, case, classify=False, explain=False))
+            if (again := _finding(found.candidate, case, verdict)) and again.mismatch.kind == found.mismatch.kind:
+                alike[drawn] = again
+            return drawn in alike
 
         allowed = _SHRINK_SECONDS if self._shrinking_seconds < _ALL_SHRINKS_SECONDS else _BRIEF_SHRINK_SECONDS
         started = time.time()
-        case = shrink(batch.stratum, draw, fails_alike, min(allowed, self._deadline - started))
+        shrunk = alike[shrink(batch.stratum, draw, fails_alike, min(allowed, self._deadline - started))]
         self._shrinking_seconds += time.time() - started
         # The hints are those of the case as drawn: a tiny case fits too many mistakes by chance.
-        return Finding(found.candidate, case, dataclasses.replace(mismatches[case], hints=found.mismatch.hints))
+        return dataclasses.replace(shrunk, mismatch=dataclasses.replace(shrunk.mismatch, hints=found.mismatch.hints))
+
+
+def _finding(candidate: Candidate, case: Case, verdict: Verdict) -> Finding | None:
+    plainest = dataclasses.replace(case, autotune=least_number(case.autotune, verdict.attempts))
+    return Finding(candidate, plainest, verdict.mismatch) if verdict.mismatch else None

@@ -41,18 +41,3 @@ def float32_reductions() -> Iterator[None]:
         yield
     finally:
         matmul.allow_fp16_reduced_precision_reduction, matmul.allow_bf16_reduced_precision_reduction = before
-
-
-@contextmanager
-def poisoned_allocations() -> Iterator[None]:
-    """Fill what `torch.empty` returns with NaN, so that an output which is never written cannot pass by luck."""
-    enabled, warn_only = (
-        torch.are_deterministic_algorithms_enabled(),
-        torch.is_deterministic_algorithms_warn_only_enabled(),
-    )
-    # The public setter also imports torch's compiler, which takes seconds.
-    torch._C._set_deterministic_algorithms(True, warn_only=True)
-    try:
-        yield
-    finally:
-        torch._C._set_deterministic_algorithms(enabled, warn_only=warn_only)

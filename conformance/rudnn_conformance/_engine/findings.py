@@ -30,7 +30,7 @@ class Outline:
         sizes: Counter[str] = Counter()
         for name, value in vars(case).items():
             numbers = [item for item in (value if isinstance(value, tuple) else (value,)) if type(item) is int]
-            if numbers and name != "seed":
+            if numbers and name not in ("seed", "autotune"):
                 sizes[name] = bisect.bisect_left(_SIZE_CLASSES, max(numbers))
         # The two half types count as one, since shrinking turns one into the other.
         return cls(frozenset(trait.replace("bfloat16", "float16") for trait in case.traits()), sizes)

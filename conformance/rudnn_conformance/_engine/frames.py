@@ -26,6 +26,10 @@ class Frame:
         return _is_theirs(self.file)
 
     @property
+    def is_installed(self) -> bool:
+        return _is_installed(Path(self.file))
+
+    @property
     def quotation(self) -> str:
         """The user's source line, to go under a message; empty for other code."""
         linecache.checkcache(self.file)
@@ -45,5 +49,9 @@ def _is_theirs(file: str) -> bool:
     specs = filter(None, map(importlib.util.find_spec, _LIBRARIES))
     if any(path.is_relative_to(Path(spec.origin).resolve().parent) for spec in specs if spec.origin):
         return False
-    installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)  # may lie inside the standard library
-    return installed or not path.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
+    # An installed package may lie inside the standard library's folder.
+    return _is_installed(path) or not path.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
+
+
+def _is_installed(path: Path) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)

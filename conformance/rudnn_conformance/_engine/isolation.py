@@ -7,7 +7,7 @@ import signal
 import tempfile
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -17,8 +17,10 @@ from typing import IO, Any
 
 import torch
 
+from rudnn._runtime.autotuning import Attempt
 from rudnn_conformance import _suites
 from rudnn_conformance._engine.candidate import Candidate, Request
+from rudnn_conformance._engine.configurations import named_in
 from rudnn_conformance._engine.devices import kernels_on
 from rudnn_conformance._engine.errors import CannotRunError
 from rudnn_conformance._engine.frames import Frame, telling_frame
@@ -54,6 +56,7 @@ class Isolated:
         self._has_hung = False
         self._process: Any = None
         self._loaded: set[Candidate] = set()
+        self._attempts: list[Attempt] = []  # of the case under way, in case the child does not live to answer
         self._log = tempfile.NamedTemporaryFile(prefix="rudnn-", suffix=".log")  # noqa: SIM115 (closed in close)
 
     def load(self, candidate: Candidate) -> None:
@@ -69,7 +72,7 @@ class Isolated:
         reply = self._ask(request, self._timeout or self._patience(request))
         if isinstance(reply, Mismatch):
             self._has_hung |= reply.check == "hang"
-            return Verdict("failed", reply, classes=set())
+            return named_in(Verdict("failed", reply, classes=set(), attempts=self._attempts))
         self._slowest = max(self._slowest or 0.0, reply.seconds)
         assert reply.verdict is not None
         return reply.verdict
@@ -97,11 +100,9 @@ class Isolated:
             theirs.close()
         try:
             self._pipe.send((question, seconds))
-            # A process that the subject started may hold the pipe open after the child has died.
-            while not self._pipe.poll(0.5):
-                if not self._process.is_alive():
-                    raise EOFError
-            reply: _Reply = self._pipe.recv()
+            self._attempts = []
+            while isinstance(reply := self._receive(), Attempt):
+                self._attempts.append(reply)
         except (EOFError, ConnectionError):
             return self._post_mortem(seconds)
         if reply.spent:
@@ -109,6 +110,13 @@ class Isolated:
         if reply.error:
             raise reply.error
         return reply
+
+    def _receive(self) -> _Reply | Attempt:
+        # A process that the subject started may hold the pipe open after the child has died.
+        while not self._pipe.poll(0.5):
+            if not self._process.is_alive():
+                raise EOFError
+        return self._pipe.recv()
 
     def _post_mortem(self, seconds: float) -> Mismatch:
         cause = cause_of_death(self._process)
@@ -143,12 +151,14 @@ def _serve(pipe: Connection, log_name: str, worker: int, workers: int) -> None:
         while True:
             try:
                 question, seconds = pipe.recv()
-                pipe.send(_answer(question, seconds, log, worker))
+                pipe.send(_answer(question, seconds, log, worker, pipe.send))
             except (EOFError, ConnectionError):
                 os._exit(0)  # the parent has gone; threads that the subject left must not keep this process alive
 
 
-def _answer(question: Candidate | Request, seconds: float, log: IO[str], worker: int) -> _Reply:
+def _answer(
+    question: Candidate | Request, seconds: float, log: IO[str], worker: int, on_attempt: Callable[[Attempt], None]
+) -> _Reply:
     durations = [0.0]
     watch = partial(_watchdog, seconds, log, durations)
     try:
@@ -160,7 +170,8 @@ def _answer(question: Candidate | Request, seconds: float, log: IO[str], worker:
                 _subject(question)
             return _Reply()
         candidate = question.candidate
-        verdict = judge_request(question, _suites.named(candidate.suite), _subject(candidate), watch=watch)
+        suite, subject = _suites.named(candidate.suite), _subject(candidate)
+        verdict = judge_request(question, suite, subject, watch=watch, on_attempt=on_attempt)
     except CannotRunError as error:
         return _Reply(error=error)
     except Exception as error:

@@ -10,6 +10,7 @@ from rudnn import _runtime
 from rudnn_conformance._engine.candidate import Request
 from rudnn_conformance._engine.case import Case
 from rudnn_conformance._engine.conditions import tensor_defaults
+from rudnn_conformance._engine.configurations import named_in
 from rudnn_conformance._engine.layout import NoRoomError
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.suite import Suite
@@ -19,17 +20,42 @@ from rudnn_conformance._engine.verdict import Verdict
 
 def judge(suite: Suite, case: Case, scope: Scope, subject: Any = None, **options: Any) -> Verdict:
     """The verdict on `subject`, or else on rudnn's own kernel. `options` are the optional fields of Trial."""
-    trial = Trial(case, scope, suite.subject if subject is None else subject, **options)
+    subject = suite.subject if subject is None else subject
+    trial = Trial(case, scope, subject, **options)
+    verdict = _verdict_of(suite, trial)
+    if verdict.outcome == "unsupported" and (inference := _without_gradients(trial)):
+        # Declining to train, on seeing an input that needs a gradient, must not hide a wrong result in inference.
+        second = Trial(*inference, subject, **options)
+        if (found := _verdict_of(suite, second)).mismatch:
+            return found
+    return verdict
+
+
+def _verdict_of(suite: Suite, trial: Trial) -> Verdict:
+    scope = trial.scope
     try:
         with tensor_defaults(torch.device("cpu"), torch.float32), torch.inference_mode(False):
-            suite.check(case, trial)
+            suite.check(trial.case, trial)
     except TrialOverError:
         pass
     except NoRoomError as error:
         return Verdict("not_run", reason=str(error))
-    if scope.emulated and scope.foreign and not trial.emulated_launches and trial.verdict.outcome == "passed":
+    verdict = trial.verdict
+    if verdict.outcome == "passed" and trial.backward_verdict:
+        verdict = trial.backward_verdict
+    if scope.emulated and scope.foreign and not trial.emulated_launches and verdict.outcome == "passed":
         return Verdict("not_run", reason="the function launched no Triton kernel, so there was nothing to emulate")
-    return trial.verdict
+    return named_in(dataclasses.replace(verdict, features=trial.features, attempts=trial.attempts))
+
+
+def _without_gradients(trial: Trial) -> tuple[Case, Scope] | None:
+    """A case with no such field leaves it to the scope whether there are gradients."""
+    case, scope = trial.case, trial.scope
+    if not scope.supports.gradients or not getattr(case, "gradients", True):
+        return None
+    fields: dict[str, Any] = {"gradients": ()} if hasattr(case, "gradients") else {}
+    supports = dataclasses.replace(scope.supports, gradients=False)
+    return dataclasses.replace(case, **fields), dataclasses.replace(scope, supports=supports)
 
 
 def judge_request(request: Request, suite: Suite, subject: Any, **options: Any) -> Verdict:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
+from rudnn_conformance._engine.poison import poison_of
+
 GUARD = 256  # elements of poison before and after a tensor; a multiple of 16, so that it keeps the alignment
 _WRAP = 2**31
 
@@ -52,7 +54,7 @@ class Placed:
             # Only the surroundings of each slab are poisoned, so a CPU touches few of the pages.
             slabs, apart = shape[layout.huge], strides[layout.huge]
             self._watched = buffer.as_strided((slabs, min(apart, length - (slabs - 1) * apart)), (apart, 1))
-        self._watched.fill_(_poison(values.dtype))
+        self._watched.fill_(poison_of(values.dtype))
         self._target = buffer.as_strided(shape, strides, start)
         if layout.repeated is not None and values.numel():
             self._target, values = self._target.select(layout.repeated, 0), values.select(layout.repeated, 0)
@@ -80,12 +82,6 @@ def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 def _span(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
     return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-
-
-def _poison(dtype: torch.dtype) -> float:
-    if dtype.is_floating_point:
-        return math.nan
-    return True if dtype == torch.bool else torch.iinfo(dtype).max
 
 
 def _allocate(length: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:

@@ -1,16 +1,18 @@
 """What a run has found so far, as a table for people and as series for the history."""
 
+import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rudnn_conformance._engine.batches import Batch, SeriesKey
 from rudnn_conformance._engine.candidate import Candidate
-from rudnn_conformance._engine.checker import OUT_OF_TIME
+from rudnn_conformance._engine.configurations import Configuration, Offer
 from rudnn_conformance._engine.devices import evidence_of
+from rudnn_conformance._engine.features import expected_features
 from rudnn_conformance._engine.findings import Finding, distinct
 from rudnn_conformance._engine.supports import DTYPE_NAMES
 from rudnn_conformance._engine.tally import Tally
-from rudnn_conformance._engine.verdict import NOT_EMULATED
+from rudnn_conformance._engine.verdict import GIVEN_UP, OUT_OF_TIME
 from rudnn_conformance.history import Evidence, Outcome, Series
 
 HEADINGS = ("suite", "type", "cases", "outcome", "error/bound", "class", "too wide", "evidence")
@@ -19,20 +21,41 @@ HEADINGS = ("suite", "type", "cases", "outcome", "error/bound", "class", "too wi
 class Report:
     """`passed` is the verdict, and `str()` gives the table and every distinct failure."""
 
-    def __init__(self, candidates: Mapping[str, Candidate], batches: Iterable[Batch]) -> None:
-        self._candidates = candidates
+    def __init__(self, candidates: Mapping[str, Candidate], batches: Sequence[Batch], is_shard: bool = False) -> None:
+        self._candidates, self._drawn, self._is_shard = candidates, batches, is_shard
+        self._operations = {batch.suite.name: batch.suite.operation for batch in batches}
         self._planned: Counter[SeriesKey] = Counter()
         for batch in batches:
             self._planned[batch.series] += len(batch.draws)
         self._tallies = {key: Tally() for key in self._planned}
+        self.batches: list[tuple[str, Tally]] = []  # those that have run, with their names
 
-    def add(self, key: SeriesKey, tally: Tally) -> None:
+    def add(self, key: SeriesKey, name: str, tally: Tally) -> None:
         self._tallies[key].add(tally)
+        self.batches.append((name, tally))
+
+    def added_batches(self) -> Iterator[Batch]:
+        """Further cases, until each autotune configuration has had one in each type. Run each before the next."""
+        for key in self._tallies:
+            tried: set[tuple[Configuration, Offer]] = set()
+            while owed := next((item for item in self._owed(key).items() if item not in tried), None):
+                tried.add(owed)
+                configuration, offer = owed
+                batch, draw = next(
+                    (one, draw)
+                    for one in self._drawn
+                    if one.series == key
+                    for draw in one.draws
+                    if draw.case == offer.case
+                )
+                self._planned[key] += 1
+                purpose = f"{configuration.kernel} with {configuration.settings}"
+                yield dataclasses.replace(batch, draws=(draw,), first_number=offer.number, added_for=purpose)
 
     @property
     def passed(self) -> bool:
-        """Nothing failed, something was checked, and the run came to its end."""
-        return self.total().outcome == "passed" and not self.missed()
+        """Nothing failed, the run came to its end, and something was checked, with all that was declared explicitly."""
+        return self.total().outcome == "passed" and not self.missed() and not any(map(self._unmet, self._candidates))
 
     def __bool__(self) -> bool:
         return self.passed
@@ -53,18 +76,23 @@ class Report:
         return total
 
     def missed(self, keys: Iterable[SeriesKey] | None = None) -> int:
-        """How many cases the run did not get to, or the emulator could not finish."""
+        """How many cases the run did not get to, or gave up."""
         keys = list(self._tallies if keys is None else keys)
-        total = self.total(keys)
-        given_up = sum(n for (_, why), n in total.reasons.items() if why.startswith((OUT_OF_TIME, NOT_EMULATED)))
-        return sum(self._planned[key] for key in keys) - total.outcomes.total() + given_up
+        total, owed = self.total(keys), sum(len(self._owed(key)) for key in keys)
+        return sum(self._planned[key] for key in keys) - total.outcomes.total() + total.given_up + owed
 
     def series(self, key: SeriesKey) -> Series:
         tally, candidate = self._tallies[key], self._candidates[key.suite]
         outcome, missed = self._outcome([key]), self.missed([key])
         reasons = sorted({why for _, why in tally.reasons})
-        if missed and not (reasons := [why for why in reasons if why.startswith(NOT_EMULATED)]):
-            reasons = [f"{missed} of {self._planned[key]} cases were not reached"]
+        if missed and not (reasons := [why for why in reasons if why.startswith(GIVEN_UP) and why != OUT_OF_TIME]):
+            reasons = [f"{missed} of {self._planned[key] + len(self._owed(key))} cases were not reached"]
+        notes = {"precision": tally.tightest_class} if tally.tightest_class and tally.elements else {}
+        if tally.checked and not key.tracked_case:
+            remarks = {"never checked": self._never_checked(key.suite), "autotune": tally.coverage.summaries()}
+            notes |= {name: ", ".join(words) for name, words in remarks.items() if words}
+        if tally.checked and not missed and (unmet := self._unmet(key.suite)):
+            reasons.insert(0, f"declared but never checked: {', '.join(unmet)}")
         figures: dict[str, float] = {name: n for name in ("unsupported", "not_run") if (n := tally.outcomes[name])}
         if tally.elements:
             figures["too_wide_share"] = tally.wide / tally.elements
@@ -84,7 +112,7 @@ class Report:
             failures=tuple(finding.as_failure() for finding in distinct(tally.findings)),
             strata=dict(sorted(tally.strata.items())),
             figures=figures,
-            notes={"precision": tally.tightest_class} if tally.tightest_class and tally.elements else {},
+            notes=notes,
         )
 
     def all_series(self) -> list[Series]:
@@ -127,7 +155,17 @@ class Report:
         if left_out:
             more = [f"and {len(left_out) - 10} more reasons"] if len(left_out) > 10 else []
             parts.append("\n".join(left_out[:10] + more))
-        return "\n\n".join([*parts, self._verdict(total, len(failures))])
+        tuned = [
+            f"  {key.dtype}, {summary}"
+            for key, tally in self._tallies.items()
+            for summary in tally.coverage.summaries()
+            if not key.tracked_case
+        ]
+        parts += ["\n".join(["Autotune configurations:", *tuned])] if tuned else []
+        return "\n\n".join([*parts, self.verdict()])
+
+    def verdict(self) -> str:
+        return self._verdict(self.total(), len(self.failures))
 
     def __str__(self) -> str:
         return f"{aligned([HEADINGS, *self.rows()])}\n\n{self.conclusion()}"
@@ -136,21 +174,58 @@ class Report:
 
     def _outcome(self, keys: list[SeriesKey]) -> Outcome:
         outcome = self.total(keys).outcome
-        return "not_run" if outcome != "failed" and self.missed(keys) else outcome
+        is_short = self.missed(keys) or (outcome == "passed" and self._unmet(keys[0].suite))
+        return "not_run" if outcome != "failed" and is_short else outcome
+
+    def _owed(self, key: SeriesKey) -> dict[Configuration, Offer]:
+        return {} if key.tracked_case else self._tallies[key].coverage.owed()
+
+    def _never_checked(self, suite: str) -> dict[str, bool]:
+        """The features that someone else's function was held to, each with whether it was declared explicitly."""
+        scope, operation = self._candidates[suite].scope, self._operations.get(suite)
+        if not scope.foreign or not operation:
+            return {}
+        tallies = {key: tally for key, tally in self._tallies.items() if key.suite == suite}
+        checked = {name for tally in tallies.values() for name in tally.features_checked}
+        sent = {name for key, tally in tallies.items() if not key.tracked_case for name in tally.features_sent}
+        return {
+            name: explicit
+            for name, explicit in expected_features(operation, scope.supports, sent).items()
+            if name not in checked and (name in sent or not self._is_shard)  # the rest may lie in another shard
+        }
+
+    def _unmet(self, suite: str) -> list[str]:
+        return [name for name, explicit in self._never_checked(suite).items() if explicit]
+
+    def _features(self, explicit: bool) -> str:
+        named = {
+            suite: ", ".join(name for name, declared in self._never_checked(suite).items() if declared == explicit)
+            for suite in self._candidates
+        }
+        return "; ".join(
+            f"{names} (of {suite})" if len(named) > 1 else names for suite, names in named.items() if names
+        )
 
     def _verdict(self, total: Tally, failures: int) -> str:
-        checked = _cases(total.checked)
+        checked, missed = _cases(total.checked), self.missed()
+        counts = {"unsupported": total.outcomes["unsupported"]}
+        counts["not run"] = missed + total.outcomes["not_run"] - total.given_up
+        left_out = [f"{count} {words}" for words, count in counts.items() if count]
+        gaps = f" Other cases: {', '.join(left_out)}." if left_out else ""
+        for explicit, heading in ((True, "Declared but never checked"), (False, "Never checked")):
+            if total.checked and (features := self._features(explicit)):
+                gaps += f" {heading}: {features}."
         met = f"Tightest precision class met: {total.tightest_class or 'none'}."
         if failures:
             ways = "1 way" if failures == 1 else f"{failures} distinct ways"
-            return f"FAILED: {total.outcomes['failed']} of {checked} failed, in {ways}. {met}"
-        if missed := self.missed():
-            return f"INCOMPLETE: {_cases(missed)} not run; no failure in the {checked} checked."
+            return f"FAILED: {total.outcomes['failed']} of {checked} failed, in {ways}.{gaps} {met}"
+        if missed or (total.checked and not self.passed):
+            return f"INCOMPLETE: no failure in the {checked} checked.{gaps}"
         if total.tightest_class == "relaxed":
             met += " Require strict precision to see why."
         if emulated := next((one.scope.emulated for one in self._candidates.values()), ""):
             checked += f", on an emulated {emulated} and not on a GPU"
-        return f"PASSED: {checked}. {met}" if total.checked else "NOTHING CHECKED: no case could be run."
+        return f"PASSED: {checked}.{gaps} {met}" if total.checked else f"NOTHING CHECKED: no case could be run.{gaps}"
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

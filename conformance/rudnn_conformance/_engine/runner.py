@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -33,8 +34,8 @@ def run_suite(suite: Suite, scope: Scope, subject: Callable[..., Any] | None = N
     candidate = Candidate(suite.name, scope, spec_of(subject) if subject else "", str(Path.cwd()))
     batches = draw_batches(suite, scope)
     report, checker = Report({suite.name: candidate}, batches), Checker(judge)
-    for batch in batches:
-        report.add(batch.series, checker.run(candidate, batch))
+    for batch in chain(batches, report.added_batches()):
+        report.add(batch.series, batch.name, checker.run(candidate, batch))
     return report
 
 

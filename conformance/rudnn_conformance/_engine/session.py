@@ -12,6 +12,8 @@ from rudnn_conformance._engine.isolated_pytest import isolated_pytest
 from rudnn_conformance._engine.job import Job
 from rudnn_conformance._engine.tally import Tally
 
+OnBatch = Callable[[SeriesKey, str, Tally], None]  # a batch's series, name and tally
+
 RESULT = "rudnn_result"  # the property of a test report that carries a batch's tally from its worker
 _JOB = pytest.StashKey[Job]()
 _TESTS = Path(__file__).parents[1] / "test_conformance.py"
@@ -24,16 +26,16 @@ def job_of(config: pytest.Config) -> Job | None:
     return config.stash.get(_JOB, None)
 
 
-def run_pytest(job: Job, on_batch: Callable[[SeriesKey, Tally], None], junit: Path | None) -> list[str]:
+def run_pytest(job: Job, on_batch: OnBatch) -> list[str]:
     """Returns the tracebacks of batches on which a suite's own code broke, and which so have no tally."""
     workers = [f"--numprocesses={job.workers}", "--dist=loadgroup"] if job.workers > 1 else []
     plugin = _Plugin(job, on_batch)
-    isolated_pytest(_TESTS, ["-p", "xdist.plugin", *workers], plugin, junit)
+    isolated_pytest(_TESTS, ["-p", "xdist.plugin", *workers], plugin, junit=None)
     return plugin.errors
 
 
 class _Plugin:
-    def __init__(self, job: Job, on_batch: Callable[[SeriesKey, Tally], None]) -> None:
+    def __init__(self, job: Job, on_batch: OnBatch) -> None:
         self._job, self._on_batch = job, on_batch
         self.errors: list[str] = []
 
@@ -47,7 +49,6 @@ class _Plugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         packed: Any = dict(report.user_properties).get(RESULT)
-        report.user_properties = []  # keeps the tally out of the JUnit file
         if packed and report.when == "call":
             self._on_batch(*pickle.loads(packed))
         elif report.failed:

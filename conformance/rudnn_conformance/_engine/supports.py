@@ -39,6 +39,9 @@ class Supports:
     align: where a causal mask sits when Lq differs from Lk, "upper_left" or "lower_right".
     empty_rows: whether a row with no visible key gives zeros. If not, no such row is sent.
     tf32: whether float32 products may be computed in TF32.
+
+    A run does not pass if a type, head size, feature or layout that is listed here was never checked. The same goes
+    for gradients=True.
     """
 
     dtypes: tuple[str, ...] = DTYPE_NAMES
@@ -56,13 +59,13 @@ class Supports:
         dtypes: Iterable[Any] = DTYPE_NAMES,
         head_sizes: Iterable[int] | None = None,
         features: Iterable[str] = DEFAULT_FEATURES,
-        gradients: bool = True,
+        gradients: bool | None = None,
         layouts: Iterable[str] = LAYOUTS,
         align: str = "upper_left",
         empty_rows: bool = True,
         tf32: bool = False,
     ) -> None:
-        flags = {"gradients": gradients, "empty_rows": empty_rows, "tf32": tf32}
+        flags = {"gradients": True if gradients is None else gradients, "empty_rows": empty_rows, "tf32": tf32}
         for name, flag in flags.items():
             if not isinstance(flag, bool):
                 raise TypeError(f"{name} must be True or False, got {flag!r}")
@@ -77,6 +80,16 @@ class Supports:
             layouts=_chosen("layouts", ["contiguous", *_listed(layouts)], LAYOUTS),
             align=_chosen("align", [align], ALIGNMENTS)[0],
         )
+        given = {"dtypes": dtypes, "head_sizes": head_sizes, "features": features, "layouts": layouts}
+        # The very objects, so that `dataclasses.replace` does not turn a default into a declaration.
+        defaults = {name: value for name, value in given.items() if value is getattr(Supports, name)}
+        explicit = given.keys() - defaults.keys() | ({"gradients"} if gradients else set())
+        vars(self).update(defaults, _explicit=frozenset(explicit))
+
+    @property
+    def explicit(self) -> frozenset[str]:
+        """The fields that were given, and not left at their defaults. It plays no part in equality."""
+        return vars(self)["_explicit"]
 
 
 def _listed(values: Any) -> list[Any]:

@@ -3,9 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from rudnn_conformance._engine.configurations import Coverage
 from rudnn_conformance._engine.findings import Finding
 from rudnn_conformance._engine.scope import PRECISIONS
-from rudnn_conformance._engine.verdict import Verdict
+from rudnn_conformance._engine.verdict import GIVEN_UP, Verdict
 from rudnn_conformance.history import Accuracy, Outcome, Peer
 
 
@@ -21,6 +22,10 @@ class Tally:
     findings: list[Finding] = field(default_factory=list)
     accuracy: Accuracy | None = None  # of a tracked case
     peers: dict[str, Peer] = field(default_factory=dict)
+    features_sent: set[str] = field(default_factory=set)
+    features_checked: set[str] = field(default_factory=set)
+    coverage: Coverage = field(default_factory=Coverage)
+    seconds: float = 0.0
 
     @classmethod
     def of(cls, verdict: Verdict, stratum: str) -> "Tally":
@@ -33,6 +38,8 @@ class Tally:
             elements=verdict.elements,
             wide=verdict.wide,
             classes=set(verdict.classes),
+            features_sent=set(verdict.features),
+            features_checked=set(verdict.features if checked else ()),
         )
 
     def add(self, other: "Tally") -> None:
@@ -47,10 +54,23 @@ class Tally:
         self.findings += [finding for finding in other.findings if finding not in self.findings]
         self.accuracy = self.accuracy or other.accuracy
         self.peers |= other.peers
+        self.features_sent |= other.features_sent
+        self.features_checked |= other.features_checked
+        self.coverage.add(other.coverage)
+        self.seconds += other.seconds
 
     @property
     def checked(self) -> int:
         return self.outcomes["passed"] + self.outcomes["failed"]
+
+    @property
+    def given_up(self) -> int:
+        """How many cases were not run for a reason that leaves the run incomplete."""
+        return sum(n for (outcome, why), n in self.reasons.items() if outcome == "not_run" and why.startswith(GIVEN_UP))
+
+    @property
+    def why_unchecked(self) -> str:
+        return "; ".join(f"{outcome.replace('_', ' ')}: {why}" for outcome, why in self.reasons)
 
     @property
     def outcome(self) -> Outcome:

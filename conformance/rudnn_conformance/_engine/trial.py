@@ -1,8 +1,6 @@
 """One case on one subject. A suite's `check` function makes its tensors, calls and comparisons through a Trial."""
 
 import dataclasses
-import re
-import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -11,13 +9,16 @@ from typing import Any, NoReturn
 import torch
 
 from rudnn import _runtime
+from rudnn._runtime.autotuning import Attempt, Selection, selecting
 from rudnn_conformance._emulator import Emulation, NotEmulatedError
-from rudnn_conformance._engine import comparisons
+from rudnn_conformance._engine import comparisons, exceptions
 from rudnn_conformance._engine.case import Case
-from rudnn_conformance._engine.conditions import float32_reductions, pinned_tf32, poisoned_allocations, tensor_defaults
+from rudnn_conformance._engine.conditions import float32_reductions, pinned_tf32, tensor_defaults
 from rudnn_conformance._engine.devices import kernels_on
+from rudnn_conformance._engine.features import layout_features
 from rudnn_conformance._engine.frames import Frame, telling_frame
 from rudnn_conformance._engine.layout import CONTIGUOUS, Layout, Placed
+from rudnn_conformance._engine.poison import poisoned_allocations
 from rudnn_conformance._engine.scope import PRECISIONS, Scope
 from rudnn_conformance._engine.statistics import statistical_mismatch
 from rudnn_conformance._engine.values import Values
@@ -26,6 +27,8 @@ from rudnn_reference._ball import Ball
 
 Model = Callable[[str], Mapping[str, Ball]]  # from "strict" or "relaxed" to the ball of each result
 Observer = Callable[[str, torch.Tensor, torch.Tensor], None]  # (name, got, the model's value), before any verdict
+
+_DECLARE_NO_GRADIENTS = "If it has no backward pass, declare that: Supports(gradients=False), or --no-gradients."
 
 
 class TrialOverError(Exception):
@@ -43,6 +46,7 @@ class Trial:
     explain: bool = True  # look for a known mistake behind a failure
     observer: Observer | None = None
     watch: Callable[[], AbstractContextManager[None]] = nullcontext  # around each call of the subject
+    on_attempt: Callable[[Attempt], None] | None = None  # before each autotuned launch, which may end the process
     compile_only: bool = False  # launches compile and do not run, so there is nothing to compare
 
     def __post_init__(self) -> None:
@@ -50,6 +54,10 @@ class Trial:
         self.values = Values(self.case.seed)
         self.verdict = Verdict()
         self.emulated_launches = 0
+        self.features = {self.case.dtype}  # that the subject was sent
+        self.attempts: list[Attempt] = []
+        self.backward_verdict: Verdict | None = None  # on a backward pass that is missing or declined
+        self._selection = Selection(self.case.autotune, self._note_attempt)
         self._subjects_defaults = torch.empty(0)
         self._placed: list[tuple[str, Placed, bool]] = []
         self._plans: list[_runtime.PlanChoice] = []
@@ -76,14 +84,20 @@ class Trial:
         dtype = dtype or (self.case.torch_dtype if values.dtype == torch.float64 else values.dtype)
         placed = Placed(values.to(dtype), layout, self.device)
         self._placed.append((name, placed, writable))
+        self.features.update(layout_features(layout, values.ndim))
         return placed.tensor
+
+    def sends(self, **features: object) -> None:
+        """Note which features of `Supports` this case has: those whose value is true."""
+        self.features.update(name for name, holds in features.items() if holds)
 
     @contextmanager
     def running(self, *, tf32: bool | None = None) -> Iterator[None]:
         """Call the subject, forward and backward, in here: an exception raised inside is the subject's.
 
-        The case's plan is forced, Triton kernels on CPU tensors are interpreted or emulated with bounds checks,
-        fresh tensors hold NaN, and torch's TF32 flags are pinned to `tf32`, or else to what the subject declares.
+        The case's plan or autotune configuration is forced, and fresh tensors hold NaN. Triton kernels on CPU tensors
+        are interpreted or emulated with bounds checks. torch's TF32 flags are pinned to `tf32`, or else to what the
+        subject declares.
         """
         with ExitStack() as stack:
             stack.enter_context(warnings.catch_warnings(action="ignore"))
@@ -96,6 +110,7 @@ class Trial:
                 stack.enter_context(_runtime.forced_plan(**dict(self.case.plan)))
             if not self.compile_only:
                 stack.enter_context(poisoned_allocations())
+                stack.enter_context(selecting(self._selection))
             emulation = (
                 Emulation() if self.compile_only else stack.enter_context(kernels_on(self.scope, self.case.seed))
             )
@@ -117,13 +132,36 @@ class Trial:
     def gradients(
         self, results: Any, upstream: Any, inputs: Mapping[str, torch.Tensor], *, retain_graph: bool = False
     ) -> dict[str, torch.Tensor]:
-        """The gradient of each of `inputs` under the same name, zeros where it is unused. Call it while `running`."""
+        """The gradient of each of `inputs` under the same name, zeros where it is unused. Call it while `running`.
+
+        If the backward pass is missing or declined there are none, and the trial goes on to judge the forward results.
+        """
+        self.sends(gradients=True)
         outputs = [results] if isinstance(results, torch.Tensor) else results
         if not any(output.requires_grad for output in outputs):
-            hint = "If it has no backward pass, declare that: Supports(gradients=False), or --no-gradients."
-            self.fail(Mismatch("signature", "out", "the result does not require a gradient", "gradient", (hint,)))
-        found = torch.autograd.grad(results, list(inputs.values()), upstream, retain_graph, materialize_grads=True)
+            self.backward_verdict = _without_backward("the result does not require a gradient")
+            return {}
+        try:
+            found = torch.autograd.grad(results, list(inputs.values()), upstream, retain_graph, materialize_grads=True)
+        except RuntimeError as error:
+            if declined := self._refusal(error):
+                self.backward_verdict = self.backward_verdict or declined
+            elif exceptions.lacks_backward(error) and not self.compile_only:
+                self.backward_verdict = _without_backward(f"it has no backward pass: {error}")
+            else:
+                raise
+            return {}
         return dict(zip(inputs, found, strict=True))
+
+    @contextmanager
+    def during(self, occasion: str) -> Iterator[None]:
+        """Open the message of a failure in this block with `occasion`."""
+        try:
+            yield
+        except TrialOverError:
+            if mismatch := self.verdict.mismatch:
+                self.verdict.mismatch = dataclasses.replace(mismatch, message=f"{occasion}, {mismatch.message}")
+            raise
 
     def require(self, holds: bool, name: str, message: str, *, check: str = "law") -> None:
         if not holds and not self.compile_only:
@@ -238,25 +276,26 @@ class Trial:
             message, place = (f"{trouble}{frame.quotation}", frame.place) if frame else (str(trouble), "")
             self.fail(Mismatch(trouble.kind, "call", message, place, located=True))
 
+    def _note_attempt(self, attempt: Attempt) -> None:
+        if attempt not in self.attempts:
+            self.attempts.append(attempt)
+            if self.on_attempt:
+                self.on_attempt(attempt)
+
+    def _refusal(self, error: BaseException) -> Verdict | None:
+        return exceptions.refusal(error, self.subject) if self.scope.foreign else None
+
     def _end_on_exception(self, error: BaseException) -> NoReturn:
-        if isinstance(error, NotImplementedError) and self.scope.foreign:
-            self.verdict = Verdict("unsupported", reason=str(error) or "NotImplementedError")
+        if self.scope.foreign and (unchecked := self._refusal(error) or exceptions.interpreter_gap(error)):
+            self.verdict = unchecked
             raise TrialOverError from error
-        chain = [error]
-        while (cause := chain[-1].__cause__) and cause not in chain:  # Triton wraps what a kernel raises
-            chain.append(cause)
-        stack = [entry for link in chain for entry in traceback.extract_tb(link.__traceback__)]
-        frame = telling_frame([Frame(entry.filename, entry.lineno or 0, entry.name) for entry in reversed(stack)])
-        said = f"{type(error).__name__}: {str(error)[:2000]}".removesuffix(": ")
-        wording = re.sub(r"b?float|[\W\d]", "", said)  # whatever the sizes and types that it names
-        strayed = "illegal memory access" in said or any(isinstance(link, _runtime.OutOfBoundsError) for link in chain)
-        helps = frame.is_theirs or not self.scope.foreign  # a call that their signature refuses has no frame of theirs
-        message = f"{said} (at {frame.place}){frame.quotation}" if helps else said
-        self.fail(
-            Mismatch("exception", "call", message, f"{wording} at {frame.place}", located=True, out_of_bounds=strayed)
-        )
+        self.fail(exceptions.mismatch_of(error, self.scope.foreign))
 
     def _check_memory(self) -> None:
         for name, placed, writable in self._placed:
             self.require(not placed.surroundings_changed(), name, "the memory around it was written to", check="memory")
             self.require(writable or not placed.elements_changed(), name, "this input was changed", check="memory")
+
+
+def _without_backward(message: str) -> Verdict:
+    return Verdict("failed", Mismatch("signature", "out", message, "gradient", (_DECLARE_NO_GRADIENTS,)), classes=set())

@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass, field
 
+from rudnn._runtime.autotuning import Attempt
 from rudnn_conformance._engine.scope import PRECISIONS
 from rudnn_conformance.history import Element, HeatMap, Outcome
 
+OUT_OF_TIME = "the time limit was reached"
+NOT_INTERPRETED = "the interpreter lacks"
 NOT_EMULATED = "the emulator lacks"  # opens the reason for such a case
+GIVEN_UP = (OUT_OF_TIME, NOT_INTERPRETED, NOT_EMULATED)  # a run with a case not run for such a reason is incomplete
 
 
 @dataclass(frozen=True)
@@ -36,3 +40,5 @@ class Verdict:
     elements: int = 0  # how many were held to a bound
     wide: int = 0  # how many of those had a bound too wide to prove anything
     classes: set[str] = field(default_factory=lambda: set(PRECISIONS))  # precision classes not seen to fail
+    features: set[str] = field(default_factory=set)  # those that the subject was sent, whatever came of it
+    attempts: list[Attempt] = field(default_factory=list)  # of the subject's autotuned kernels

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rudnn_conformance._engine.comparisons import bound_mismatch, error_ratios, relative_rms_error
-from rudnn_conformance._engine.conditions import poisoned_allocations
+from rudnn_conformance._engine.poison import poisoned_allocations
 from rudnn_conformance._performance import timing
 from rudnn_conformance._performance.timing import Results, Samples, Timed
 from rudnn_conformance._performance.workloads.base import Contender, Workload, take, zero_outside

@@ -44,6 +44,7 @@ class Call:
 
     def run(self, case: CallCase, trial: Trial) -> dict[str, Tensor]:
         wanted = {f"d{name}": self.inputs[name].requires_grad_() for name in case.gradients if name in self.inputs}
+        trial.sends(bias="bias" in self.inputs, empty=any(not tensor.numel() for tensor in self.inputs.values()))
         with trial.running(tf32=case.tf32 or None):
             out = self.function(*self.inputs.values())
             # A result of the wrong shape is reported as that, not as autograd's complaint about it.
@@ -104,8 +105,14 @@ class Call:
 
     def _check_later_calls(self, first: Mapping[str, Tensor], case: CallCase, trial: Trial) -> None:
         kept = {name: result.detach().clone() for name, result in first.items()}
-        for name, result in self.run(case, trial).items():
+        again = self.run(case, trial)
+        # Many kernels add gradients up with atomics, in no fixed order. rudnn's do not.
+        any_order = {name: again.pop(name) for name in [*again] if name != "out" and trial.scope.foreign}
+        for name, result in again.items():
             trial.exact(f"{name} of the same call again", result, kept[name], check="law")
+        if case.gradients and trial.scope.foreign:
+            with trial.during("in the same call again"):
+                self.judge(any_order, case, trial, "law")
         with torch.no_grad():
             for name, tensor in self.inputs.items():
                 tensor.copy_(trial.values.normal(f"later {name}", tensor.shape))

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rudnn_conformance._engine.features import head_size_feature
 from rudnn_conformance._engine.scope import PRECISIONS
 from rudnn_conformance._engine.trial import Model, Trial, TrialOverError
 from rudnn_reference._ball import Ball
@@ -45,6 +46,8 @@ class Call:
         """Unless `tracked`, no input needs a gradient, as in inference."""
         for leaf in self.leaves.values():
             leaf.requires_grad_(tracked)
+        if trial.scope.foreign:
+            self._note_features(trial)
         with _seeded(self.seed, trial.device), trial.running(), torch.set_grad_enabled(tracked):
             returned = trial.subject(*self.arguments, **self.options)
         if self.options.get("return_lse"):
@@ -85,6 +88,22 @@ class Call:
             model = dict.fromkeys(PRECISIONS, model("strict")).__getitem__
         with located(trial, places):
             trial.bounded(got, model, dtypes=dtypes, mistakes=models, check=check)
+
+    def _note_features(self, trial: Trial) -> None:
+        (q, k, v), mask = self.arguments[:3], self.options.get("attn_mask")
+        trial.features.update(head_size_feature(tensor.shape[-1]) for tensor in (q, v))
+        trial.sends(
+            mask=mask is not None and mask.dtype == torch.bool,
+            bias=mask is not None and mask.dtype != torch.bool,
+            causal=self.options.get("is_causal"),
+            scale="scale" in self.options,
+            dropout=self.options.get("dropout_p"),
+            gqa=min(q.ndim, k.ndim) > 2 and k.shape[-3] < q.shape[-3] and self.options.get("enable_gqa"),
+            cross=q.shape[-2] != k.shape[-2],
+            value_size=q.shape[-1] != v.shape[-1],
+            ranks=any(tensor.ndim != 4 or len(tensor) != len(q) for tensor in (q, k, v)),
+            empty=not q.numel() or not k.numel(),
+        )
 
 
 class _MadeOnUse(UserDict[str, Model]):

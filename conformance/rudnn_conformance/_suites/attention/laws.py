@@ -19,14 +19,17 @@ Law = Callable[[Trial, Call, Results, Another], None]
 
 def _repeat(trial: Trial, call: Call, got: Results, another: Another) -> None:
     before = {name: value.detach().clone() for name, value in got.items()}
-    # Many GPU kernels add gradients up with atomics, in no fixed order. rudnn's do not.
-    any_order = call.leaves if trial.scope.foreign and trial.device.type == "cuda" else {}
+    # Many kernels add gradients up with atomics, in no fixed order. rudnn's do not.
+    any_order = call.leaves if trial.scope.foreign else {}
     for again, when in (
         (call.backward(trial, got), "a second backward pass"),
         (call.run(trial), "the same call again"),
     ):
         for name in sorted(again.keys() - any_order):
             trial.require(same_bits(again[name].detach(), before[name]), name, f"{when} gives other bits")
+        if any_order:
+            with trial.during(f"in {when}"):
+                call.hold(trial, {name: again[name] for name in any_order if name in again}, check="law")
 
 
 def _interleave(trial: Trial, call: Call, got: Results, another: Another) -> None:

@@ -58,6 +58,7 @@ def check(case: Conv2dCase, trial: Trial) -> None:
         channel_axis=-3,
     )
     subject, model = partial(trial.subject, **case.options), partial(rudnn_reference.conv2d, **case.options)
+    trial.sends(ranks=case.batch is None, **dict.fromkeys(case.options, True))
     call = make_call(case, trial, shapes, subject, model, _mistakes(case, model))
     if (case.batch or 0) >= PAST_GRID_LIMIT:
         call.check_ends(case, trial)

@@ -28,6 +28,7 @@ def check(case: LinearCase, trial: Trial) -> None:
     outputs = () if case.cols is None else (case.cols,)
     bias = () if case.scalar_bias else outputs
     shapes = Shapes((*case.rows, case.depth), (*outputs, case.depth), bias, (*case.rows, *outputs), channel_axis=-1)
+    trial.sends(ranks=len(case.rows) != 1)
     call = make_call(case, trial, shapes, trial.subject, rudnn_reference.linear, _mistakes(case), nan=case.nan_row)
     if case.rows and case.rows[0] >= PAST_GRID_LIMIT:
         call.check_ends(case, trial)

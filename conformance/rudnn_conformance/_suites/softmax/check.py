@@ -77,6 +77,9 @@ def check(case: SoftmaxCase, trial: Trial) -> None:
     inputs = {"x": placed("x", x, layout, writable=case.again)}
     grad_out = calls.upstream(case, trial, turned(trial.values.normal("grad_out", shape) + 1))
 
+    trial.sends(
+        ranks=inputs["x"].ndim != 2, dim=case.dim % len(shape) != len(shape) - 1, **dict.fromkeys(options, True)
+    )
     model = partial(rudnn_reference.softmax, dim=case.dim, **options)
     mistakes = _mistakes(model, inputs["x"], case.dim, options)
     call = Call(with_dim(trial.subject, case.dim, options), model, inputs, grad_out, mistakes)
