@@ -23,7 +23,7 @@ RIGHT, WRONG, UNBUILDABLE, ADDS, ONLY_WIDE, ASSEMBLY = range(6)
 
 @triton.jit
 def product(x, y, out, count, WIDE: tl.constexpr, KIND: tl.constexpr, TAG: tl.constexpr):
-    tl.static_assert(KIND != 2)
+    tl.static_assert(KIND != 2, "unbuildable")
     tl.static_assert(KIND != 4 or WIDE)
     at = tl.arange(0, 128)
     result = tl.load(x + at, at < count) * tl.load(y + at, at < count)

@@ -113,7 +113,7 @@ def test_only_a_foreign_subject_may_decline(toy_verdict):
 
 def raises_again(x, y):
     try:
-        return 1 - (x > 0)
+        return x.to("meta").cpu()
     except NotImplementedError as error:
         raise error
 
@@ -121,7 +121,7 @@ def raises_again(x, y):
 @pytest.mark.parametrize(
     "subject",
     [
-        lambda x, y: 1 - (x > 0),
+        lambda x, y: x.to("meta").cpu(),
         raises_again,
         lambda x, y: torch.nn.Module()(x),
         lambda x, y: SearchStrategy().do_draw(None),

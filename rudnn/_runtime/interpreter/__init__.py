@@ -47,6 +47,10 @@ def checked_interpreter(*, whole_buffers: bool = False, end_programs: int | None
 
 def _executor() -> ModuleType:
     with private_names("running kernels on the CPU"):
+        # Left alone, Triton imports this amid the first interpreted launch. It would keep the patched language, and
+        # later compile kernels without their static assertions.
+        import triton.compiler.code_generator  # noqa: F401
+
         from rudnn._runtime.interpreter import executor
     return executor
 
