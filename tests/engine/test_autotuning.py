@@ -92,6 +92,13 @@ def test_a_kernel_must_survive_the_autotuners_trial_run(three_cases, device, opt
     assert [judge(three_cases, case, scope, subject).outcome for _ in range(2)] == [outcome] * 2
 
 
+def test_a_launch_with_a_known_key_gets_no_reset(three_cases):
+    relies_on_reset = tuned(ADDS, ADDS, reset_to_zero=["out"])
+    case = three_cases.case_type(cols=5)
+    assert judge(three_cases, case, SCOPE, relies_on_reset).outcome == "passed"
+    assert judge(three_cases, case, SCOPE, lambda *given: [relies_on_reset(*given) for _ in range(2)][1]).mismatch
+
+
 def test_a_warm_cache_does_not_choose(three_cases):
     subject = tuned(RIGHT, WRONG)
     subject.kernel.cache[("torch.float32",) * 3] = subject.kernel.configs[0]
