@@ -5,6 +5,7 @@ from rudnn._runtime.interpreter import checked_interpreter
 from rudnn._runtime.launch import launch
 from rudnn._runtime.offline import Build, compile_only
 from rudnn._runtime.plans import Plan, PlanChoice, forced_plan, planner, recorded_plans
+from rudnn._runtime.races import RaceError
 from rudnn._runtime.resources import Resources
 from rudnn._runtime.targets import TARGETS, Target, planning_for, target_of
 from rudnn._runtime.watch import OutOfBoundsError, Work, watching
@@ -17,6 +18,7 @@ __all__ = [
     "OutOfBoundsError",
     "Plan",
     "PlanChoice",
+    "RaceError",
     "Resources",
     "Target",
     "Value",

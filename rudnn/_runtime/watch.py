@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from rudnn._runtime.races import Races
+
 _GRID_LIMITS = (2**31 - 1, 65_535, 65_535)  # CUDA's
 
 
@@ -46,8 +48,9 @@ _watches: list[Watch] = []
 
 @contextlib.contextmanager
 def watching(*, whole_buffers: bool = False, end_programs: int | None = None) -> Iterator[Work]:
-    """Count the work of the kernels that run on the CPU meanwhile. Blocks nest, and their options add up.
+    """Count the work of the kernels that run on the CPU meanwhile, and raise `RaceError` if their programs race.
 
+    Blocks nest, and their options add up.
     With `whole_buffers`, a kernel may touch all of a tensor's storage and not only its elements.
     With `end_programs`, only that many programs at each end of a grid run.
     """
@@ -68,12 +71,16 @@ class WatchedLaunch:
         self.grid = sizes + (1,) * (3 - len(sizes))
         self._watches = list(_watches)
         self.whole_buffers = any(watch.whole_buffers for watch in _watches)
+        self.races = Races() if _watches and math.prod(self.grid) > 1 else None
 
     def programs(self) -> Iterator[tuple[int, ...]]:
         count = math.prod(self.grid)
         ends = min((watch.end_programs for watch in self._watches if watch.end_programs), default=count)
         for program in range(count) if 2 * ends >= count else [*range(ends), *range(count - ends, count)]:
-            yield tuple(map(int, np.unravel_index(program, self.grid, order="F")))
+            index = tuple(map(int, np.unravel_index(program, self.grid, order="F")))
+            if self.races:
+                self.races.start(index)
+            yield index
 
     def report(self, work: Work) -> None:
         for watch in self._watches:
@@ -90,6 +97,7 @@ class Region:
         self.name = name
         self.tensor = tensor
         self.start = tensor.data_ptr()
+        self.storage_start = tensor.untyped_storage().data_ptr()
         self.item_size = tensor.element_size()
         # (stride in bytes, size), innermost first
         self.axes = sorted(

@@ -1,12 +1,13 @@
 """Floating-point formats: their bits as values, and values rounded to their bits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 import torch
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[..., np.ndarray]] = {
     "rn": np.rint,
     "rz": np.trunc,
     "rm": np.floor,

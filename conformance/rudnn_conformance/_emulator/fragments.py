@@ -28,14 +28,10 @@ def accumulator(values: np.ndarray, rows: int, packed: bool) -> np.ndarray:
     """From (product, register, lane × element) to (product, warp, row, column)."""
     products, halves = len(values), rows // 8
     if packed:
-        return (
-            values.reshape(products, -1, halves, 4, 8, 4, 2)
-            .transpose(0, 3, 2, 4, 1, 5, 6)
-            .reshape(products, 4, rows, -1)
-        )
-    return (
-        values.reshape(products, -1, halves, 2, 4, 8, 4).transpose(0, 4, 2, 5, 1, 6, 3).reshape(products, 4, rows, -1)
-    )
+        split = values.reshape(products, -1, halves, 4, 8, 4, 2).transpose(0, 3, 2, 4, 1, 5, 6)
+    else:
+        split = values.reshape(products, -1, halves, 2, 4, 8, 4).transpose(0, 4, 2, 5, 1, 6, 3)
+    return split.reshape(products, 4, rows, -1)
 
 
 def accumulator_registers(matrices: np.ndarray, packed: bool) -> np.ndarray:

@@ -1,13 +1,14 @@
-"""The tensors of one launch. A pointer's top bits say which tensor it came from, so each is held to its own elements."""
+"""The tensors of one launch. A pointer's top bits name its tensor, so that it is held to that tensor's elements."""
 
-import ctypes
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 
-from rudnn._runtime.watch import Region, Work
+from rudnn._runtime.races import bytes_at
+from rudnn._runtime.watch import Region, WatchedLaunch, Work
 from rudnn_conformance._emulator.errors import KernelFaultError, NotEmulatedError
 
 _TAG = 52  # the first bit above any offset that a real address could be given
@@ -15,8 +16,8 @@ _HALF_A_TAG = 1 << _TAG - 1
 
 
 class GlobalMemory:
-    def __init__(self, work: Work, whole_buffers: bool = False) -> None:
-        self._work, self._whole_buffers = work, whole_buffers
+    def __init__(self, launch: WatchedLaunch, work: Work) -> None:
+        self._work, self._whole_buffers, self._races = work, launch.whole_buffers, launch.races
         self._regions: list[Region] = []
         self._windows: dict[tuple[int, int], np.ndarray] = {}
 
@@ -28,18 +29,21 @@ class GlobalMemory:
     def add_bytes(self, name: str, data: bytes) -> int:
         return self.add(name, torch.frombuffer(bytearray(data), dtype=torch.uint8).clone())
 
-    def load(self, addresses: np.ndarray, size: int, alignment: int | None = None) -> np.ndarray:
+    def load(self, addresses: np.ndarray, size: int, alignment: int = 0, *, atomic: bool = False) -> np.ndarray:
         """`size` bytes from each address, as rows."""
         loaded = np.empty(len(addresses), f"V{size}")
-        for which, region, window, offsets in self._locate(addresses, size, alignment or size, "load"):
-            loaded[which] = window[offsets]
-            self._work.loads[region.start] += len(offsets) * size
+        for which, region, window, real in self._locate(addresses, size, alignment or size, "load"):
+            if self._races:
+                self._races.read(region, real, size, atomic=atomic)
+            loaded[which] = window[real - region.start]
+            self._work.loads[region.start] += len(real) * size
         return loaded.view(np.uint8).reshape(-1, size)
 
-    def store(self, addresses: np.ndarray, rows: np.ndarray, alignment: int | None = None) -> None:
+    def store(self, addresses: np.ndarray, rows: np.ndarray, alignment: int = 0, *, atomic: bool = False) -> None:
         size = rows.shape[1]
-        for which, _, window, offsets in self._locate(addresses, size, alignment or size, "store"):
-            window[offsets] = np.ascontiguousarray(rows).view(window.dtype)[which, 0]
+        for which, region, window, real in self._locate(addresses, size, alignment or size, "store"):
+            with self._races.writing(region, real, size, atomic=atomic) if self._races else nullcontext():
+                window[real - region.start] = np.ascontiguousarray(rows).view(window.dtype)[which, 0]
         self._work.stored_bytes += rows.size
 
     def check(self, addresses: np.ndarray, size: int, alignment: int, verb: str) -> None:
@@ -68,7 +72,7 @@ class GlobalMemory:
                     f"misaligned address: a {verb} that needs a multiple of {alignment} bytes "
                     f"starts at offset {offset} of `{region.name}`",
                 )
-            yield which, region, self._window(number, size), real - region.start
+            yield which, region, self._window(number, size), real
 
     def _owner(self, addresses: np.ndarray, size: int, tag: int, verb: str) -> int:
         """For a pointer that did not come from an argument, such as one read from a table."""
@@ -83,6 +87,6 @@ class GlobalMemory:
         """Item i is the `size` bytes from the region's byte i on."""
         if (number, size) not in self._windows:
             region = self._regions[number]
-            buffer = (ctypes.c_ubyte * region.span).from_address(region.start)
+            buffer = bytes_at(region.start, region.span)
             self._windows[number, size] = np.ndarray(region.span - size + 1, f"V{size}", buffer, strides=(1,))
         return self._windows[number, size]

@@ -50,7 +50,7 @@ def run(
     entry, steps = load(ptx, target)
     if len(arguments) != len(entry.parameters):
         raise NotEmulatedError(f"a kernel that takes {len(entry.parameters)} parameters for {len(arguments)} arguments")
-    memory = GlobalMemory(work, watched.whole_buffers)
+    memory = GlobalMemory(watched, work)
     launch = Launch(entry, steps, shared_bytes, watched.grid, memory, work, random.Random(seed))
     arrays = dict(entry.arrays)
     for (parameter, size), (name, value) in zip(entry.parameters.items(), arguments, strict=True):

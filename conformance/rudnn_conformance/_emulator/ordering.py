@@ -38,7 +38,7 @@ class Ordering:
         self.warps = warps
         self.known = np.zeros((warps, _MOST_AGENTS), np.int32)
         np.fill_diagonal(self.known, _ALWAYS)
-        self.accesses: list[Access | None] = [None]  # by tick
+        self._accesses: list[Access] = []
         self.fenced_at = np.zeros(_MOST_AGENTS, np.int32)  # each warp's last fence.proxy.async
         # Agents that read come first: warps, then each warp group's products and each warp's bulk stores.
         self.first_product_queue = warps
@@ -49,11 +49,14 @@ class Ordering:
 
     @property
     def now(self) -> int:
-        return len(self.accesses) - 1
+        return len(self._accesses)
 
     def tick(self, access: Access) -> int:
-        self.accesses.append(access)
+        self._accesses.append(access)
         return self.now
+
+    def access_at(self, tick: int) -> Access:
+        return self._accesses[tick - 1]
 
     def queue_of_barrier(self, address: int) -> int:
         """The agent behind the bulk copies that report to this mbarrier."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rudnn._runtime.watch import Work
+from rudnn._runtime import RaceError, Work
 from rudnn_conformance._emulator.errors import KernelFaultError, NotEmulatedError
 from rudnn_conformance._emulator.global_memory import GlobalMemory
 from rudnn_conformance._emulator.ordering import Ordering
@@ -50,7 +50,7 @@ class Program:
         self.ordering = Ordering(self.threads // 32)
         self.shared = SharedMemory(launch.shared_bytes, self.ordering)
         self.synchronisers = Synchronisers(self.ordering)
-        self.unfinished_products: list[Any] = []
+        self.put_off_products: list[Any] = []
         self.polls = 0  # how often in a row global memory was polled and found unchanged
         self.last_polled = b""
         groups = [self._warp_group(number) for number in range(-(-self.threads // LANES))]
@@ -63,6 +63,8 @@ class Program:
                 strand, others = self._next()
                 self._settle(strand, self._advance(strand, others))
             self.synchronisers.finish()
+        except RaceError as race:  # of a bulk store that nothing waited for
+            raise KernelFaultError("race", str(race)) from race
         except KernelFaultError as fault:
             fault.program = self.index
             raise
@@ -105,6 +107,8 @@ class Program:
         except KernelFaultError as fault:
             fault.statement = fault.statement or self.launch.entry.statements[counter]
             raise
+        except RaceError as race:
+            raise KernelFaultError("race", str(race), self.launch.entry.statements[counter]) from race
         except NotEmulatedError:
             raise
         except Exception as error:

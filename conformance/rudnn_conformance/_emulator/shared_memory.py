@@ -20,7 +20,7 @@ class SharedMemory:
     def __init__(self, size: int, ordering: Ordering) -> None:
         self._size, self._ordering = size, ordering
         self._bytes = np.full(-(-size // 16) * 16, 0xFF, np.uint8)  # NaN in every format
-        self._cell = 16  # bytes that are tracked as one: the smallest write so far
+        self._cell = 16  # bytes that are tracked as one: the smallest access so far
         cells = len(self._bytes) // self._cell
         self._writer = np.zeros(cells, np.uint8)
         self._written_at = np.zeros(cells, np.int32)
@@ -87,7 +87,8 @@ class SharedMemory:
         if np.count_nonzero(unordered) and access.warp_of is not None:
             unordered = written_at > ordering.known[access.warp_of[:, None], writer]
         if access.atomic:
-            unordered &= np.vectorize(lambda tick: not tick or not ordering.accesses[tick].atomic)(written_at)
+            atomic = [tick for tick in np.unique(written_at[unordered]) if ordering.access_at(tick).atomic]
+            unordered &= ~np.isin(written_at, atomic)
         return unordered if np.count_nonzero(unordered) else None
 
     def _require_written(self, access: Access, cells: np.ndarray) -> None:
@@ -104,8 +105,7 @@ class SharedMemory:
             writer = self._writer.take(cells)
             unfenced = recent & (writer < ordering.warps) & (written_at > ordering.fenced_at.take(writer))
             if np.count_nonzero(unfenced):
-                other = ordering.accesses[written_at[unfenced][0]]
-                assert other is not None
+                other = ordering.access_at(written_at[unfenced][0])
                 raise KernelFaultError(
                     "race",
                     f"race on shared memory: asynchronous work reads what was written at {other.statement.place}, "
@@ -123,8 +123,7 @@ class SharedMemory:
                 self._fault(access, "writes", read_at[unordered][0], "read")
 
     def _fault(self, access: Access, does: str, tick: int, done: str) -> NoReturn:
-        other = self._ordering.accesses[tick]
-        assert other is not None
+        other = self._ordering.access_at(tick)
         if other.is_asynchronous:
             work = "product" if other.statement.opcode.startswith("wgmma") else "copy"
             raise KernelFaultError(

@@ -45,8 +45,7 @@ class Strand:
     def warps(self) -> Warps:
         """Numbered within the program."""
         if not self._warps:
-            present = self.active.reshape(4, 32).any(1).tolist()
-            self._warps = tuple(4 * self.group.number + warp for warp in range(4) if present[warp])
+            self._warps = tuple(sorted(set(self.group.warp_of.take(self.lanes).tolist())))
         return self._warps
 
     def part(self, active: np.ndarray) -> "Strand":

@@ -36,7 +36,7 @@ def execute(function: Any, grid: Any, args: tuple[Any, ...], keywords: dict[str,
     bound = signature.bind(*args, **{name: value for name, value in keywords.items() if name in signature.parameters})
     bound.apply_defaults()
     launch = WatchedLaunch(grid(bound.arguments) if callable(grid) else grid)
-    builder.regions, builder.work = [], Work()
+    builder.regions, builder.work, builder.races = [], Work(), launch.races
     builder.set_grid_dim(*launch.grid)
     try:
         with patched(_PATCHES), np.errstate(all="ignore"):
@@ -50,7 +50,7 @@ def execute(function: Any, grid: Any, args: tuple[Any, ...], keywords: dict[str,
                 builder.set_grid_idx(*program)
                 interpreted(function)(**arguments)
     finally:
-        builder.regions = []
+        builder.regions, builder.races = [], None
     launch.report(builder.work)
 
 

@@ -11,7 +11,8 @@ from rudnn_conformance._emulator.instructions import (  # noqa: F401
     floats,
     integers,
     memory,
-    products,
+    mma,
     tensor_copies,
     warps,
+    wgmma,
 )

@@ -21,7 +21,7 @@ OPERATIONS: dict[str, Update] = {
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
     "exch": lambda _, new: new,
-    "cas": lambda old, expected, new: np.where(old == expected, new, old),
+    "cas": lambda old, expected, new: np.choose(old == expected, [old, new]),
 }
 
 
@@ -60,10 +60,14 @@ def _atomic(instruction: Instruction) -> Step:
             first = np.unique(addresses[waiting], return_index=True)[1]
             turn, waiting = waiting[first], np.delete(waiting, first)
             access, at = strand.access(statement, strand.lanes[turn], atomic=True), addresses[turn]
-            old = program.memory.load(at, size) if space == "global" else program.shared.load(access, at, size)
+            old = (
+                program.shared.load(access, at, size)
+                if space == "shared"
+                else program.memory.load(at, size, atomic=True)
+            )
             new = update(old, *(rows[turn] for rows in given))
             if space == "global":
-                program.memory.store(at, new)
+                program.memory.store(at, new, atomic=True)
             else:
                 program.shared.store(access, at, new)
             before[turn], changed = old, changed or not np.array_equal(old, new)

@@ -64,7 +64,7 @@ def _load(instruction: Instruction) -> Step:
     def step(strand: Strand) -> Outcome:
         addresses = address(strand).take(strand.lanes)
         if space == "global":
-            rows = strand.program.memory.load(addresses, size)
+            rows = strand.program.memory.load(addresses, size, atomic=polls)
         elif space == "shared":
             rows = strand.program.shared.load(strand.access(statement), addresses, size)
         else:

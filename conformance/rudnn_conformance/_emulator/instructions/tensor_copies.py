@@ -86,7 +86,9 @@ def _store(strand: Strand, instruction: Instruction, tile: _Tile, update: Update
 
 
 def _land(memory: GlobalMemory, addresses: np.ndarray, rows: np.ndarray, update: Update | None) -> None:
-    memory.store(addresses, update(memory.load(addresses, rows.shape[1], 16), rows) if update else rows, 16)
+    if update:
+        rows = update(memory.load(addresses, rows.shape[1], 16, atomic=True), rows)
+    memory.store(addresses, rows, 16, atomic=bool(update))
 
 
 @decodes("tensormap.replace.tile")
