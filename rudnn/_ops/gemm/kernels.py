@@ -43,7 +43,8 @@ class OperandView(Component):
             return self.matrix(group).load_tile(row, col, rows, cols)
 
 
-@triton.jit
+# m and n only count tiles. The other counts are worth a variant at 1, where a loop or a division goes.
+@triton.jit(do_not_specialize=["m", "n"], do_not_specialize_on_alignment=["groups", "steps", "splits"])
 def product_kernel(
     lhs_state: Value,
     lhs_map: Value,
@@ -108,7 +109,7 @@ def _multiply_tile(
     total.write_results(out.matrix(part), row, col)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["m", "n", "splits"])
 def sum_splits_kernel(
     partial_state: Value,
     out_state: Value,

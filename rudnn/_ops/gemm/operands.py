@@ -54,7 +54,8 @@ class Operand(NamedTuple):
             (channels * channel_stride, image_stride, y_stride, x_stride, channel_stride),
         )
         span = sum((size - 1) * stride for size, stride in zip(tensor.shape[1:], tensor.stride()[1:], strict=True))
-        patches = _patch_config(window, channels, pixel_axis=int(x_stride < channel_stride), wide=span >= 2**31)
+        run = None if window.taps == (1, 1) else channels
+        patches = _patch_config(window, run, pixel_axis=int(x_stride < channel_stride), wide=span >= 2**31)
         return cls(tensor, shape, patches=patches, pixels=pixels)
 
     def transpose(self) -> Self:

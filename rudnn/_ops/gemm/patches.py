@@ -22,7 +22,9 @@ class Window(Constant):
 @dataclass(frozen=True)
 class PatchConfig(Constant):
     window: Window
-    channels: int  # known at compile time, so that the compiler sees runs of channels and loads them as vectors
+    # Known at compile time, so that the compiler sees runs of channels and loads them as vectors.
+    # None for a window of one tap, whose columns are all one run.
+    channels: int | None
     pixel_axis: int  # of a tile in flight: a warp's lanes run along axis 1, which should be the one dense in memory
     wide: bool  # offsets within a group need 64 bits
 
@@ -32,7 +34,7 @@ class PatchView(Component):
 
     images: Value
     group: Value
-    pixels: Value  # the output's (height, width)
+    pixels: Value  # the output's (height, width); a width that Triton sees to be a multiple of 16 saves registers
     config: PatchConfig
 
     @triton.jit
@@ -57,7 +59,12 @@ class PatchView(Component):
     def _cells(self, row: Value, col: Value, rows: tl.constexpr, cols: tl.constexpr) -> Value:
         window: tl.constexpr = self.config.window
         image, y, x = _unravel(row + tl.arange(0, rows), self.pixels[0], self.pixels[1])
-        tap_y, tap_x, channel = _unravel(col + tl.arange(0, cols), window.taps[1], self.config.channels)
+        if self.config.channels is None:
+            tap_y, tap_x, channel = tl.zeros((cols,), tl.int32), tl.zeros((cols,), tl.int32), col + tl.arange(0, cols)
+            in_window = channel < self.images._whole_vectors(self.images.shape(4))
+        else:
+            tap_y, tap_x, channel = _unravel(col + tl.arange(0, cols), window.taps[1], self.config.channels)
+            in_window = tap_y < window.taps[0]
         y = y * window.stride[0] + window.origin[0]
         x = x * window.stride[1] + window.origin[1]
         down, across = tap_y * window.dilation[0], tap_x * window.dilation[1]
@@ -66,7 +73,7 @@ class PatchView(Component):
         by_pixel = self._offsets(image, 1) + self._offsets(y, 2) + self._offsets(x, 3)
         by_tap = self._offsets(down, 2) + self._offsets(across, 3) + self._offsets(channel, 4)
         base = self.images.pointer + self._offsets(tl.cast(self.group, tl.int64), 0)
-        exists = self._per_pixel(image < self.images.shape(1)) & self._per_tap(tap_y < window.taps[0])
+        exists = self._per_pixel(image < self.images.shape(1)) & self._per_tap(in_window)
         exists &= _within(self._per_pixel(y) + self._per_tap(down), self.images.shape(2))
         exists &= _within(self._per_pixel(x) + self._per_tap(across), self.images.shape(3))
         return base + (self._per_pixel(by_pixel) + self._per_tap(by_tap)), exists
