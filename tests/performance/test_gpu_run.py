@@ -46,14 +46,15 @@ def test_all_steps_run_within_the_limit_whatever_became_of_the_earlier_ones(log,
     def run_command(command, seconds, log):
         commands.append(command[3])
         assert 0 < float(command[command.index("--time-limit") + 1]) < seconds
+        assert command[3] != "check" or seconds >= gpu_run.least_share("check") - 0.001
         now[0] += used * seconds
         return 2
 
     monkeypatch.setattr(gpu_run, "run_command", run_command)
     monkeypatch.setattr(gpu_run.time, "monotonic", lambda: now[0])
-    gpu_run.run_steps(gpu_run.steps_for(tune), [], 470, log)
-    assert commands == (["check", "bench", "tune", "bench"] if tune else ["check", "bench", "bench"])
-    assert now[0] <= 470.001
+    gpu_run.run_steps(gpu_run.steps_for(tune), [], gpu_run.SECONDS, log)
+    assert commands == (["bench", "tune", "bench"] if tune else ["bench", "check", "bench"])
+    assert now[0] <= gpu_run.SECONDS + 0.001 < 600
 
 
 def test_the_last_step_times_every_workload_whose_target_names_flex_attention():

@@ -50,3 +50,21 @@ def test_a_large_product_is_pipelined_on_hopper(with_bias):
         rudnn.linear(matrix, matrix, matrix[0] if with_bias else None)
     (build,) = builds
     assert build.resources.count("UTMALDG") == 2 * build.plan.stages  # both operands, for every stage
+
+
+def variants_of(calls):
+    with compile_only("sm_90", dry_run=True) as builds:
+        for function, *shapes in calls:
+            function(*(torch.empty(shape, dtype=torch.bfloat16) for shape in shapes))
+    return {build.variant for build in builds}
+
+
+@pytest.mark.parametrize(("depth", "kernels"), [(64, 1), (4096, 2)])
+def test_sizes_that_share_a_plan_share_their_kernels(depth, kernels):
+    calls = [(rudnn.linear, (rows, depth), (cols, depth)) for rows in (1, 7, 16) for cols in (24, 32)]
+    assert len(variants_of(calls)) == kernels
+
+
+def test_pointwise_convolutions_share_a_kernel_whatever_their_channels():
+    calls = [(rudnn.conv2d, (2, channels, 7, 7), (channels, channels, 1, 1)) for channels in (40, 48, 56)]
+    assert len(variants_of(calls)) == 1

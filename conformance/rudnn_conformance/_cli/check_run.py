@@ -77,9 +77,8 @@ def _refuse_what_would_fail_late(job: Job, junit: Path | None) -> None:
 
 def _compile_first(job: Job) -> None:
     cores = min(len(os.sched_getaffinity(0)), _MOST_COMPILERS)
-    if job.workers * 2 <= cores:  # else the workers keep the cores busy themselves
-        typer.echo(f"Compiling their kernels on {cores} cores", err=True)
-        precompile(job, _runtime.target_of(torch.device("cuda", 0)), cores)
+    typer.echo(f"Compiling their kernels on {cores} cores", err=True)
+    precompile(job, _runtime.target_of(torch.device("cuda", 0)), cores)
 
 
 def _run_batches(job: Job, report: Report, recorder: Recorder, junit: Path | None) -> None:

@@ -1,30 +1,82 @@
 """Fill Triton's disk cache on every core before a GPU run: most random cases need a kernel variant of their own."""
 
 import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
 import torch
+import triton
 
 from rudnn import _runtime
 from rudnn_conformance import _suites
 from rudnn_conformance._engine.candidate import Request
 from rudnn_conformance._engine.job import Job
 from rudnn_conformance._engine.judge import compile_case
-from rudnn_conformance._engine.workers import Pool, announce
+from rudnn_conformance._engine.workers import JobError, OutOfTimeError, Pool, announce
 
+Task = TypeVar("Task")
+
+_COMPILING_SHARE = 0.75  # of the time that a job has left
 _LONGEST_CASE_SECONDS = 120.0
 
 
 def precompile(job: Job, target: _runtime.Target, processes: int) -> None:
-    """Takes at most half of the time that the job has left. What is not built by then is built when it runs."""
-    requests = [Request(job.candidates[batch.suite.name], draw.case) for batch in job.batches for draw in batch.draws]
-    with Pool(processes, time.monotonic() + (job.deadline - time.time()) / 2) as pool:
-        list(pool.map(partial(_compile, target), requests))
+    """What fails here, or is not built in time, is built when its case runs, and any error is reported then."""
+    is_huge = {
+        Request(job.candidates[batch.suite.name], draw.case): batch.stratum.huge
+        for batch in job.batches
+        for draw in batch.draws
+    }
+    deadline = time.monotonic() + _COMPILING_SHARE * (job.deadline - time.time())
+    with ThreadPoolExecutor(processes) as threads, Pool(processes, deadline) as pool:
+        named = pool.map(partial(_name_variants, target), is_huge)
+        needs = {request: variants for request, variants in named if not isinstance(variants, JobError)}
+        # First the huge cases, which one worker would else compile in series. Then the slowest, so that the cores
+        # finish together: float32 products are unrolled.
+        order = sorted(needs, key=lambda each: (not is_huge[each], each.case.dtype != "float32", -len(needs[each])))
+
+        def build(request: Request) -> None:
+            ((_, result),) = pool.map(partial(_compile, target), [request])
+            if isinstance(result, OutOfTimeError):
+                raise result
+
+        with suppress(OutOfTimeError):
+            build_each_once({request: needs[request] for request in order}, partial(threads.submit, build), processes)
+
+
+def build_each_once(needs: Mapping[Task, set[str]], start: Callable[[Task], Future[None]], at_once: int) -> None:
+    """Start the tasks in order, each of which builds the variants that it `needs` unless they are built already.
+
+    A task gives way to later ones while another builds one of its variants, and is left out once all are built.
+    """
+    waiting = dict(needs)
+    running: dict[Future[None], set[str]] = {}
+    while waiting or running:
+        for task, variants in list(waiting.items()):
+            if len(running) < at_once and all(map(variants.isdisjoint, running.values())):
+                del waiting[task]
+                running[start(task)] = variants
+        for future in wait(running, return_when=FIRST_COMPLETED).done:
+            future.result()
+            built = running.pop(future)
+            waiting = {task: left for task, variants in waiting.items() if (left := variants - built)}
+
+
+def _builds(target: _runtime.Target, request: Request, dry_run: bool) -> list[_runtime.Build]:
+    announce("compiling", _LONGEST_CASE_SECONDS)
+    torch.set_num_threads(1)
+    suite = _suites.named(request.candidate.suite)
+    return compile_case(suite, request.case, request.candidate.scope, target, dry_run=dry_run)
+
+
+def _name_variants(target: _runtime.Target, request: Request) -> set[str]:
+    return {build.variant for build in _builds(target, request, dry_run=True)}
 
 
 def _compile(target: _runtime.Target, request: Request) -> None:
-    announce("compiling", _LONGEST_CASE_SECONDS)
-    torch.set_num_threads(1)
-    with suppress(Exception):  # the case will fail again when it runs, and be reported then
-        compile_case(_suites.named(request.candidate.suite), request.case, request.candidate.scope, target)
+    for build in _builds(target, request, dry_run=False):
+        if torch.cuda.is_available():  # Triton 3.6 also compiles a launcher, in C, for each list of argument types
+            triton.runtime.driver.active.launcher_cls(build.compiled.src, build.compiled.metadata)

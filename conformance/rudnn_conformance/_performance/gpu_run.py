@@ -18,6 +18,7 @@ import typer
 
 from rudnn_conformance._cli.options import CORES, Device
 
+SECONDS = 580.0  # so that the run fits a limit of ten minutes
 _WIND_DOWN = 12.0  # seconds of a step's share in which it must start up, report and end
 _LEAST_USEFUL = 20.0
 _SUMMARY_LINES = 16
@@ -32,11 +33,19 @@ class Step:
 
 
 def steps_for(tune: bool) -> list[Step]:
-    steps = [Step("check", ("check",), 6.5), Step("bench", ("bench", "--no-flex"), 5)]
-    if tune:
-        return [*steps, Step("tune", ("tune",), 5), Step("bench with the tuned plans", ("bench", "--no-flex"), 3)]
+    """The weights are roughly seconds of a run of the default length."""
+    bench = Step("bench", ("bench", "--no-flex"), 170)
+    if tune:  # leaves no time for the check, but each of these steps checks the results that it times
+        return [bench, Step("tune", ("tune",), 270), Step("bench with the tuned plans", bench.arguments, 140)]
+    # The check should leave nearly a third of its share (see check_time.py), which the steps after it count on.
     # FlexAttention's compile times are beyond our control, so it comes last, in a run that times its rivals again.
-    return [*steps, Step("bench beside FlexAttention", ("bench", *_BESIDE_FLEX), 2)]
+    return [bench, Step("check", ("check",), 355), Step("bench beside FlexAttention", ("bench", *_BESIDE_FLEX), 25)]
+
+
+def least_share(title: str) -> float:
+    """A step's seconds in the default run, if the steps before it use all of theirs."""
+    weights = {step.title: step.weight for step in steps_for(tune=False)}
+    return SECONDS * weights[title] / sum(weights.values())
 
 
 def run_steps(steps: list[Step], shared: list[str], seconds: float, log: IO[str]) -> dict[str, tuple[int, str]]:
@@ -76,9 +85,9 @@ def run_command(command: list[str], seconds: float, log: IO[str]) -> int:
 
 def main(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the records and the log.")],
-    tune: Annotated[bool, typer.Option(help="Search plans too, in place of timing FlexAttention.")] = False,
+    tune: Annotated[bool, typer.Option(help="Search plans, in place of the check and FlexAttention.")] = False,
     device: Annotated[Device, typer.Option(help="cpu rehearses the run in the interpreter.")] = Device.cuda,
-    seconds: Annotated[float, typer.Option(min=0, help="The time limit of the whole run.")] = 470,
+    seconds: Annotated[float, typer.Option(min=0, help="The time limit of the whole run.")] = SECONDS,
 ) -> None:
     """Check and benchmark within a time limit. Exit status: 0 all passed, 1 something failed, 2 incomplete."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
