@@ -34,12 +34,12 @@ class Step:
 
 def steps_for(tune: bool) -> list[Step]:
     """The weights are roughly seconds of a run of the default length."""
-    bench = Step("bench", ("bench", "--no-flex"), 170)
+    bench = Step("bench", ("bench", "--no-flex"), 190)
     if tune:  # leaves no time for the check, but each of these steps checks the results that it times
-        return [bench, Step("tune", ("tune",), 270), Step("bench with the tuned plans", bench.arguments, 140)]
+        return [bench, Step("tune", ("tune",), 250), Step("bench with the tuned plans", bench.arguments, 140)]
     # The check should leave nearly a third of its share (see check_time.py), which the steps after it count on.
     # FlexAttention's compile times are beyond our control, so it comes last, in a run that times its rivals again.
-    return [bench, Step("check", ("check",), 355), Step("bench beside FlexAttention", ("bench", *_BESIDE_FLEX), 25)]
+    return [bench, Step("check", ("check",), 330), Step("bench beside FlexAttention", ("bench", *_BESIDE_FLEX), 25)]
 
 
 def least_share(title: str) -> float:
