@@ -34,8 +34,8 @@ def precompile(job: Job, target: _runtime.Target, processes: int) -> None:
     with ThreadPoolExecutor(processes) as threads, Pool(processes, deadline) as pool:
         named = pool.map(partial(_name_variants, target), is_huge)
         needs = {request: variants for request, variants in named if not isinstance(variants, JobError)}
-        # First the huge cases, which one worker would else compile in series. Then the slowest, so that the cores
-        # finish together: float32 products are unrolled.
+        # First the huge cases, which one worker would otherwise compile in series. Then the slowest, so that the
+        # cores finish together: float32 products are unrolled.
         order = sorted(needs, key=lambda each: (not is_huge[each], each.case.dtype != "float32", -len(needs[each])))
 
         def build(request: Request) -> None:
@@ -44,7 +44,7 @@ def precompile(job: Job, target: _runtime.Target, processes: int) -> None:
                 raise result
 
         with suppress(OutOfTimeError):
-            build_each_once({request: needs[request] for request in order}, partial(threads.submit, build), processes)
+            build_each_once({each: needs[each] for each in order}, lambda each: threads.submit(build, each), processes)
 
 
 def build_each_once(needs: Mapping[Task, set[str]], start: Callable[[Task], Future[None]], at_once: int) -> None:

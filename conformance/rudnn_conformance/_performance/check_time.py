@@ -1,7 +1,7 @@
 """Estimate, without a GPU, how much of its share of `make gpu` the check takes. Most of that time is compiling.
 
 Dry runs count each kernel's variants, and a seeded sample of the cases is compiled and interpreted. All times are
-CPU seconds, with those of ptxas, so other work on this machine changes them little.
+CPU seconds, with those of ptxas, so waiting for a core does not count.
 """
 
 import dataclasses
