@@ -60,11 +60,10 @@ class PatchView(Component):
         window: tl.constexpr = self.config.window
         image, y, x = _unravel(row + tl.arange(0, rows), self.pixels[0], self.pixels[1])
         if self.config.channels is None:
-            tap_y, tap_x, channel = tl.zeros((cols,), tl.int32), tl.zeros((cols,), tl.int32), col + tl.arange(0, cols)
-            in_window = channel < self.images._whole_vectors(self.images.shape(4))
+            tap_x, channel = tl.zeros((cols,), tl.int32), col + tl.arange(0, cols)
+            tap_y = 1 - (channel < self.images._whole_vectors(self.images.shape(4))).to(tl.int32)  # 1 is past the edge
         else:
             tap_y, tap_x, channel = _unravel(col + tl.arange(0, cols), window.taps[1], self.config.channels)
-            in_window = tap_y < window.taps[0]
         y = y * window.stride[0] + window.origin[0]
         x = x * window.stride[1] + window.origin[1]
         down, across = tap_y * window.dilation[0], tap_x * window.dilation[1]
@@ -73,7 +72,7 @@ class PatchView(Component):
         by_pixel = self._offsets(image, 1) + self._offsets(y, 2) + self._offsets(x, 3)
         by_tap = self._offsets(down, 2) + self._offsets(across, 3) + self._offsets(channel, 4)
         base = self.images.pointer + self._offsets(tl.cast(self.group, tl.int64), 0)
-        exists = self._per_pixel(image < self.images.shape(1)) & self._per_tap(in_window)
+        exists = self._per_pixel(image < self.images.shape(1)) & self._per_tap(tap_y < window.taps[0])
         exists &= _within(self._per_pixel(y) + self._per_tap(down), self.images.shape(2))
         exists &= _within(self._per_pixel(x) + self._per_tap(across), self.images.shape(3))
         return base + (self._per_pixel(by_pixel) + self._per_tap(by_tap)), exists
