@@ -22,7 +22,9 @@ class Window(Constant):
 @dataclass(frozen=True)
 class PatchConfig(Constant):
     window: Window
-    channels: int  # known at compile time, so that the compiler sees runs of channels and loads them as vectors
+    # Known at compile time, so that the compiler sees runs of channels and loads them as vectors.
+    # None for a window of one tap, whose columns are all one run.
+    channels: int | None
     pixel_axis: int  # of a tile in flight: a warp's lanes run along axis 1, which should be the one dense in memory
     wide: bool  # offsets within a group need 64 bits
 
@@ -32,7 +34,7 @@ class PatchView(Component):
 
     images: Value
     group: Value
-    pixels: Value  # the output's (height, width)
+    pixels: Value  # the output's (height, width); a width that Triton sees to be a multiple of 16 saves registers
     config: PatchConfig
 
     @triton.jit
@@ -57,7 +59,11 @@ class PatchView(Component):
     def _cells(self, row: Value, col: Value, rows: tl.constexpr, cols: tl.constexpr) -> Value:
         window: tl.constexpr = self.config.window
         image, y, x = _unravel(row + tl.arange(0, rows), self.pixels[0], self.pixels[1])
-        tap_y, tap_x, channel = _unravel(col + tl.arange(0, cols), window.taps[1], self.config.channels)
+        if self.config.channels is None:
+            tap_x, channel = tl.zeros((cols,), tl.int32), col + tl.arange(0, cols)
+            tap_y = 1 - (channel < self.images._whole_vectors(self.images.shape(4))).to(tl.int32)  # 1 is past the edge
+        else:
+            tap_y, tap_x, channel = _unravel(col + tl.arange(0, cols), window.taps[1], self.config.channels)
         y = y * window.stride[0] + window.origin[0]
         x = x * window.stride[1] + window.origin[1]
         down, across = tap_y * window.dilation[0], tap_x * window.dilation[1]
