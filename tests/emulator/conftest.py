@@ -1,7 +1,9 @@
+import re
+
 import pytest
 import torch
 
-from rudnn_conformance._emulator import launching
+from rudnn_conformance._emulator import driver, launching
 
 _FRAME = """
 .version 8.3
@@ -49,3 +51,14 @@ def run_ptx(kernel_text):
         return out.tolist()
 
     return run
+
+
+@pytest.fixture
+def compiler_drops(monkeypatch):
+    """From now on, compiled kernels lose every instruction with this opcode."""
+
+    def drop(opcode):
+        whole = driver._ptx_of
+        monkeypatch.setattr(driver, "_ptx_of", lambda *of: re.sub(rf"\s{re.escape(opcode)}[^;]*;", "", whole(*of)))
+
+    return drop

@@ -40,8 +40,7 @@ def multiply(out, tiles, filled, emptied, steps, fault: gl.constexpr):
         if fault != "released early" and fault != "never released":
             mbarrier.arrive(emptied.index(stage))
     tiles.index(4).store(total.to(gl.float16))
-    if fault != "no fence":
-        hopper.fence_async_shared()
+    hopper.fence_async_shared()
     tma.async_copy_shared_to_global(out, [0, 0], tiles.index(4))
     if fault != "store not waited for":
         tma.store_wait(0)
@@ -88,11 +87,14 @@ def test_it_is_right_in_any_order_of_warp_groups(swizzle):
     ("fault", "kinds", "sources"),
     [
         ("never released", {"deadlock"}, ["mbarrier.wait(filled"]),
-        ("no wait for data", {"wait"}, ["pending = ", "tma.async_copy_global_to_shared("]),
+        (
+            "no wait for data",
+            {"wait", "deadlock"},
+            ["pending = ", "mbarrier.wait(emptied", "tma.async_copy_global_to_shared("],
+        ),
         ("no wait for room", {"wait"}, ["tma.async_copy_global_to_shared("]),
         ("released early", {"wait"}, ["tma.async_copy_global_to_shared("]),
         ("result not waited for", {"wait"}, ["total = hopper.warpgroup_mma_wait("]),
-        ("no fence", {"race"}, ["tma.async_copy_shared_to_global("]),
         ("store not waited for", {"wait"}, ["tiles.index(4).store(gl.zeros_like"]),
     ],
 )
@@ -102,3 +104,9 @@ def test_a_seeded_fault_is_found_in_any_order_and_names_its_line(fault, kinds, s
             run(fault, seed)
         assert caught.value.kind in kinds, str(caught.value)
         assert linecache.getline(*caught.value.statement.lines[0]).strip().startswith(tuple(sources)), str(caught.value)
+
+
+def test_a_missing_proxy_fence_is_found(compiler_drops):
+    compiler_drops("fence.proxy.async")  # Gluon adds one that the source lacks
+    with pytest.raises(KernelFaultError, match=r"no fence\.proxy\.async"):
+        run("", 0)

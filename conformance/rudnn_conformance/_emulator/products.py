@@ -75,6 +75,22 @@ class Promise:
         return self.product.registers()[self.index].view(dtype)
 
 
+class HalfOfPromise:
+    """LLVM unpacks and repacks float16 accumulators while their product is in flight, which ptxas undoes."""
+
+    def __init__(self, whole: Promise, half: int) -> None:
+        self.whole, self.half = whole, half
+
+    def view(self, dtype: np.dtype) -> np.ndarray:
+        return self.whole.view(dtype)[self.half :: 2].copy()
+
+    @classmethod
+    def joined(cls, low: object, high: object) -> Promise | None:
+        if isinstance(low, cls) and isinstance(high, cls) and (low.whole, low.half, high.half) == (high.whole, 0, 1):
+            return low.whole
+        return None
+
+
 def values_in(raw: np.ndarray, kind: str) -> np.ndarray:
     elements = np.ascontiguousarray(raw).view(dtype_of(kind))
     return FORMATS[kind].decode(elements) if kind in FORMATS else elements

@@ -12,6 +12,7 @@ from rudnn_conformance._emulator.instructions import (  # noqa: F401
     integers,
     memory,
     mma,
+    moves,
     tensor_copies,
     warps,
     wgmma,

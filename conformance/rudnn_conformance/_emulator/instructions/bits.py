@@ -1,55 +1,12 @@
-"""Moves, logic, shifts and bit fields."""
+"""Logic, shifts and bit fields."""
 
 import numpy as np
 
-from rudnn_conformance._emulator.decoding import Instruction, bytes_of, decodes, dtype_of, items_of
-from rudnn_conformance._emulator.strand import LANES, Step, Strand
+from rudnn_conformance._emulator.decoding import Instruction, bytes_of, decodes, dtype_of
+from rudnn_conformance._emulator.strand import Step
 
 _LOGIC = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert}
 _NIBBLES = np.arange(0, 16, 4, dtype=np.uint32)
-
-
-@decodes("mov")
-def _move(instruction: Instruction) -> Step:
-    (target, origin), kind = instruction.operands, instruction.kind
-    targets, origins = items_of(target), items_of(origin)
-    if len(targets) == len(origins) == 1:
-        return _copy(instruction, targets[0], origins[0])
-    part = f"b{8 * bytes_of(kind) // max(len(targets), len(origins))}"
-    if len(origins) > 1:
-        write, reads = instruction.destination(target, kind), [instruction.source(item, part) for item in origins]
-
-        def pack(strand: Strand) -> None:
-            packed = np.empty((LANES, len(reads)), dtype_of(part))
-            for column, read in enumerate(reads):
-                packed[:, column] = read(strand)
-            write(strand, packed.ravel())
-
-        return pack
-    read, writes = instruction.source(origin, kind), [instruction.destination(item, part) for item in targets]
-
-    def unpack(strand: Strand) -> None:
-        parts = read(strand).view(dtype_of(part))
-        for column, write in enumerate(writes):
-            write(strand, parts[column :: len(writes)].copy())
-
-    return unpack
-
-
-def _copy(instruction: Instruction, target: str, origin: str) -> Step:
-    write, read = instruction.destination(target, instruction.kind), instruction.source(origin, instruction.kind)
-    to, of = instruction.register(target), instruction.register(origin)
-    if to is None or of is None or to[1] != of[1]:
-        return lambda strand: write(strand, read(strand))
-
-    def rename(strand: Strand) -> None:
-        # LLVM copies the accumulators of a product in flight, and ptxas removes those copies: they are no use of it.
-        if strand.whole and of[0] in strand.registers:
-            strand.registers[to[0]] = strand.registers[of[0]]
-        else:
-            write(strand, read(strand))
-
-    return rename
 
 
 @decodes(*_LOGIC)
