@@ -1,12 +1,14 @@
 """Launching kernels: on a GPU, interpreted, or compile only. The one package that knows Triton's private names."""
 
 from rudnn._runtime.component import Component, Constant, Value, builtin
+from rudnn._runtime.descriptors import trips_driver
+from rudnn._runtime.fitting import shrinks_to_fit
 from rudnn._runtime.interpreter import checked_interpreter
 from rudnn._runtime.launch import launch
 from rudnn._runtime.offline import Build, compile_only
 from rudnn._runtime.plans import Plan, PlanChoice, forced_plan, planner, recorded_plans
 from rudnn._runtime.resources import Resources
-from rudnn._runtime.targets import TARGETS, Target, planning_for, target_of
+from rudnn._runtime.targets import TARGETS, Target, UnsupportedGpuError, planning_for, target_of
 from rudnn._runtime.watch import OutOfBoundsError, Work, watching
 
 __all__ = [
@@ -19,6 +21,7 @@ __all__ = [
     "PlanChoice",
     "Resources",
     "Target",
+    "UnsupportedGpuError",
     "Value",
     "Work",
     "builtin",
@@ -29,6 +32,8 @@ __all__ = [
     "planner",
     "planning_for",
     "recorded_plans",
+    "shrinks_to_fit",
     "target_of",
+    "trips_driver",
     "watching",
 ]

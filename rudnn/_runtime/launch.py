@@ -13,6 +13,7 @@ from rudnn._runtime.cache_keys import settle_key
 from rudnn._runtime.driver import executes_on_cpu
 from rudnn._runtime.internals import TRITON_LOCK
 from rudnn._runtime.plans import Plan
+from rudnn._runtime.targets import target_of
 
 
 def launch(kernel: Any, grid: tuple[int, ...], plan: Plan, *args: Any, **keywords: Any) -> None:
@@ -27,6 +28,7 @@ def launch(kernel: Any, grid: tuple[int, ...], plan: Plan, *args: Any, **keyword
         require_flat(arguments)
         offline.build(kernel, grid, plan, args, keywords | options)
     elif device.type == "cuda":
+        target_of(device)  # refuses a GPU that is too old, also for a kernel without a planner
         with TRITON_LOCK, torch.cuda.device(device):
             torch.cuda.set_device(device)  # gives a new thread the CUDA context that making a descriptor needs
             _start(kernel, grid, args, keywords | options)
@@ -47,13 +49,7 @@ def _start(kernel: Any, grid: tuple[int, ...], args: tuple[Any, ...], keywords: 
     if triton.knobs.runtime.interpret:
         raise RuntimeError("rudnn cannot run CUDA tensors while TRITON_INTERPRET is set: unset it, or use CPU tensors")
     settle_key(kernel)
-    try:
-        kernel[grid](*args, **keywords)
-    except triton.OutOfResources:
-        # Planners only estimate shared memory. A shallower pipeline gives the same result in less of it.
-        if keywords["num_stages"] == 1:
-            raise
-        _start(kernel, grid, args, keywords | {"num_stages": keywords["num_stages"] - 1})
+    kernel[grid](*args, **keywords)
 
 
 @functools.cache

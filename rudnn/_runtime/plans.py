@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -40,6 +41,9 @@ class PlanChoice:
 _forced: list[dict[str, Any]] = []
 _recorders: list[list[PlanChoice]] = []
 
+# Set by `shrinks_to_fit`. It has the last word, even over a forced plan.
+substitute: ContextVar[Callable[[PlanChoice], Plan] | None] = ContextVar("substitute", default=None)
+
 
 def planner(kernel: str) -> Callable[[Callable[[Problem, Target], Plan]], Callable[[Problem, Target], Plan]]:
     """Declare a pure function of a problem and a target to be `kernel`'s planner. Tuned and forced fields overrule it.
@@ -55,6 +59,8 @@ def planner(kernel: str) -> Callable[[Callable[[Problem, Target], Plan]], Callab
                 plan = dataclasses.replace(plan, **tuned)
             for fields in _forced:
                 plan = dataclasses.replace(plan, **fields)
+            if fitting_plan := substitute.get():
+                plan = fitting_plan(PlanChoice(kernel, problem, target, plan))
             for recorder in _recorders:
                 recorder.append(PlanChoice(kernel, problem, target, plan))
             return plan

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from rudnn._runtime import Component, Value, builtin
+from rudnn._runtime import Component, Value, builtin, trips_driver
 from rudnn.components._geometry import constant, disguised, geometry
 from rudnn.components._matrix import MatrixView, PagedRows
 
@@ -41,13 +41,15 @@ class _TensorView(Component):
 
     @staticmethod
     def tensor_map(tensor: torch.Tensor | None, rows: int, cols: int) -> TensorDescriptor | None:
-        """A descriptor for rows × cols tiles of the last two axes where the layout permits one, else None."""
+        """A descriptor for rows × cols tiles of the last two axes where layout and GPU permit one, else None."""
         if tensor is None or not 2 <= tensor.dim() <= _MAX_DESCRIPTOR_RANK or tensor.numel() == 0:
             return None
         if tensor.dtype == torch.bool or not loads_whole_vectors(tensor) or cols < widest_vector(tensor):
             return None
         facts = geometry(tensor.shape, tensor.stride())
         if facts.descriptor_sizes[-2] != tensor.shape[-2] or max(tensor.shape) >= 2**31:  # rows cannot be repeated
+            return None
+        if trips_driver(tensor):
             return None
         block = [1] * (tensor.dim() - 2) + [rows, cols]
         return TensorDescriptor(tensor, facts.descriptor_sizes, facts.descriptor_strides, block)

@@ -14,7 +14,6 @@ import triton.language as tl
 
 import rudnn
 from rudnn._runtime import TARGETS, Plan, compile_only, forced_plan, launch, planner, tuned
-from rudnn._runtime.launch import _start as start_on_gpu
 
 pytestmark = pytest.mark.kernels
 
@@ -56,26 +55,6 @@ def test_a_bias_beside_an_unpacked_mask_fits():
     with compile_only("sm_90") as builds:
         rudnn.attention(q, q, q, bias=bias.requires_grad_(), mask=torch.empty(256, 256).bool()).sum().backward()
     assert [build.resources.fits for build in builds] == [True] * 4
-
-
-def test_a_gpu_launch_that_does_not_fit_is_tried_with_fewer_stages():
-    class Greedy:
-        hash = "settled"
-
-        def __getitem__(self, grid):
-            return self.start
-
-        def start(self, num_stages):
-            tried.append(num_stages)
-            if num_stages > fitting:
-                raise triton.OutOfResources(2, 1, "shared memory")
-
-    tried, fitting = [], 2
-    start_on_gpu(Greedy(), (1,), (), {"num_stages": 4})
-    assert tried == [4, 3, 2]
-    fitting = 0
-    with pytest.raises(triton.OutOfResources):
-        start_on_gpu(Greedy(), (1,), (), {"num_stages": 4})
 
 
 def test_a_kernels_cache_key_follows_rudnns_sources_and_not_the_order_of_use(tmp_path):

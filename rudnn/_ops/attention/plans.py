@@ -85,7 +85,7 @@ def forward_plan(problem: Problem, target: Target) -> Plan:
         plan = Plan(32, 64 if problem.width <= 128 else 32, warps=4, stages=3)
     elif problem.width > 128:
         plan = Plan(128, 64, warps=8) if problem.is_plain else Plan(64, 32, warps=4)
-    elif not problem.is_plain or not target.has_descriptors:
+    elif not problem.is_plain or not target.has_async_products:
         plan = Plan(128, 64 if problem.aligned else 32, warps=8, stages=3)
     elif problem.width == 128:
         plan = Plan(128, 128, warps=8, stages=3)
@@ -121,9 +121,11 @@ def key_gradient_plan(problem: Problem, target: Target) -> Plan:
     elif problem.width > 128:
         plan = Plan(32, 128, warps=8)
     else:
-        rows = 64 if problem.is_plain else 32
-        # At head size 128 two accumulators fill half the registers. Before Hopper, K and V take another quarter.
-        if problem.width == 128 and (problem.extra_score_work or not target.has_descriptors):
+        spills_sooner = target.capability > 80 and not target.has_async_products  # as on sm_89 and sm_120
+        rows = 64 if problem.is_plain and not spills_sooner else 32
+        # At head size 128 two accumulators fill half the registers. K and V take another quarter, unless the
+        # products read them from shared memory.
+        if problem.width == 128 and (problem.extra_score_work or not target.has_async_products):
             rows = 16
         plan = Plan(rows, 128, warps=8, stages=3)
     plan = _finish(plan, problem, target, holds_cols=problem.head_size + problem.value_size)
@@ -169,6 +171,7 @@ def _finish(plan: Plan, problem: Problem, target: Target, holds_rows: int = 0, h
             break
     return replace(
         plan,
-        descriptors=target.has_descriptors and problem.precision == "half" and problem.queries > _FEW_QUERIES,
+        # sm_120 has descriptors too, but there they make these kernels spill.
+        descriptors=target.has_async_products and problem.precision == "half" and problem.queries > _FEW_QUERIES,
         pack_mask=pack_mask,
     )
