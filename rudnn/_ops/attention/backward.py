@@ -11,7 +11,7 @@ from rudnn._ops.attention.operands import Operands, loadable, with_packed_mask, 
 from rudnn._ops.attention.plans import Problem, bias_gradient_plan, key_gradient_plan, query_gradient_plan
 from rudnn._ops.attention.tile_gradients import SINK_GRADIENT, attention_backward_rows
 from rudnn._ops.sizes import cdiv
-from rudnn._runtime import Plan, launch, target_of
+from rudnn._runtime import Plan, launch, shrinks_to_fit, target_of
 from rudnn.components import TensorOutput, TensorQuery
 
 
@@ -23,6 +23,7 @@ def allocate(call: Call, wanted: list[bool]) -> dict[str, Tensor]:
     }
 
 
+@shrinks_to_fit
 def run(
     call: Call, gradients: dict[str, Tensor], grad_out: Tensor, grad_lse: Tensor | None, out: Tensor, states: Tensor
 ) -> None:

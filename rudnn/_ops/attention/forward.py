@@ -16,7 +16,7 @@ from rudnn._ops.attention.sequence import Sequence
 from rudnn._ops.attention.tiling import locate
 from rudnn._ops.attention.visibility import Visibility
 from rudnn._ops.sizes import cdiv
-from rudnn._runtime import Value, launch, target_of
+from rudnn._runtime import Value, launch, shrinks_to_fit, target_of
 from rudnn.components import RowWise, SoftmaxState, TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue, Tile
 from rudnn.components.softmax import NOTHING
 
@@ -30,6 +30,7 @@ def allocate(call: Call) -> tuple[Tensor, Tensor, Tensor]:
     return call.allocate_like(call.q, call.v.shape[3]), lse, call.allocate_states()
 
 
+@shrinks_to_fit
 def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
     out, lse, states = allocate(call)
     if call.is_packed:

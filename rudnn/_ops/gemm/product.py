@@ -6,13 +6,14 @@ from rudnn._ops.gemm.kernels import product_kernel, sum_splits_kernel
 from rudnn._ops.gemm.operands import Operand
 from rudnn._ops.gemm.plans import Product, coarse, is_persistent, plan_product
 from rudnn._ops.sizes import cdiv
-from rudnn._runtime import Plan, launch, target_of
+from rudnn._runtime import Plan, launch, shrinks_to_fit, target_of
 from rudnn.components import TensorKey, TensorMask, TensorOutput, TensorQuery, TileKind
 
 # Small tiles, because a product is split only when its output is small.
 _SUM_PLAN = Plan(rows=16, cols=64)
 
 
+@shrinks_to_fit
 def multiply(lhs: Operand, rhs: Operand, out: Operand, bias: torch.Tensor | None = None, *, tf32: bool) -> None:
     """out = bias + lhs · rhs for each group. `bias` runs over the columns of all groups; `out` is not transposed.
 

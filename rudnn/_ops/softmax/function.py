@@ -11,7 +11,7 @@ from rudnn._ops.arguments import forbid_double_backward, require_broadcast, requ
 from rudnn._ops.sizes import cdiv, next_power_of_2, require_indexable
 from rudnn._ops.softmax.kernels import softmax_backward_kernel, softmax_kernel
 from rudnn._ops.softmax.plans import Rows, plan_softmax, plan_softmax_backward
-from rudnn._runtime import Plan, Target, launch, target_of
+from rudnn._runtime import Plan, Target, launch, shrinks_to_fit, target_of
 from rudnn.components import TensorQuery
 from rudnn.components.views import widest_vector
 
@@ -62,6 +62,7 @@ def _softmax_backward(y: torch.Tensor, grad: torch.Tensor, dim: int, scale: floa
     return out
 
 
+@shrinks_to_fit
 def _launch(
     kernel: Any, choose: Callable[[Rows, Target], Plan], tensors: tuple[Any, ...], dim: int, *scalars: float | None
 ) -> None:
