@@ -9,7 +9,7 @@ import triton.language as tl
 from hypothesis import strategies as st
 
 from rudnn import components
-from rudnn._runtime import Value, watching
+from rudnn._runtime import Value, trips_driver, watching
 from rudnn.components import TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue
 from rudnn_conformance._engine.layout import Layout
 from rudnn_conformance._engine.scope import Scope
@@ -97,7 +97,8 @@ def _check_reads(case: ViewCase, trial: Trial) -> None:
     tensor, role, model_role = case.tensor(trial, "tensor"), getattr(components, case.role), getattr(models, case.role)
     if case.repeats:
         tensor = tensor.expand(case.repeats, *tensor.shape)
-    model = model_role.new(model_role.state(tensor), model_role.tensor_map(tensor, *case.tile))
+    tensor_map = None if trips_driver(tensor) else model_role.tensor_map(tensor, *case.tile)  # the model knows no GPU
+    model = model_role.new(model_role.state(tensor), tensor_map)
     with trial.running():
         arguments = (role.state(tensor, fixed_width=case.fixed_width), role.tensor_map(tensor, *case.tile))
     trial.require(arguments[1] is None or arguments[1].base is tensor, "tensor_map", "is of a copy", check="exact")
