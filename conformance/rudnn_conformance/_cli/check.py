@@ -92,7 +92,7 @@ def check(
     scope = Scope(
         profile=profile.value,
         seed=seed,
-        device=options.chosen_device(device),
+        device=options.chosen_device(device, own_kernels=not specs),
         precision=precision.value if precision else "relaxed" if specs else "strict",
         foreign=bool(specs),
         supports=supports,

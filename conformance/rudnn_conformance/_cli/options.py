@@ -79,12 +79,12 @@ def require_writable(flag: str, path: Path | None) -> None:
         raise CannotRunError(f"{flag} {path} cannot be written: {error.strerror}") from error
 
 
-def chosen_device(device: Device) -> str:
+def chosen_device(device: Device, *, own_kernels: bool = True) -> str:
     """Either "cpu" or "cuda". Imports torch."""
     from rudnn_conformance._engine.devices import resolve_device
 
     with bad_arguments():
-        return resolve_device(device)
+        return resolve_device(device, own_kernels=own_kernels)
 
 
 @contextmanager

@@ -33,7 +33,8 @@ def replay(
     from rudnn_conformance._engine.isolation import Isolated, SuiteError
     from rudnn_conformance._engine.replay import document, read_case
 
-    candidate, description = read_case(case, options.chosen_device(device))
+    candidate, description = read_case(case, options.chosen_device(device, own_kernels=False))
+    options.chosen_device(device, own_kernels=not (subject or candidate.scope.foreign))
     if subject:
         if _suites.named(candidate.suite).subject is None:
             raise CannotRunError(f"--subject does not apply: {candidate.suite} checks a component, not a function")

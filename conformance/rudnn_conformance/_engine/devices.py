@@ -2,17 +2,27 @@
 
 import torch
 
+from rudnn._runtime import UnsupportedGpuError, target_of
 from rudnn_conformance.history import Evidence
 
 
-def resolve_device(name: str) -> str:
-    """Asking for a GPU that is not there is an error: a runner that has lost its GPU must not turn green."""
+def resolve_device(name: str, *, own_kernels: bool = True) -> str:
+    """Asking for a GPU that is not there is an error: a runner that has lost its GPU must not turn green.
+
+    So is a GPU that is too old, if rudnn's `own_kernels` are to run on it.
+    """
     name = str(name)
     if name not in ("auto", "cpu", "cuda"):
         raise ValueError(f"device got {name!r}; accepted are auto, cpu, cuda")
     if name == "cuda" and not torch.cuda.is_available():
         raise ValueError("the device cuda was asked for, but torch finds no GPU")
-    return "cuda" if name != "cpu" and torch.cuda.is_available() else "cpu"
+    device = "cuda" if name != "cpu" and torch.cuda.is_available() else "cpu"
+    try:
+        if own_kernels:
+            target_of(torch.device(device))
+    except UnsupportedGpuError as error:
+        raise ValueError(f"{error}; --device cpu needs no GPU") from error
+    return device
 
 
 def gpu_name(device: str) -> str | None:

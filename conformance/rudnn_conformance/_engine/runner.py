@@ -65,7 +65,7 @@ def _check_function(operation: str, signature: str) -> CheckFunction:
             raise TypeError(f"fn must be a function like {signature}, got {type(fn).__name__}")
         if not isinstance(supports, Supports):
             raise TypeError(f"supports must be a rudnn_conformance.Supports, got {type(supports).__name__}")
-        device = resolve_device(device)
+        device = resolve_device(device, own_kernels=False)
         scope = Scope(profile=profile, seed=seed, device=device, precision=precision, foreign=True, supports=supports)
         report = run_suite(_suites.for_operation(operation), scope, fn)
         if not report.passed and "PYTEST_CURRENT_TEST" in os.environ:
