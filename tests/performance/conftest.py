@@ -1,10 +1,13 @@
 import importlib
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from rudnn._runtime import offline
+from rudnn_conformance._performance import building
 from rudnn_conformance.history import read_run
 
 
@@ -19,6 +22,17 @@ def command(tmp_path):
         return result, read_run(records[-1]) if records else None
 
     return run
+
+
+@pytest.fixture
+def miscompiled(monkeypatch):
+    """Makes every Hopper kernel overwrite the accumulator of a product just after starting it."""
+
+    def disassemble(*given, real=offline.disassemble):
+        return re.sub(r"(HGMMA\S+ (R\d+).*gsb0 ;)", r"\1\n    /*0000*/ MOV \2, RZ ;", real(*given))
+
+    monkeypatch.setattr(building, "_seen", {})
+    monkeypatch.setattr(offline, "disassemble", disassemble)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from rudnn._runtime import TARGETS, Plan, compile_only, forced_plan, launch
+from rudnn_conformance._performance import building
 from rudnn_conformance._performance.building import FLAT_FIGURE, LOOP_FIGURE, WorkloadJob
 from rudnn_conformance._performance.flat import flat_attention
 from rudnn_conformance._performance.loops import instructions_per_product, product_loops
@@ -34,6 +35,8 @@ def test_the_sweep_holds_every_benchmark_for_hopper_and_the_same_probes_for_ever
     assert {job.workload.name for job in jobs if job.is_benchmark} == set(BENCHMARKS)
     names = {target: {job.workload.name for job in jobs if job.target == target} for target in TARGETS}
     assert names["sm_80"] == names["sm_100"] == names["gfx942"] < names["sm_90"]
+    dense = {name for name in BENCHMARKS if name.startswith(("attention/dense-causal", "attention/dense-full"))}
+    assert names["sm_89"] == names["sm_120"] == names["sm_80"] | dense
 
 
 @pytest.mark.parametrize(
@@ -67,10 +70,31 @@ def test_attention_builds_and_fits_on_the_other_targets(target):
     assert series.resources.tensor_instructions > 0
 
 
+@pytest.mark.parametrize(
+    ("target", "name"), [("sm_89", "d128"), ("sm_120", "d128"), ("sm_120", "d64-backward")], ids=str
+)
+def test_dense_attention_does_not_spill_on_consumer_gpus(target, name):
+    results = WorkloadJob(BENCHMARKS[f"attention/dense-causal-{name}/4096"], target, is_benchmark=True).run()
+    assert failures(results) == []
+
+
+def test_a_spill_fails_there():
+    with forced_plan(rows=64, cols=64, warps=1):
+        [series] = WorkloadJob(BENCHMARKS["attention/dense-full-d64/4096"], "sm_120", is_benchmark=True).run()
+    assert [failure.check for failure in series.failures] == ["spills"]
+
+
 def test_a_seeded_sample_of_the_drawn_cases_builds():
-    launches = {job.suite: job.run()[0].cases for job in drawn_jobs(list(TARGETS), per_suite=1, seed=0)}
-    assert len(launches) >= 15
-    assert sum(launches.values()) >= len(launches)
+    results = [job.run()[0] for job in drawn_jobs(list(TARGETS), per_suite=1, seed=0)]
+    assert failures(results) == []
+    assert sum(series.cases for series in results) >= len(results) >= 15
+
+
+def test_registers_overwritten_in_flight_fail_even_away_from_the_benchmarks(miscompiled, monkeypatch):
+    [series] = WorkloadJob(SMALL_PRODUCT, "sm_90", is_benchmark=False).run()
+    monkeypatch.setattr(building, "compile_case", lambda *_: building.builds_of(SMALL_PRODUCT, "sm_90")[1])
+    [drawn] = next(drawn_jobs(["sm_90"], per_suite=1, seed=0)).run()
+    assert [failure.check for failure in series.failures + drawn.failures] == ["registers in flight"] * 2
 
 
 @pytest.mark.parametrize("job", recompile_jobs(), ids=lambda job: job.workload.name)

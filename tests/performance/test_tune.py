@@ -130,6 +130,13 @@ def test_plans_that_spill_or_do_not_fit_are_never_run(search):
     assert found.verdicts == {"do not fit": 1, "spill": 1}
 
 
+def test_plans_that_overwrite_registers_in_flight_are_never_run(search, miscompiled):
+    workload = Linear(rows=256, in_features=256, out_features=256)
+    _, [found] = search(lambda plan: pytest.fail(f"{plan} was timed"), workload, ({"depth": 0.5},))
+    assert found.verdicts == {"overwrite registers in flight": 1}
+    assert "miscompiled" in found.as_series().failures[0].message  # the plan in use has the fault too
+
+
 def test_neighbours_are_valid_plans_that_between_them_move_every_field():
     plan = Plan(128, 16, warps=4, stages=1)
     found = tuning.neighbours(plan)

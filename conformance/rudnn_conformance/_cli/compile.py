@@ -13,7 +13,9 @@ def compile(
     workloads: options.WorkloadsArgument = None,
     target: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="sm_80, sm_90, sm_100 or gfx942; may be repeated. Default: all."),
+        typer.Option(
+            metavar="NAME", help="sm_80, sm_89, sm_90, sm_100, sm_120 or gfx942; may be repeated. Default: all."
+        ),
     ] = None,
     device: Annotated[
         options.Device, typer.Option(help="None is needed, but cuda insists that there is a GPU.")
@@ -26,10 +28,11 @@ def compile(
     junit: options.JunitOption = None,
     workers: options.WorkersOption = options.CORES,
 ) -> None:
-    """Build the shipped plans without a GPU and report their resources.
+    """Build the kernels of a set of calls without a GPU, and report their resources.
 
-    Every plan must build and fit. On sm_90 the half-precision benchmark shapes must also be free of spills, use
-    HGMMA without waiting for each, and load whole vectors.
+    Each must build, fit, and leave the registers of a wgmma alone while it is in flight. On sm_90 the half-precision
+    benchmark shapes must also be free of spills, use HGMMA without waiting for each, and load whole vectors. On sm_89
+    and sm_120, dense half-precision attention must be free of spills.
     """
     options.require_writable("--junit", junit)
 
@@ -43,7 +46,7 @@ def compile(
     from rudnn_conformance._performance.series import name_of
     from rudnn_conformance._performance.sweep import compile_jobs, run_jobs
 
-    options.chosen_device(device)
+    options.chosen_device(device, own_kernels=False)
     targets = list(dict.fromkeys(target or TARGETS))
     try:
         for name in targets:

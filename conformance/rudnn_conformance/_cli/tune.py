@@ -22,8 +22,9 @@ def tune(
 ) -> None:
     """Search for faster launch plans on this GPU, and save them where the planners look.
 
-    The table is the file that RUDNN_PLANS names, else ~/.cache/rudnn/plans.json. Plans that spill or do not fit are
-    discarded unrun; the others are checked against the model, then timed.
+    The table is the file that RUDNN_PLANS names, else ~/.cache/rudnn/plans.json. Plans that spill, do not fit, or
+    overwrite the registers of a wgmma in flight are discarded unrun. The others are checked against the model, then
+    timed.
     """
     deadline = options.deadline_after(time_limit)
     options.require_writable("--junit", junit)

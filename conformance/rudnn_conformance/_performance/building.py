@@ -13,13 +13,14 @@ from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._performance.arena import Arena
 from rudnn_conformance._performance.flat import flat_attention
 from rudnn_conformance._performance.loops import instructions_per_product
-from rudnn_conformance._performance.requirements import WIDE_LOAD, faults_of
+from rudnn_conformance._performance.requirements import WIDE_LOAD, faults_of, hazards_of
 from rudnn_conformance._performance.series import blank_of, judged, not_run
 from rudnn_conformance._performance.workloads.attention import Attention
 from rudnn_conformance._performance.workloads.base import Workload
 from rudnn_conformance.history import Failure, Resources, Series
 
 TUNED_TARGET = "sm_90"  # whose half-precision benchmark shapes must do more than build and fit
+CONSUMER_TARGETS = ("sm_89", "sm_120")  # on which dense half-precision attention must not spill
 LOOP_FIGURE = "loop instructions per tensor-core instruction"
 FLAT_FIGURE = "the same for a flat kernel"
 
@@ -43,7 +44,8 @@ class WorkloadJob:
         # A benchmark of a backward pass leaves the forward kernel to that of the forward pass.
         builds = timed if self.is_benchmark else forward + timed
         held = self.is_benchmark and self.target == TUNED_TARGET and self.workload.dtype.itemsize == 2
-        results = _describe(self.blank, builds, self.workload if held else None)
+        may_spill = not (self.target in CONSUMER_TARGETS and is_dense_half(self.workload))
+        results = _describe(self.blank, builds, self.workload if held else None, may_spill)
         if held and _has_flat_twin(self.workload):
             figures = results[0].figures | {FLAT_FIGURE: flat_loop_cost(self.workload, builds[0].plan)}
             results[0] = dataclasses.replace(results[0], figures=figures)
@@ -68,7 +70,10 @@ class DrawnJob:
     def run(self) -> list[Series]:
         # Whether it fits is not asked: a case may force a plan that no planner would choose.
         builds = compile_case(_suites.named(self.suite), self.case, Scope(), self.target)
-        return [judged(self.blank, [], cases=len(builds))]
+        binaries = {build.variant: inspected(build) for build in builds}.values()
+        hazards = [hazard for build in binaries for hazard in hazards_of(build)]
+        failures = [dataclasses.replace(hazard, case=repr(self.case)) for hazard in hazards]
+        return [judged(self.blank, failures, cases=len(builds))]
 
 
 def builds_of(workload: Workload, target: Target | str, dry_run: bool = False) -> tuple[list[Build], list[Build]]:
@@ -99,14 +104,19 @@ def flat_loop_cost(workload: Workload, plan: Plan) -> float:
     return instructions_per_product(inspected(builds[0]).assembly) or math.nan
 
 
-def _has_flat_twin(workload: Workload) -> bool:
+def is_dense_half(workload: Workload) -> bool:
+    """Whether it is half-precision attention with no option but `causal`, at a size that fills a GPU."""
     is_plain = isinstance(workload, Attention) and not workload.option and workload.pattern in ("full", "causal")
-    return is_plain and not workload.backward and workload.clock == "device" and (workload.length or 0) % 256 == 0
+    return is_plain and workload.dtype.itemsize == 2 and workload.clock == "device"
 
 
-def _describe(blank: Series, builds: list[Build], held_as: Workload | None) -> list[Series]:
+def _has_flat_twin(workload: Workload) -> bool:
+    return is_dense_half(workload) and not workload.backward and (workload.length or 0) % 256 == 0
+
+
+def _describe(blank: Series, builds: list[Build], held_as: Workload | None, may_spill: bool) -> list[Series]:
     """A series for each launch."""
-    faults = faults_of([inspected(build) for build in builds], held_as)
+    faults = faults_of([inspected(build) for build in builds], held_as, may_spill)
     launches: Counter[str] = Counter()
     results = []
     for build, failures in zip(builds, faults, strict=True):

@@ -3,23 +3,20 @@
 import re
 from collections import Counter
 
-_LINE = re.compile(r"^(?:(\.L\w+):|\s+/\*[0-9a-f]+\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)([^;]*);)", re.MULTILINE)
+from rudnn_conformance._performance.sass import parse
+
 _PRODUCT = re.compile(r"[HQI]G?MMA|UTC\w*MMA")
 
 
 def product_loops(sass: str) -> list[Counter[str]]:
     """The opcodes of each innermost loop that holds a tensor-core instruction."""
-    opcodes: list[str] = []
-    labels: dict[str, int] = {}
-    spans = []
-    for label, opcode, operands in _LINE.findall(sass):
-        if label:
-            labels[label] = len(opcodes)
-            continue
-        opcodes.append(opcode)
-        destination = re.search(r"\.L\w+", operands)
-        if opcode.startswith("BRA") and destination and destination[0] in labels:
-            spans.append(range(labels[destination[0]], len(opcodes)))
+    code, labels = parse(sass)
+    opcodes = [instruction.opcode for instruction in code]
+    spans = [
+        range(labels[jump.label], position + 1)
+        for position, jump in enumerate(code)
+        if jump.name == "BRA" and jump.label in labels and labels[jump.label] <= position
+    ]
     # The retries of a barrier wait lie after the last exit and jump back into the loop: they are not loops themselves.
     last_exit = max((position for position, opcode in enumerate(opcodes) if opcode == "EXIT"), default=0)
     loops = [span for span in spans if span.stop <= last_exit and any(_PRODUCT.match(opcodes[at]) for at in span)]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from rudnn._runtime import Build
+from rudnn_conformance._performance.hazards import overwrites_in_flight
 from rudnn_conformance._performance.loops import product_loops
 from rudnn_conformance._performance.workloads.base import Workload
 from rudnn_conformance.history import Failure
@@ -12,9 +13,13 @@ WIDE_LOAD = r"UTMALDG|LDG(STS)?\..*128"
 _NARROW_LOAD = re.compile(r"LDG\..*[US]16")
 
 
-def faults_of(builds: Sequence[Build], held_as: Workload | None) -> list[list[Failure]]:
-    """By build. All must fit; those that are held as a benchmark on Hopper must also be built for speed."""
-    faults = [[*_misfit(build), *(_slowness(build, held_as) if held_as else ())] for build in builds]
+def faults_of(builds: Sequence[Build], held_as: Workload | None, may_spill: bool = True) -> list[list[Failure]]:
+    """By build. All must fit and be safe; those that are held as a benchmark on Hopper must also be built for speed."""
+    faults = [[*_misfit(build), *hazards_of(build)] for build in builds]
+    for build, found in zip(builds, faults, strict=True):
+        if build.resources.spilled_bytes and (held_as or not may_spill):
+            found.append(Failure("spills", f"spills {build.resources.spilled_bytes} bytes a thread"))
+        found += _slowness(build, held_as) if held_as else ()
     if held_as is None:
         return faults
     needs = [build.resources for build in builds]
@@ -29,6 +34,14 @@ def faults_of(builds: Sequence[Build], held_as: Workload | None) -> list[list[Fa
     return faults
 
 
+def hazards_of(build: Build) -> list[Failure]:
+    found = overwrites_in_flight(build.assembly) if build.target.name == "sm_90" else []  # no other has wgmma
+    if not found:
+        return []
+    more = f" (and {len(found) - 1} more)" if len(found) > 1 else ""
+    return [Failure("registers in flight", f"{build.kernel} is miscompiled: {found[0]}, which is in flight{more}")]
+
+
 def _misfit(build: Build) -> Iterator[Failure]:
     if not build.resources.fits:
         needed = f"{build.resources.shared_memory:,} bytes of shared memory, of {build.target.shared_memory:,}"
@@ -37,8 +50,6 @@ def _misfit(build: Build) -> Iterator[Failure]:
 
 def _slowness(build: Build, workload: Workload) -> Iterator[Failure]:
     needs = build.resources
-    if needs.spilled_bytes:
-        yield Failure("spills", f"spills {needs.spilled_bytes} bytes a thread")
     if needs.serialised:
         yield Failure("tensor cores", "waits for each HGMMA before it starts the next")
     if workload.allows_wide_loads and needs.tensor_core_instructions:

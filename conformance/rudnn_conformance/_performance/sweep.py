@@ -7,7 +7,7 @@ from rudnn_conformance import _suites
 from rudnn_conformance._engine.batches import drawn_cases
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.workers import JobError, Pool
-from rudnn_conformance._performance.building import TUNED_TARGET, DrawnJob, WorkloadJob
+from rudnn_conformance._performance.building import CONSUMER_TARGETS, TUNED_TARGET, DrawnJob, WorkloadJob, is_dense_half
 from rudnn_conformance._performance.series import judged
 from rudnn_conformance._performance.variants import RecompileJob, recompile_jobs
 from rudnn_conformance._performance.workloads import benchmarks, matching, plan_probes
@@ -19,13 +19,17 @@ _DRAWN_PER_SUITE = {"quick": 0, "ci": 4, "nightly": 40}
 
 
 def compile_jobs(patterns: Sequence[str], targets: Sequence[str], profile: str, seed: int) -> list[CompileJob]:
-    """The probes for every target, every benchmark shape for an H100, and in the longer profiles some drawn cases."""
+    """The probes for every target, every benchmark for an H100, and the dense ones for consumer GPUs too.
+
+    The longer profiles add some drawn cases.
+    """
     named: dict[str, list[CompileJob]] = {}
     for workload in benchmarks():
-        named[workload.name] = [WorkloadJob(workload, TUNED_TARGET, is_benchmark=True)] * (TUNED_TARGET in targets)
+        built_for = (TUNED_TARGET, *(CONSUMER_TARGETS if is_dense_half(workload) else ()))
+        named[workload.name] = [WorkloadJob(workload, name, is_benchmark=True) for name in built_for if name in targets]
     for workload in plan_probes():
         jobs = named.setdefault(workload.name, [])
-        others = [target for target in targets if not (jobs and target == TUNED_TARGET)]
+        others = [target for target in targets if all(job.blank.target != target for job in jobs)]
         jobs += [WorkloadJob(workload, target, is_benchmark=False) for target in others]
     for job in recompile_jobs():
         named[f"{job.workload.suite}/{job.workload.case}/lengths"] = [job] * (TUNED_TARGET in targets)
@@ -33,7 +37,7 @@ def compile_jobs(patterns: Sequence[str], targets: Sequence[str], profile: str, 
         named.setdefault(f"{drawn.suite}/drawn", []).append(drawn)
     chosen = [job for jobs in matching(patterns, named).values() for job in jobs]
     if not chosen:
-        raise ValueError(f"those workloads are built for {TUNED_TARGET} only")
+        raise ValueError(f"those workloads are not built for {' or '.join(targets)}; all are built for {TUNED_TARGET}")
     return chosen
 
 

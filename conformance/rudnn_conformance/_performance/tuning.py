@@ -20,6 +20,7 @@ from rudnn_conformance._engine.workers import JobError, OutOfTimeError, Pool, Wo
 from rudnn_conformance._performance.arena import Arena
 from rudnn_conformance._performance.building import builds_of, inspected, plan_text
 from rudnn_conformance._performance.measuring import arena_for, begin
+from rudnn_conformance._performance.requirements import hazards_of
 from rudnn_conformance._performance.series import blank_of, judged
 from rudnn_conformance._performance.timing import Results, Timed
 from rudnn_conformance._performance.workloads.base import Workload
@@ -56,7 +57,7 @@ class Search:
         verdicts = ", ".join(f"{count} {verdict}" for verdict, count in self.verdicts.items())
         return judged(
             blank_of(workload, "gpu", case=f"{workload.case}, {self.kernel}"),
-            [Failure("plan", problem) for problem in self.problems],
+            [Failure("plan", problem) for problem in dict.fromkeys(self.problems)],
             cases=self.verdicts["checked"],
             timing=timing,
             flops=workload.flops,
@@ -132,7 +133,7 @@ class Tuner:
         return True
 
     def _buildable(self, search: Search) -> list[Plan]:
-        """The untried neighbours that build, fit, do not spill, and differ from each other in what they launch."""
+        """The untried neighbours that build, fit, are safe, do not spill, and differ in what they launch."""
         plans = [search.best, *(plan for plan in neighbours(search.best) if plan not in search.tried)]
         search.tried.update(plans)
         built = dict(self.pool.map(partial(_inspect, search.workload, self.target, self.table, search.key), plans))
@@ -142,6 +143,7 @@ class Tuner:
         if isinstance(incumbent, JobError):
             search.problems.append(f"{search.best} does not build: {incumbent}")
             return []
+        search.problems += [f"{search.best}: {launch.hazard}" for launch in incumbent if launch.hazard]
         kept, launched = [], {tuple(incumbent)}
         for plan in plans[1:]:
             launches = built[plan]
@@ -179,6 +181,7 @@ class _Launch:
     variant: str
     grid: tuple[int, ...]
     fault: str
+    hazard: str
 
 
 def _in_table(table: Table, key: str, plan: Plan) -> AbstractContextManager[Any]:
@@ -200,9 +203,10 @@ def _inspect(workload: Workload, target: Target, table: Table, key: str, plan: P
         builds = builds_of(workload, target)[1]
     launches = []
     for build in builds:
-        needs = inspected(build).resources
-        fault = "do not fit" if not needs.fits else "spill" if needs.spilled_bytes else ""
-        launches.append(_Launch(build.variant, build.grid, fault))
+        needs, hazards = inspected(build).resources, hazards_of(inspected(build))
+        faults = {"do not fit": not needs.fits, "overwrite registers in flight": hazards, "spill": needs.spilled_bytes}
+        fault = next((name for name, is_there in faults.items() if is_there), "")
+        launches.append(_Launch(build.variant, build.grid, fault, hazards[0].message if hazards else ""))
     return launches
 
 
