@@ -12,18 +12,25 @@ from rudnn_conformance._engine.scope import DEVICES, EMULATED, Scope
 from rudnn_conformance.history import Evidence
 
 
-def resolve_device(name: str) -> str:
-    """Asking for a GPU that is not there is an error: a runner that has lost its GPU must not turn green."""
+def resolve_device(name: str, *, own_kernels: bool = True) -> str:
+    """Asking for a GPU that is not there is an error: a runner that has lost its GPU must not turn green.
+
+    So is a GPU that is too old, if rudnn's `own_kernels` are to run on it.
+    """
     name = str(name)
     if name not in ("auto", *DEVICES):
         raise ValueError(f"device got {name!r}; accepted are auto, {', '.join(DEVICES)}")
     if name == "cuda" and not torch.cuda.is_available():
         raise ValueError("the device cuda was asked for, but torch finds no GPU")
     if name in EMULATED and triton.knobs.runtime.interpret:
-        raise ValueError(
-            f"the device {name} runs compiled kernels, and TRITON_INTERPRET stops Triton compiling: unset it"
-        )
-    return name if name != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
+        raise ValueError(f"the device {name} runs compiled kernels, which TRITON_INTERPRET rules out: unset it")
+    device = name if name != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        if own_kernels and device == "cuda":
+            _runtime.target_of(torch.device(device))
+    except _runtime.UnsupportedGpuError as error:
+        raise ValueError(f"{error}; --device cpu needs no GPU") from error
+    return device
 
 
 def gpu_name(device: str) -> str | None:
