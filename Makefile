@@ -3,7 +3,7 @@ OUT ?= gpu-results
 BIN := .venv/bin
 OLDEST := .venv-oldest/bin
 
-.PHONY: check test test-oldest lint dashboard gpu
+.PHONY: check test test-oldest test-emulated lint dashboard gpu
 
 # Run the conformance suites on rudnn's kernels: on the GPU if there is one, else interpreted.
 check: .venv/installed
@@ -15,6 +15,11 @@ test: .venv/installed
 # The kernel and compile tests again, on the oldest supported torch and triton.
 test-oldest: .venv-oldest/installed
 	OMP_NUM_THREADS=1 $(OLDEST)/pytest -n auto --dist loadfile -m kernels $(ARGS)
+
+# A seeded sample of the suites' cases, compiled and emulated, on the newest and the oldest triton.
+test-emulated: .venv/installed .venv-oldest/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto tests/emulator/sample_of_suites.py $(ARGS)
+	OMP_NUM_THREADS=1 $(OLDEST)/pytest -n auto tests/emulator/sample_of_suites.py -k sm_90 $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -44,7 +44,7 @@ def test_all_steps_run_within_the_limit_whatever_became_of_the_earlier_ones(log,
     now, commands = [0.0], []
 
     def run_command(command, seconds, log):
-        commands.append(command[3])
+        commands.append(command[3] if command[2] == "rudnn_conformance" else command[2].rpartition(".")[2])
         assert 0 < float(command[command.index("--time-limit") + 1]) < seconds
         assert command[3] != "check" or seconds >= gpu_run.least_share("check") - 0.001
         now[0] += used * seconds
@@ -53,12 +53,12 @@ def test_all_steps_run_within_the_limit_whatever_became_of_the_earlier_ones(log,
     monkeypatch.setattr(gpu_run, "run_command", run_command)
     monkeypatch.setattr(gpu_run.time, "monotonic", lambda: now[0])
     gpu_run.run_steps(gpu_run.steps_for(tune), [], gpu_run.SECONDS, log)
-    assert commands == (["bench", "tune", "bench"] if tune else ["bench", "check", "bench"])
+    assert commands == (["bench", "tune", "bench"] if tune else ["bench", "check", "agreement", "bench"])
     assert now[0] <= gpu_run.SECONDS + 0.001 < 600
 
 
 def test_the_last_step_times_every_workload_whose_target_names_flex_attention():
-    patterns = gpu_run.steps_for(tune=False)[-1].arguments[1:]
+    patterns = gpu_run.steps_for(tune=False)[-1].arguments[3:]
     naming_it = {
         workload.name
         for workload in benchmarks()

@@ -51,8 +51,8 @@ def describe(device: str) -> str:
 def kernels_on(scope: Scope, seed: int = 0) -> Iterator[Emulation]:
     """Send Triton's launches to the scope's device. What this yields stays empty unless they are emulated."""
     if scope.device in EMULATED:
-        # `rudnn compile` puts rudnn's own kernels through ptxas.
-        with emulating(scope.device, seed=seed, assemble=scope.foreign) as emulation:
+        # `rudnn compile` puts rudnn's own kernels through ptxas. Beside a GPU, whole builds serve both.
+        with emulating(scope.device, seed=seed, assemble=scope.foreign or torch.cuda.is_available()) as emulation:
             yield emulation
     elif scope.device == "cpu":
         with _runtime.checked_interpreter():

@@ -6,8 +6,6 @@ CPU seconds, with those of ptxas, so waiting for a core does not count.
 
 import dataclasses
 import math
-import os
-import random
 import statistics
 import tempfile
 from collections import Counter, defaultdict
@@ -20,11 +18,11 @@ import typer
 
 from rudnn_conformance import _suites
 from rudnn_conformance._engine.batches import Batch, draw_batches
-from rudnn_conformance._engine.case import Case
 from rudnn_conformance._engine.judge import compile_case, judge
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._performance import gpu_run
 from rudnn_conformance._performance.building import TUNED_TARGET
+from rudnn_conformance._performance.sampling import DrawnCase, cpu_seconds, sample_of
 
 _SCOPE = Scope(device="cuda")
 _MOST_OF_SHARE = 0.7
@@ -35,15 +33,8 @@ _CUDA_SECONDS = 15.0  # for the workers to make their contexts and load their ke
 
 
 @dataclass(frozen=True)
-class CaseWork:
-    batch: Batch
-    case: Case
+class CaseWork(DrawnCase):
     kernels: dict[str, str]  # by variant, of those that no earlier case needs
-
-
-def cpu_seconds() -> float:
-    """Of this process and its finished children."""
-    return sum(os.times()[:4])
 
 
 def work_of(batches: Sequence[Batch]) -> list[CaseWork]:
@@ -56,15 +47,6 @@ def work_of(batches: Sequence[Batch]) -> list[CaseWork]:
             seen.update(kernels)
             work.append(CaseWork(batch, draw.case, kernels))
     return work
-
-
-def sample_of(work: Sequence[CaseWork], one_in: int, seed: int) -> list[CaseWork]:
-    """Each suite and type gets its part, and so do the huge cases."""
-    dealer = random.Random(seed)
-    ordered = sorted(
-        work, key=lambda each: (each.batch.stratum.huge, each.batch.suite.name, each.case.dtype, dealer.random())
-    )
-    return ordered[dealer.randrange(one_in) :: one_in]
 
 
 def compile_seconds(sample: Sequence[CaseWork]) -> list[list[tuple[str, float]]]:

@@ -22,6 +22,7 @@ SECONDS = 580.0  # so that the run fits a limit of ten minutes
 _WIND_DOWN = 12.0  # seconds of a step's share in which it must start up, report and end
 _LEAST_USEFUL = 20.0
 _SUMMARY_LINES = 16
+_ALL_CORES = ("-n", str(CORES))
 _BESIDE_FLEX = ("dense-*-d*[48]/", "mask-*-d*[48]/")  # the forward passes, whose targets name it
 
 
@@ -30,16 +31,26 @@ class Step:
     title: str
     arguments: tuple[str, ...]
     weight: float  # its claim on the time that is left
+    module: str = "rudnn_conformance"
 
 
 def steps_for(tune: bool) -> list[Step]:
     """The weights are roughly seconds of a run of the default length."""
-    bench = Step("bench", ("bench", "--no-flex"), 190)
+    bench = Step("bench", ("bench", "--no-flex", *_ALL_CORES), 190)
     if tune:  # leaves no time for the check, but each of these steps checks the results that it times
-        return [bench, Step("tune", ("tune",), 250), Step("bench with the tuned plans", bench.arguments, 140)]
+        return [
+            bench,
+            Step("tune", ("tune", *_ALL_CORES), 250),
+            Step("bench with the tuned plans", bench.arguments, 140),
+        ]
     # The check should leave nearly a third of its share (see check_time.py), which the steps after it count on.
     # FlexAttention's compile times are beyond our control, so it comes last, in a run that times its rivals again.
-    return [bench, Step("check", ("check",), 330), Step("bench beside FlexAttention", ("bench", *_BESIDE_FLEX), 25)]
+    return [
+        bench,
+        Step("check", ("check", *_ALL_CORES), 330),
+        Step("agreement with the emulator", (), 35, "rudnn_conformance._performance.agreement"),
+        Step("bench beside FlexAttention", ("bench", *_ALL_CORES, *_BESIDE_FLEX), 25),
+    ]
 
 
 def least_share(title: str) -> float:
@@ -57,12 +68,12 @@ def run_steps(steps: list[Step], shared: list[str], seconds: float, log: IO[str]
         if share < _LEAST_USEFUL:
             results[step.title] = (2, "No time was left for it.")
             continue
-        command = [*step.arguments, *shared, "--time-limit", f"{share - _WIND_DOWN:.0f}"]
-        typer.echo(f"rudnn {' '.join(command)}")
-        log.write(f"\n$ rudnn {' '.join(command)}\n")
+        command = ["-m", step.module, *step.arguments, *shared, "--time-limit", f"{share - _WIND_DOWN:.0f}"]
+        typer.echo(f"python {' '.join(command)}")
+        log.write(f"\n$ python {' '.join(command)}\n")
         log.flush()
         start = log.tell()
-        status = run_command([sys.executable, "-m", "rudnn_conformance", *command], share, log)
+        status = run_command([sys.executable, *command], share, log)
         log.seek(start)
         results[step.title] = (status, log.read())
     return results
@@ -99,7 +110,7 @@ def main(
         raise typer.Exit(2) from error
     if tune:
         os.environ["RUDNN_PLANS"] = str(out.resolve() / "plans.json")
-    shared = ["--device", device.value, "--history", str(out), "-n", str(CORES)]
+    shared = ["--device", device.value, "--history", str(out)]
     with log:
         results = run_steps(steps_for(tune), shared, seconds, log)
     for title, (status, output) in results.items():

@@ -65,7 +65,7 @@ def length_kinds(scope: Scope) -> Iterator[Kind]:
     for axis, needs in (("queries", ("cross",)), ("keys", ("cross", "empty_rows")), ("batch", ())):
         yield Kind(f"no {axis}", {axis: 0, "causal": st.booleans()}, ("empty", *needs))
     yield Kind("no queries or keys", {"queries": 0, "keys": 0}, ("empty",), minor=True)
-    if scope.foreign or scope.device == "cuda":
+    if scope.foreign or scope.device != "cpu":
         small = {"head_size": plainest_head_size(scope.supports), **ALONE}
         needles = {"queries": 7, "keys": between(4097, 4200), "scores": "needle"}
         yield Kind("over 4,096 keys", small | needles, each_dtype="cross" in scope.supports.features)

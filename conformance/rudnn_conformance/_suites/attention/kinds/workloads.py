@@ -124,7 +124,7 @@ _PHASES = (
 
 
 def workload_kinds(scope: Scope) -> Iterator[Kind]:
-    if not scope.foreign and scope.device != "cuda":  # rudnn's own kernels meet several tiles under small plans
+    if not scope.foreign and scope.device == "cpu":  # interpreted, rudnn's kernels meet several tiles under small plans
         return
     for phase in _PHASES:
         for hiding in phase.hiding:

@@ -1,0 +1,62 @@
+"""Time the emulator against the interpreter, on one seeded sample of the quick profile's cases.
+
+Each pass is a new process, so a warm pass finds its kernels on disk as a second `rudnn check` would.
+"""
+
+import multiprocessing
+import tempfile
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from typing import Annotated
+
+import torch
+import triton
+import typer
+
+from rudnn_conformance._engine.judge import judge
+from rudnn_conformance._engine.report import aligned
+from rudnn_conformance._engine.scope import EMULATED, Scope
+from rudnn_conformance._performance.sampling import all_cases, cpu_seconds, sample_of
+
+_MOST_TIMES_THE_INTERPRETER = 3.0
+
+
+def seconds_by_suite(target: str, device: str, one_in: int, seed: int, cache: str) -> Counter[str]:
+    triton.knobs.cache.dir = cache
+    torch.set_num_threads(1)
+    seconds: Counter[str] = Counter()
+    for drawn in sample_of(all_cases(Scope(device=target)), one_in, seed):
+        started = cpu_seconds()
+        verdict = judge(drawn.batch.suite, drawn.case, Scope(device=device))
+        if verdict.mismatch:
+            raise RuntimeError(f"{drawn.batch.name} fails on {device}: {verdict.mismatch.message}")
+        seconds.update({drawn.batch.suite.name: cpu_seconds() - started})  # type: ignore[dict-item]
+    return seconds
+
+
+def main(
+    device: Annotated[str, typer.Option(help=f"{' or '.join(EMULATED)}.")] = "sm_90",
+    one_in: Annotated[int, typer.Option(min=1, max=100, help="Run one case in this many.")] = 8,
+    seed: Annotated[int, typer.Option(help="Chooses the sample.")] = 0,
+) -> None:
+    """Exit status 1: with a warm compile cache, the emulator takes more than 3 times as long as the interpreter."""
+    if device not in EMULATED:
+        raise typer.BadParameter(f"accepted are {', '.join(EMULATED)}", param_hint="--device")
+    context = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        passes = [
+            pool.submit(seconds_by_suite, device, where, one_in, seed, cache).result()
+            for where in ("cpu", device, device)
+        ]
+    rows = [(suite, *(seconds[suite] for seconds in passes)) for suite in passes[0]]
+    rows.append(("all", *(seconds.total() for seconds in passes)))
+    typer.echo(f"CPU seconds on one case in {one_in}, for {device} with triton {triton.__version__}")
+    table = [(name, *(f"{seconds:.1f}" for seconds in times)) for name, *times in rows]
+    typer.echo(aligned([("suite", "interpreter", "emulator, cold", "emulator, warm"), *table]))
+    ratio = passes[2].total() / passes[0].total()
+    typer.echo(f"Warm, the emulator takes {ratio:.2f} times as long; the limit is {_MOST_TIMES_THE_INTERPRETER:g}")
+    raise typer.Exit(int(ratio > _MOST_TIMES_THE_INTERPRETER))
+
+
+if __name__ == "__main__":
+    typer.run(main)
