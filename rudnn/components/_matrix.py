@@ -45,6 +45,7 @@ class MatrixView(Component):
     col_stride: Value
     wide: bool  # offsets within the matrix need 64 bits
     writable: bool
+    first_row: Value  # tiles read zeros before it, unless they are `inside`; or None
     row_map: Value  # None when rows are evenly spaced
     descriptor: Value
     descriptor_index: Value  # along the leading axes
@@ -74,7 +75,7 @@ class MatrixView(Component):
         self, row: Value, col: Value, rows: tl.constexpr, cols: tl.constexpr, inside: tl.constexpr = False
     ) -> Value:
         """`inside` promises that all the tile's rows exist, and saves checking them."""
-        if self.descriptor is not None and (inside or self.descriptor_row is None):
+        if self.descriptor is not None and (inside or (self.descriptor_row is None and self.first_row is None)):
             return Tile.new(tl.reshape(self.descriptor.load(self._coordinates(row, col)), (rows, cols)))
         else:
             pointers, exists = self._cells(row, col, rows, cols, inside)
@@ -128,6 +129,8 @@ class MatrixView(Component):
         exists = (col + tl.arange(0, cols) < self.cols)[None, :]
         if not inside:
             exists &= (row + tl.arange(0, rows) < self.rows)[:, None]
+            if self.first_row is not None:
+                exists &= (row + tl.arange(0, rows) >= self.first_row)[:, None]
         return base + (offsets[:, None] + (self._range(cols) * self.col_stride)[None, :]), exists
 
     @triton.jit

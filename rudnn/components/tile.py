@@ -12,6 +12,7 @@ from rudnn.components.softmax import LOG2_E, NOTHING, RowWise
 class TileKind:
     """How a tile accumulates a product."""
 
+    AUTO = tl.constexpr("auto")  # half-precision operands on tensor cores, and float32 in IEEE multiply-adds
     MMA = tl.constexpr("mma")  # on tensor cores, which read float32 operands as TF32
     REGISTER = tl.constexpr("register")  # IEEE float32 multiply-adds
     PLANE_VEC = tl.constexpr("plane_vec")  # one row times a matrix, by broadcasting and reducing
@@ -26,12 +27,12 @@ class Tile(Component):
 
     @staticmethod
     @triton.jit
-    def new(values: Value, kind: tl.constexpr = TileKind.MMA) -> Value:
+    def new(values: Value, kind: tl.constexpr = TileKind.AUTO) -> Value:
         return Tile(values, kind)
 
     @staticmethod
     @triton.jit
-    def zeros(rows: tl.constexpr, cols: tl.constexpr, dtype: tl.constexpr, kind: tl.constexpr = TileKind.MMA) -> Value:
+    def zeros(rows: tl.constexpr, cols: tl.constexpr, dtype: tl.constexpr, kind: tl.constexpr = TileKind.AUTO) -> Value:
         return Tile(tl.full((rows, cols), 0, dtype), kind)
 
     @triton.jit
@@ -53,7 +54,9 @@ class Tile(Component):
     @triton.jit
     def mma(self, lhs: Value, rhs: Value) -> Value:
         """This float32 tile plus lhs · rhs."""
-        if self.kind == TileKind.MMA:
+        if self.kind == TileKind.AUTO:
+            result = tl.dot(lhs.values, rhs.values, self.values, input_precision="ieee")
+        elif self.kind == TileKind.MMA:
             result = tl.dot(lhs.values, rhs.values, self.values, input_precision="tf32")
         elif self.kind == TileKind.REGISTER:
             result = tl.dot(lhs.values.to(tl.float32), rhs.values.to(tl.float32), self.values, input_precision="ieee")

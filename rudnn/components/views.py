@@ -129,6 +129,7 @@ class _TensorView(Component):
             col_stride=self.stride(last),
             wide=self.wide,
             writable=self.writable,
+            first_row=None,
             row_map=None,
             descriptor=self.descriptor,
             descriptor_index=coordinates,

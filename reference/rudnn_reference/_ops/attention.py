@@ -52,7 +52,11 @@ def attention(
         raise ValueError(f"align got {align!r}; accepted are 'upper_left' and 'lower_right'")
     lengths = None if key_lengths is None else key_lengths.long().clamp(0, k.shape[-2]).reshape(-1, 1, 1, 1)
     shift = (k.shape[-2] if lengths is None else lengths) - q.shape[-2] if align == "lower_right" else 0
-    left, right = window or (None, None)
+    window = _window(causal, window)
+    if window != (None, None):
+        seen = seen_keys(q.shape[-2], k.shape[-2], lengths, k.device, window=window, align=align)
+        seen = seen[0, 0] if lengths is None else seen
+        k, v = k.where(seen, 0), v.where(seen, 0)
     results = _evaluate(
         {"dq": q, "dk": k, "dv": v, "dbias": bias, "dsinks": None if sinks is None else sinks[:, None, None]},
         precision,
@@ -61,7 +65,7 @@ def attention(
         scale=scale,
         positions=torch.arange(q.shape[-2], device=q.device)[:, None] + shift,
         key_lengths=lengths,
-        window=(left, min(0, right or 0) if causal else right),
+        window=window,
         mask=mask,
         softcap=softcap,
         alibi_slopes=None if alibi_slopes is None else alibi_slopes[..., None, None],
@@ -74,6 +78,29 @@ def attention(
     if "dsinks" in results:
         results["dsinks"] = results["dsinks"][:, 0, 0]
     return results | {"lse": lse} if return_lse else results
+
+
+def seen_keys(
+    queries: int,
+    keys: int,
+    key_lengths: Tensor | None,
+    device: torch.device,
+    *,
+    causal: bool = False,
+    window: tuple[int | None, int | None] | None = None,
+    align: str = "upper_left",
+) -> Tensor:
+    """(B or 1, 1, Lk, 1): the keys that position alone leaves visible to some query. The others may hold anything."""
+    lengths = torch.tensor(keys, device=device) if key_lengths is None else key_lengths.long().clamp(0, keys)
+    lengths, index = lengths.reshape(-1, 1, 1, 1), torch.arange(keys, device=device)[:, None]
+    past_first_query = (index - (lengths - queries if align == "lower_right" else 0)).double()
+    left, right = (math.inf if side is None else side for side in _window(causal, window))
+    return (index < lengths) & (past_first_query >= -left) & (past_first_query < queries + right) & (queries > 0)
+
+
+def _window(causal: bool, window: tuple[int | None, int | None] | None) -> tuple[int | None, int | None]:
+    left, right = window or (None, None)
+    return left, 0 if causal else right
 
 
 def scaled_dot_product_attention(

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from rudnn_reference._ball import Ball
-from rudnn_reference._ops.attention import attention
+from rudnn_reference._ops.attention import attention, seen_keys
 from rudnn_reference._precision import STRICT, Precision
 
 
@@ -31,17 +31,12 @@ def varlen_attention(
     dropout_keep: Tensor | None = None,
     **options: Any,
 ) -> dict[str, Ball]:
-    """Each sequence on its own. `dropout_keep` is (sequences, Hq, max_seqlen_q, max_seqlen_k).
+    """Each sequence on its own. `dropout_keep` is (sequences, Hq, most queries, most keys).
 
     Cumulative lengths are clamped to the tensors. A token that no sequence holds is a row that sees no key.
+    max_seqlen_q and max_seqlen_k are hints for a kernel, and mean nothing here.
     """
     queries, keys = _spans(cu_seqlens_q, len(q)), _spans(cu_seqlens_k, len(k))
-    if any(
-        span.stop - span.start > most
-        for spans, most in ((queries, max_seqlen_q), (keys, max_seqlen_k))
-        for span in spans
-    ):
-        raise ValueError(f"a sequence is longer than max_seqlen_q = {max_seqlen_q} or max_seqlen_k = {max_seqlen_k}")
     nothing = slice(0, 0)
     # The tokens before and after all sequences take part too, unpaired, so that the results cover their tensors.
     pairs = [
@@ -94,10 +89,24 @@ def paged_attention(
     align: str = "lower_right",
     **options: Any,
 ) -> dict[str, Ball]:
-    """Key j of item b is cache[block_table[b, j // page size], j % page size]. Page numbers and lengths are clamped."""
-    pages = block_table.long().clamp(0, len(k_cache) - 1)
-    k, v = (cache[pages].flatten(1, 2).transpose(1, 2) for cache in (k_cache, v_cache))
-    return attention(q, k, v, key_lengths=key_lengths, align=align, **options)
+    """Key j of item b is cache[block_table[b, j // page size], j % page size]. Lengths are clamped to the table.
+
+    An item that sees a page which the caches do not have gets NaN, as on a GPU.
+    """
+    exists = (block_table >= 0) & (block_table < len(k_cache))
+    k, v = (_gathered(cache, block_table, exists) for cache in (k_cache, v_cache))
+    results = attention(q, k, v, key_lengths=key_lengths, align=align, **options)
+    positions = {name: options[name] for name in ("causal", "window") if name in options}
+    seen = seen_keys(q.shape[2], k.shape[2], key_lengths, q.device, align=align, **positions)[:, 0, :, 0]
+    whole = (exists.repeat_interleave(k_cache.shape[1], 1) | ~seen).all(1)
+    return {name: ball.where(whole.reshape(-1, *[1] * (ball.mid.ndim - 1)), math.nan) for name, ball in results.items()}
+
+
+def _gathered(cache: Tensor, block_table: Tensor, exists: Tensor) -> Tensor:
+    """(B, Hkv, keys, D), with zeros for the pages that do not exist."""
+    pages = cache.new_zeros((*block_table.shape, *cache.shape[1:]))
+    pages[exists] = cache[block_table[exists].long()]
+    return pages.flatten(1, 2).transpose(1, 2)
 
 
 def merge_attention(
@@ -110,9 +119,10 @@ def merge_attention(
 ) -> dict[str, Ball]:
     """A merge is attention for one query, with the parts as keys, their LSEs as scores and their outputs as values.
 
-    "doutputs" and "dlses" hold the parts along their first axis.
+    An infinite LSE of either sign marks an empty part. "doutputs" and "dlses" hold the parts along their first axis.
     """
     values, scores = torch.stack(list(outputs), -2), torch.stack(list(lses), -1)
+    scores = scores.masked_fill(scores.isinf(), -math.inf)
     *shape, parts, size = values.shape
     rows = math.prod(shape)
     values = values.where(scores[..., None] != -math.inf, 0).reshape(rows, 1, parts, size)

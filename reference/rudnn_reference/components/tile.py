@@ -19,6 +19,7 @@ from rudnn_reference.components.softmax import RowWise, SoftmaxState
 class TileKind:
     """How a tile accumulates a product. One bound holds for every order of the sum; only MMA may use TF32."""
 
+    AUTO = "auto"
     MMA = "mma"
     REGISTER = "register"
     PLANE_VEC = "plane_vec"
@@ -34,11 +35,11 @@ class Tile:
     dtype: torch.dtype
 
     @staticmethod
-    def new(values: Tensor, kind: str = TileKind.MMA) -> Tile:
+    def new(values: Tensor, kind: str = TileKind.AUTO) -> Tile:
         return Tile(Ball.exact(values.cpu()), kind, values.dtype)
 
     @staticmethod
-    def zeros(rows: int, cols: int, dtype: torch.dtype, kind: str = TileKind.MMA) -> Tile:
+    def zeros(rows: int, cols: int, dtype: torch.dtype, kind: str = TileKind.AUTO) -> Tile:
         return Tile.new(torch.zeros(rows, cols, dtype=dtype), kind)
 
     def fill(self, value: float) -> Tile:

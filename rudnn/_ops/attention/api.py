@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from rudnn._ops.arguments import autocast, require_tensor
@@ -10,6 +9,7 @@ from rudnn._ops.attention import checks
 from rudnn._ops.attention.call import Call
 from rudnn._ops.attention.ops import attention_op
 from rudnn._ops.attention.prepared import PreparedMask
+from rudnn._ops.attention.seed import draw_seed
 
 Window = tuple[int | None, int | None]
 
@@ -86,8 +86,9 @@ def varlen_attention(
 ) -> Any:
     """`attention` on sequences packed end to end: q, k and v are (tokens, H, D), and the LSE is (tokens, Hq).
 
-    Sequence s holds tokens cu_seqlens[s] to cu_seqlens[s + 1] − 1, and may be empty. It is clamped to the tensors and
-    cut to its max_seqlen. A query that no sequence holds is a row with no visible key.
+    Sequence s holds tokens cu_seqlens[s] to cu_seqlens[s + 1] − 1, and may be empty. It is clamped to the tensors.
+    A query that no sequence holds is a row with no visible key. max_seqlen_q and max_seqlen_k are hints that choose
+    the launch plan: a longer sequence is still used whole.
     """
     q, k, v = autocast(q), autocast(k), autocast(v)
     checks.require_operands({"q": q, "k": k, "v": v}, "(tokens, H, D)")
@@ -128,7 +129,8 @@ def paged_attention(
     """`attention` of q (B, Hq, Lq, D) on caches of (pages, page size, Hkv, D), forward only.
 
     Key j of item b is in page block_table[b, j // page size], for j below key_lengths[b]. The page size is a power of
-    two from 16. Page numbers and lengths are clamped to the caches and the table.
+    two from 16, and lengths are clamped to the table. If a query sees a page that the caches do not have, CPU tensors
+    raise ValueError, and on a GPU that item's results are NaN.
     """
     q = autocast(q)  # casting a whole cache would cost more than the attention
     checks.require_operands({"q": q, "k_cache": k_cache, "v_cache": v_cache}, "(B, H, L, D)", paged=True)
@@ -173,8 +175,7 @@ def _attend(
     call = call._replace(
         alibi_slopes=alibi_slopes,
         sinks=sinks,
-        # Drawn on the device by torch, the seed follows its generator through checkpointing and CUDA graphs.
-        seed=torch.randint(2**62, (1,), device=device) if dropout_p > 0 else None,
+        seed=draw_seed(device) if dropout_p > 0 else None,
         dropout_p=dropout_p,
         causal=causal,
         window_left=left,

@@ -101,10 +101,10 @@ def _query_gradient(
     operands: Operands, shared: dict[str, Any], grad_q: Tensor | None, grad_bias: Tensor | None
 ) -> None:
     call, plan = operands.call, operands.plan
-    row_tiles = cdiv(call.queries, plan.rows)
+    row_tiles = operands.row_tiles()
     launch(
         kernels.attention_backward_queries,
-        (call.sequences * call.heads * row_tiles,),
+        (call.q.shape[0] * call.heads * row_tiles,),
         plan,
         **shared,
         lists=operands.tile_lists(over_keys=True),
@@ -119,7 +119,7 @@ def _key_gradients(
     operands: Operands, shared: dict[str, Any], row_terms: Tensor, grad_k: Tensor | None, grad_v: Tensor | None
 ) -> None:
     call, problem, plan = operands.call, operands.problem, operands.plan
-    col_tiles = cdiv(call.keys, plan.cols)
+    col_tiles = operands.col_tiles()
     # These plans have no registers left for the row terms' pointers. A descriptor's buffers need 128 bytes each.
     by_descriptor = problem.is_plain and problem.width == 128 and plan.rows >= 32
     shared = shared | {
@@ -131,7 +131,7 @@ def _key_gradients(
     # Past head size 128 the registers hold only one of the two accumulators.
     for keys, values in ((grad_k, None), (None, grad_v)) if problem.width > 128 else ((grad_k, grad_v),):
         if keys is not None or values is not None:
-            grid = (call.sequences * call.k.shape[1] * col_tiles,)
+            grid = (call.k.shape[0] * call.k.shape[1] * col_tiles,)
             outputs = {"grad_k": operands.state(keys), "grad_v": operands.state(values)}
             launch(kernels.attention_backward_keys, grid, plan, **shared, **outputs)
 

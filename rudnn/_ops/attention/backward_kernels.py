@@ -6,7 +6,7 @@ import triton.language as tl
 from rudnn._ops.attention.scoring import Scoring, dropout_keeps
 from rudnn._ops.attention.sequence import Sequence
 from rudnn._ops.attention.tile_gradients import RowTerms, Weights
-from rudnn._ops.attention.tiling import locate
+from rudnn._ops.attention.tiling import locate_keys, locate_queries
 from rudnn._ops.attention.visibility import Visibility
 from rudnn._ops.attention.walks import RangeWalk
 from rudnn._runtime import Value
@@ -41,14 +41,13 @@ def attention_backward_queries(
     tiling: tl.constexpr,
 ) -> None:
     """One tile of queries against all its keys."""
-    batch, head, tile = locate(row_tiles, heads, band)
-    tile = row_tiles - 1 - tile
+    batch, head, tile = locate_queries(lengths, row_tiles, heads, band, tiling)
     row = tile * tiling.rows
     sequence = Sequence.new(lengths, None, batch)
     visibility = Visibility.new(mask, sequence, head, tiling)
     scoring = Scoring.new(numbers, bias, bias_map, slopes, visibility.logical, sequence, head, tiling)
     walk = visibility.walk(lists, batch, head, tile, over_keys=True)
-    keys = sequence.key_rows(TensorKey.new(k, k_map), head // group)
+    keys = visibility.in_window(sequence.key_rows(TensorKey.new(k, k_map), head // group))
     values = sequence.key_rows(TensorValue.new(v, v_map), head // group)
     query = sequence.query_rows(TensorQuery.new(q, q_map), head).load_tile(row, 0, tiling.rows, tiling.head_size)
     upstreams = sequence.query_rows(TensorValue.new(grad_out, grad_out_map), head)
@@ -108,7 +107,7 @@ def attention_backward_keys(
     tiling: tl.constexpr,
 ) -> None:
     """One tile of keys against the queries of all its heads. Scores are transposed, so that they feed the products."""
-    batch, key_head, tile = locate(col_tiles, heads // group, band)
+    batch, key_head, tile = locate_keys(lengths, col_tiles, heads // group, band, tiling)
     col = tile * tiling.cols
     sequence = Sequence.new(lengths, None, batch)
     key = sequence.key_rows(TensorKey.new(k, k_map), key_head).load_tile(col, 0, tiling.cols, tiling.head_size)

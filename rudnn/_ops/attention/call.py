@@ -20,7 +20,7 @@ class Call(NamedTuple):
     key_lengths: Tensor | None = None
     query_starts: Tensor | None = None  # packed only, like the next three
     key_starts: Tensor | None = None
-    max_queries: int | None = None
+    max_queries: int | None = None  # a hint for the planner, like the next
     max_keys: int | None = None
     block_table: Tensor | None = None
     seed: Tensor | None = None
@@ -51,15 +51,20 @@ class Call(NamedTuple):
 
     @property
     def queries(self) -> int:
-        """The most that one sequence can have."""
+        """The most that one sequence can have. For packed sequences it is only a hint."""
         return self.q.shape[2] if self.max_queries is None else min(self.max_queries, self.q.shape[2])
 
     @property
     def keys(self) -> int:
-        """The most that one sequence can have."""
+        """As `queries`."""
         if self.block_table is not None:
-            return self.block_table.shape[1] * self.k.shape[2] if self.k.shape[0] else 0
+            return self.block_table.shape[1] * self.k.shape[2]
         return self.k.shape[2] if self.max_keys is None else min(self.max_keys, self.k.shape[2])
+
+    @property
+    def reach(self) -> int | None:
+        """How many keys past its own position a query sees, if there is a limit."""
+        return 0 if self.causal else self.window_right
 
     @property
     def score_scale(self) -> float:

@@ -7,15 +7,16 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from rudnn._ops.attention import paging
 from rudnn._ops.attention.call import Call
+from rudnn._ops.attention.checks import MAX_LENGTH
 from rudnn._ops.attention.merge import merge_states
 from rudnn._ops.attention.operands import Operands, loadable, with_packed_mask
 from rudnn._ops.attention.plans import Problem, forward_plan
 from rudnn._ops.attention.scoring import Scoring, dropout_keeps
 from rudnn._ops.attention.sequence import Sequence
-from rudnn._ops.attention.tiling import locate
+from rudnn._ops.attention.tiling import locate_queries
 from rudnn._ops.attention.visibility import Visibility
-from rudnn._ops.sizes import cdiv
 from rudnn._runtime import Value, launch, target_of
 from rudnn.components import RowWise, SoftmaxState, TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue, Tile
 from rudnn.components.softmax import NOTHING
@@ -37,12 +38,16 @@ def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
     if out.numel() == 0 or call.sequences == 0:
         return out, lse, states
 
+    if call.block_table is not None:
+        paging.require_pages_on_cpu(call)
+        call = paging.with_a_page(call)
     call = loadable(call)
     problem = Problem.of(call)
     plan = forward_plan(problem, target_of(out.device))
     # A list of tiles serves one head's mask, or a mask that all heads share.
     listed_by_head = call.mask_varies_by_head and call.mask_blocks is not None
-    group = call.group if plan.pack_heads and not listed_by_head else 1
+    rows_fit = out.shape[2] * call.group <= MAX_LENGTH  # the plan may rest on too small a hint
+    group = call.group if plan.pack_heads and rows_fit and not listed_by_head else 1
     if plan.pack_mask and not (group > 1 and call.mask_varies_by_head):
         call = with_packed_mask(call)
     splits = 1 if call.is_packed else plan.splits
@@ -52,10 +57,10 @@ def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
         part_states = call.allocate_states(copies=splits)
 
     operands = Operands(call, problem, plan, group)
-    row_tiles = cdiv(call.queries * group, plan.rows)
+    row_tiles = operands.row_tiles()
     launch(
         attention_forward,
-        (call.sequences * call.heads // group * row_tiles, splits),
+        (out.shape[0] * call.heads // group * row_tiles, splits),
         plan,
         **operands.shared(),
         block_table=TensorMask.state(call.block_table),
@@ -108,9 +113,7 @@ def attention_forward(
     tiling: tl.constexpr,
 ) -> None:
     """One tile of queries against its share of the keys. Without `lse`, the keys are split along the grid's axis 1."""
-    batch, head, tile = locate(row_tiles, heads // tiling.group, band)
-    head *= tiling.group
-    tile = row_tiles - 1 - tile  # causal rows grow longer, and the longest should start first
+    batch, head, tile = locate_queries(lengths, row_tiles, heads, band, tiling)
     row = tile * tiling.rows
     split = tl.program_id(1) if lse is None else 0
     splits = tl.num_programs(1) if lse is None else 1
@@ -120,7 +123,7 @@ def attention_forward(
     scoring = Scoring.new(numbers, bias, bias_map, slopes, visibility.logical, sequence, head, tiling)
     walk = visibility.walk(lists, batch, head, tile, over_keys=True)
     keys = sequence.key_rows(TensorKey.new(k, k_map), head // group, tiling.page_size)
-    values = sequence.key_rows(TensorValue.new(v, v_map), head // group, tiling.page_size)
+    values = visibility.in_window(sequence.key_rows(TensorValue.new(v, v_map), head // group, tiling.page_size))
     queries = sequence.query_rows(TensorQuery.new(q, q_map), head, tiling.group)
     query = queries.load_tile(row, 0, tiling.rows, tiling.head_size)
 
@@ -131,6 +134,9 @@ def attention_forward(
         sink = sequence.query_rows(TensorMask.new(sinks), head, tiling.group).load_rowwise(row, 0, tiling.rows)
         maximum = tl.where(split == 0, sink.values.to(tl.float32), NOTHING)
         state = state.replace(maximum=RowWise(maximum), total=RowWise(tl.where(maximum == NOTHING, 0.0, 1.0)))
+    if block_table is not None:
+        lost = paging.sees_missing_page(values, split, splits)
+        state = state.replace(total=RowWise(tl.where(lost, float("nan"), state.total.values)))
 
     # ptxas serialises some loops' products unless they are guarded against being empty, and others' if they are.
     unguarded: tl.constexpr = numbers.seed is None and bias is None

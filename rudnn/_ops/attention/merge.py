@@ -22,7 +22,8 @@ def merge_attention(outputs: Sequence[Tensor] | Tensor, lses: Sequence[Tensor] |
     """The (output, LSE) over all keys, from those over disjoint parts of them. Differentiable in both arguments.
 
     Each argument is a sequence of tensors, or a tensor with the parts along its first axis. An LSE is float32, base e,
-    and shaped as its output without the last axis. A part whose LSE is −inf is ignored. Give sinks to one part only.
+    and shaped as its output without the last axis. A part whose LSE is −inf or +inf is empty, and is ignored.
+    Give sinks to one part only.
     """
     parts, part_lses = _stacked("outputs", outputs), _stacked("lses", lses)
     require_tensor("outputs", parts)
@@ -154,6 +155,8 @@ def attention_merge(
         exists = (row < row_count)[:, None] & (part < part_count)
         saved = part_states + (part * row_count + row[:, None]) * state_columns
         maxima = Tile.new(tl.load(saved, exists, NOTHING))
+        if state_columns == 1:
+            maxima = Tile.new(_as_scores(maxima.values))
         maximum = maxima.row_max(state.maximum)
         weights = maxima.exp_diff(maximum, state.unit)
         if state_columns == 2:
@@ -172,6 +175,12 @@ def attention_merge(
     tl.store(lse + row, state.log_sum_exp().values, row < row_count)
     tl.store(states + 2 * row, state.maximum.values, row < row_count)
     tl.store(states + 2 * row + 1, state.total.values, row < row_count)
+
+
+@triton.jit
+def _as_scores(lses: Value) -> Value:
+    """FlashAttention 2 marks a row that saw no key with +inf, and most other kernels with −inf."""
+    return tl.where(lses == float("inf"), NOTHING, lses)
 
 
 @triton.jit
@@ -195,7 +204,7 @@ def attention_merge_backward(
     saved, scores = TensorValue.new(states).matrix(), TensorValue.new(lses).matrix()
     maximum, total = saved.load_rowwise(row, 0, rows), saved.load_rowwise(row, 1, rows)
     for part in range(scores.cols):
-        score = Tile.new(scores.load_rowwise(row, part, rows).values[:, None])
+        score = Tile.new(_as_scores(scores.load_rowwise(row, part, rows).values)[:, None])
         weight = score.exp_diff(maximum).scale_div(total).row_sum()
         upstream.rowwise_scale(weight).write_results(TensorOutput.new(grad_parts).matrix((part,)), row)
         values = TensorValue.new(parts).matrix((part,)).load_tile(row, 0, rows, cols)

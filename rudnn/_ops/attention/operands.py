@@ -56,8 +56,14 @@ class Operands:
             folds_scale=only_scaled and _FOLDABLE_SCALES[0] < call.score_scale < _FOLDABLE_SCALES[1],
             page_size=None if call.block_table is None else call.k.shape[2],
         )
-        counts = map(disguised, (call.queries, call.keys, call.q.shape[2], call.k.shape[2]))
-        self.lengths = Lengths(call.key_lengths, call.query_starts, call.key_starts, *counts)
+        self.lengths = _lengths(call)
+
+    def row_tiles(self) -> int:
+        """For each head of an item. Packed sequences are one item, whose slots `find_sequence` shares out."""
+        return self._tiles(self.call.q.shape[2] * self.tiling.group, self.plan.rows)
+
+    def col_tiles(self) -> int:
+        return self._tiles(self.call.k.shape[2], self.plan.cols)
 
     def shared(self) -> dict[str, Any]:
         call, plan, tiling = self.call, self.plan, self.tiling
@@ -68,13 +74,16 @@ class Operands:
             mask = mask.view(torch.uint8).expand(scores)
         elif mask is not None:
             mask = widened(mask, call.queries, cdiv(call.keys, WORD.value)).expand(*scores[:3], -1)
+        k, v, keys = call.k, call.v, self.lengths.keys >> 1
+        if call.block_table is None and keys < k.shape[2]:  # tiles then read zeros past the last key in reach
+            k, v = k[:, :, :keys], v[:, :, :keys]
         return {
             "q": self.state(call.q),
-            "k": self.state(call.k),
-            "v": self.state(call.v),
+            "k": self.state(k),
+            "v": self.state(v),
             "q_map": self.tensor_map(call.q, plan.rows, tiling.head_size) if tiling.group == 1 else None,
-            "k_map": self.tensor_map(call.k, plan.cols, tiling.head_size),
-            "v_map": self.tensor_map(call.v, plan.cols, tiling.value_size),
+            "k_map": self.tensor_map(k, plan.cols, tiling.head_size),
+            "v_map": self.tensor_map(v, plan.cols, tiling.value_size),
             "bias": TensorMask.state(bias),
             "bias_map": self.tensor_map(bias, plan.rows, plan.cols) if tiling.group == 1 else None,
             "mask": TensorMask.state(mask),
@@ -124,6 +133,9 @@ class Operands:
         launch(list_tiles, (lists.shape[:3].numel(),), Plan(plan.rows, plan.cols), *arguments, config, over_keys)
         return TensorMask.state(lists.expand(call.sequences, call.heads, -1, -1))
 
+    def _tiles(self, rows: int, size: int) -> int:
+        return rows // size + self.call.sequences if self.call.is_packed else cdiv(rows, size)
+
     def _per_sequence(self, tensor: Tensor | None) -> Tensor | None:
         """Packed sequences all read the one batch item."""
         return tensor.expand(self.call.sequences, -1, -1, -1) if tensor is not None and self.call.is_packed else tensor
@@ -142,6 +154,16 @@ class Operands:
             last_dropped = round(call.dropout_p * 2**31) - 1
             numbers = numbers._replace(seed=call.seed, last_dropped=last_dropped, keep_scale=keep_scale)
         return numbers
+
+
+def _lengths(call: Call) -> Lengths:
+    """Aligned upper-left, a sequence ends with the last key in its queries' reach. What follows may hold anything."""
+    queries, keys = call.q.shape[2], call.k.shape[2] if call.is_packed else call.keys
+    extra_keys = keys if call.align != "upper_left" or call.reach is None else min(call.reach, keys)
+    if not call.is_packed:
+        keys = min(keys, queries + extra_keys)
+    counts = map(disguised, (queries, keys, extra_keys, call.sequences))
+    return Lengths(call.key_lengths, call.query_starts, call.key_starts, *counts)
 
 
 # Triton finds a compiled kernel quickest when its constants are the very same objects.

@@ -17,8 +17,8 @@ class Lengths(NamedTuple):
     key_starts: Value
     queries: Value  # at most, per item; disguised, like the rest
     keys: Value
-    query_tokens: Value
-    key_tokens: Value
+    extra_keys: Value  # the most keys that a packed sequence needs beyond its number of queries
+    sequences: Value
 
 
 class Sequence(Component):
@@ -36,8 +36,9 @@ class Sequence(Component):
         queries, keys = lengths.queries >> 1, lengths.keys >> 1
         sequence = Sequence(batch, None, queries, None, keys, None)
         if lengths.query_starts is not None:
-            first_query, queries = _span(lengths.query_starts + batch, lengths.query_tokens >> 1, queries)
-            first_key, keys = _span(lengths.key_starts + batch, lengths.key_tokens >> 1, keys)
+            first_query, queries = _span(lengths.query_starts + batch, queries)
+            first_key, keys = _span(lengths.key_starts + batch, keys)
+            keys = tl.minimum(keys, queries + (lengths.extra_keys >> 1))
             sequence = Sequence(batch, first_query, queries, first_key, keys, None)
         if lengths.key_lengths is not None:
             sequence = sequence.replace(first_key=0, keys=_clamp(tl.load(lengths.key_lengths + batch), 0, keys))
@@ -72,9 +73,28 @@ class Sequence(Component):
 
 
 @triton.jit
-def _span(starts: Value, tokens: Value, longest: Value) -> Value:
+def find_sequence(
+    starts: Value, tokens: Value, sequences: Value, slot: Value, size: tl.constexpr, group: tl.constexpr
+) -> Value:
+    """The packed sequence that owns a slot of the grid, and which of its tiles the slot is.
+
+    Sequence s owns the slots from start · group // size + s on. That is enough for its tiles with at most one to
+    spare, and lets the host size the grid without knowing any length.
+    """
+    low, high, first_slot = 0 * slot, sequences, 0 * slot
+    while high - low > 1:
+        middle = (low + high) // 2
+        candidate = _clamp(tl.load(starts + middle), 0, tokens) * group // size + middle
+        reached = candidate <= slot
+        low, high = tl.where(reached, middle, low), tl.where(reached, high, middle)
+        first_slot = tl.where(reached, candidate, first_slot)
+    return low, slot - first_slot
+
+
+@triton.jit
+def _span(starts: Value, tokens: Value) -> Value:
     first = _clamp(tl.load(starts), 0, tokens)
-    return first, tl.minimum(_clamp(tl.load(starts + 1), first, tokens) - first, longest)
+    return first, _clamp(tl.load(starts + 1), first, tokens) - first
 
 
 @triton.jit

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import triton
 import triton.language as tl
 
+from rudnn._ops.attention.sequence import find_sequence
 from rudnn._runtime import Constant, Value
 from rudnn.components import MaskConfig, TileKind
 
@@ -37,7 +38,28 @@ class Tiling(Constant):
 
 
 @triton.jit
-def locate(tiles: Value, heads: Value, band: Value) -> Value:
+def locate_queries(lengths: Value, tiles: Value, heads: Value, band: Value, tiling: tl.constexpr) -> Value:
+    """This program's (batch item or packed sequence, first head, tile of queries)."""
+    batch, head, tile = _locate(tiles, heads // tiling.group, band)
+    tile = tiles - 1 - tile  # causal rows grow longer, and the longest should start first
+    if lengths.query_starts is not None:
+        tokens, sequences = lengths.queries >> 1, lengths.sequences >> 1
+        batch, tile = find_sequence(lengths.query_starts, tokens, sequences, tile, tiling.rows, tiling.group)
+    return batch, head * tiling.group, tile
+
+
+@triton.jit
+def locate_keys(lengths: Value, tiles: Value, key_heads: Value, band: Value, tiling: tl.constexpr) -> Value:
+    """This program's (batch item or packed sequence, key head, tile of keys)."""
+    batch, head, tile = _locate(tiles, key_heads, band)
+    if lengths.key_starts is not None:
+        tokens, sequences = lengths.keys >> 1, lengths.sequences >> 1
+        batch, tile = find_sequence(lengths.key_starts, tokens, sequences, tile, tiling.cols, 1)
+    return batch, head, tile
+
+
+@triton.jit
+def _locate(tiles: Value, heads: Value, band: Value) -> Value:
     """This program's (batch, head, tile).
 
     Heads go in bands whose operands fit the L2 cache, and a band goes tile by tile. So if the longest tiles come first,

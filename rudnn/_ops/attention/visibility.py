@@ -38,6 +38,15 @@ class Visibility(Component):
             return walk if self.data is None else walk.without_interior()
 
     @triton.jit
+    def in_window(self, keyed: Value) -> Value:
+        """K or V with zeros for the keys behind every query's window: a weight of 0 would not cancel a NaN there."""
+        config: tl.constexpr = self.logical.config
+        if config.left is not None and config.align == "lower_right":
+            return keyed.replace(first_row=self.logical.key_position(0) - config.left)
+        else:
+            return keyed
+
+    @triton.jit
     def mask_at(self, row: Value, col: Value, partial: Value) -> Value:
         """The mask of one tile. A prepared mask's data is loaded only if `partial`."""
         layout: tl.constexpr = self.logical.config.layout

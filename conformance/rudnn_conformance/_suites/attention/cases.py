@@ -106,6 +106,7 @@ class OptionsCase(AttentionCase):
     bias_axes: str | None = None  # None is the mask's
     small_layout: Layout = CONTIGUOUS  # of lengths, block tables, slopes and sinks
     prepared: bool = False  # the mask goes through prepare_mask
+    unseen_nan: bool = False  # keys that the window or causality hides from every query hold NaN
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,12 +115,13 @@ class VarlenCase(OptionsCase):
 
     sequences: str = "ragged"  # or "same" for queries and keys, "some empty", "out of range", "disordered"
     spare_tokens: int = 0  # after the last sequence
+    max_seqlens: tuple[int, int] | None = None  # the hints; None is the longest lengths plus the spare tokens
 
 
 @dataclass(frozen=True, kw_only=True)
 class PagedCase(OptionsCase):
     page_size: int = 16
-    pages: str = "shuffled"  # or "shared" between items, or "out of range"
+    pages: str = "shuffled"  # or "shared" between items, "out of range", "one missing" or "freed"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +129,6 @@ class MergeCase(Case):
     parts: int = 1
     rows: tuple[int, ...] = (1,)  # the LSE's shape
     width: int = 16
-    lses: str = "normal"  # or "far apart", "rising", "some empty", "lowest"
+    lses: str = "normal"  # or "far apart", "rising", "some empty", "some +inf", "lowest"
     gradients: tuple[str, ...] = ()  # "outputs", "lses"
     strided: bool = False

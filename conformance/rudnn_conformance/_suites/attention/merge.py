@@ -21,7 +21,7 @@ from rudnn_conformance._suites.attention.drawing import one
 
 
 def _strata(scope: Scope) -> Iterator[Stratum]:
-    for lses in ("normal", "far apart", "some empty", "lowest"):
+    for lses in ("normal", "far apart", "some empty", "lowest", "some +inf"):
         cases = st.builds(
             MergeCase,
             seed=strategies.seeds,
@@ -35,7 +35,11 @@ def _strata(scope: Scope) -> Iterator[Stratum]:
         )
         yield Stratum(f"LSEs: {lses}", cases, count=3)
     both = MergeCase(parts=3, rows=(2, 9), lses="some empty", gradients=("outputs", "lses"))
-    for name, case in (("both gradients", both), ("many parts", replace(both, parts=131, rows=(3,), lses="rising"))):
+    for name, case in (
+        ("both gradients", both),
+        ("many parts", replace(both, parts=131, rows=(3,), lses="rising")),
+        ("both gradients beside +inf", replace(both, lses="some +inf")),
+    ):
         yield Stratum(name, st.builds(replace, st.just(case), seed=strategies.seeds, dtype=one(*scope.supports.dtypes)))
 
 
@@ -45,10 +49,12 @@ def _check(case: MergeCase, trial: Trial) -> None:
     if case.lses == "rising":  # so that the maximum grows with every part
         lses = lses.sort(0).values
     outputs = values.normal("outputs", (*shape, case.width))
-    if case.lses in ("some empty", "lowest"):
+    if case.lses in ("some empty", "some +inf", "lowest"):
         low = values.booleans("low", shape) | values.booleans("low rows", case.rows, 0.25)
-        lses[low] = -math.inf if case.lses == "some empty" else torch.finfo(torch.float32).min
-        outputs[lses == -math.inf] = math.nan  # an empty part need never have been written
+        lses[low] = torch.finfo(torch.float32).min if case.lses == "lowest" else -math.inf
+        if case.lses == "some +inf":  # the parts may come from kernels of both conventions
+            lses[low & values.booleans("marked +inf", shape, 0.75)] = math.inf
+        outputs[lses.isinf()] = math.nan  # an empty part need never have been written
     layout = Layout(step=2 if case.strided else 1)
     stacked = trial.place("outputs", outputs, layout), trial.place("lses", lses, layout, dtype=torch.float32)
     leaves = {

@@ -22,6 +22,7 @@ from rudnn_conformance._suites.attention.drawing import Kind, settled, strata_of
 from rudnn_conformance._suites.attention.kinds import own
 from rudnn_conformance._suites.attention.laws import LAWS
 from rudnn_conformance._suites.attention.mistakes import Mistake, known_mistakes
+from rudnn_reference._ops.attention import seen_keys
 
 
 def own_strata(
@@ -56,6 +57,12 @@ def key_lengths(case: OptionsCase, values: Values, most: int) -> Tensor:
     return lengths.to(torch.int64 if case.seed % 2 else torch.int32)
 
 
+def in_sight(case: OptionsCase, queries: int, keys: int, lengths: Tensor | None = None) -> Tensor:
+    """(B or 1, 1, keys, 1): the keys that some query sees, masks aside."""
+    cpu = torch.device("cpu")
+    return seen_keys(queries, keys, lengths, cpu, causal=case.causal, window=case.window, align=case.align)
+
+
 def upstream_with_lse(trial: Trial, case: OptionsCase, values: Values, grad_out: Tensor) -> dict[str, Tensor]:
     if not case.gradients:
         return {}
@@ -80,8 +87,12 @@ def _call(trial: Trial, case: OptionsCase, values: Values) -> Call:
     operands = tensors.operands(case, values, shapes, bias if mask is None else mask)
     options = score_options(trial, case, values)
     options.update(mask=mask, bias=bias, dropout_p=case.dropout_p)
-    if case.key_lengths:
-        lengths = key_lengths(case, values, case.keys)
+    lengths = key_lengths(case, values, case.keys) if case.key_lengths else None
+    if case.unseen_nan:
+        operands[1:] = (
+            keyed.where(in_sight(case, case.queries, case.keys, lengths), math.nan) for keyed in operands[1:]
+        )
+    if lengths is not None:
         past = torch.arange(case.keys)[:, None] >= lengths[:, None, None, None]
         operands[1:] = (keyed.masked_fill(past, math.nan) for keyed in operands[1:])
         options["key_lengths"] = trial.place("key_lengths", lengths, case.small_layout)

@@ -1,6 +1,9 @@
 """Suites for packed sequences and paged caches."""
 
 import math
+from contextlib import suppress
+from itertools import pairwise
+from unittest import mock
 
 import torch
 import torch.nn.functional as functional
@@ -8,6 +11,7 @@ from torch import Tensor
 
 import rudnn
 import rudnn_reference
+from rudnn._ops.attention import paging
 from rudnn_conformance._engine.suite import Suite
 from rudnn_conformance._engine.trial import Trial
 from rudnn_conformance._engine.values import Values
@@ -39,6 +43,10 @@ def _check_varlen(case: VarlenCase, trial: Trial) -> None:
         *tensors.operands(case, values, shapes),
         tensors.upstream_values(case, values, (case.heads, used_q, case.width)),
     ]
+    if case.unseen_nan:
+        for queries, (first, end) in zip(cu_q.diff().tolist(), pairwise(cu_k.tolist()), strict=True):
+            for keyed in made[1:3]:
+                keyed[:, :, first:end].masked_fill_(~options.in_sight(case, queries, end - first), math.nan)
     q, k, v, grad_out = (
         trial.place(name, _packed(tensor, case.spare_tokens), getattr(case, f"{name}_layout"))
         for name, tensor in zip(("q", "k", "v", "upstream"), made, strict=True)
@@ -59,7 +67,7 @@ def _check_varlen(case: VarlenCase, trial: Trial) -> None:
             v,
             trial.place("cu_seqlens_q", cu_q, case.small_layout),
             trial.place("cu_seqlens_k", cu_k, case.small_layout),
-            *longest,
+            *(case.max_seqlens or longest),
         ),
         given,
         tensors.leaves(case, q=q, k=k, v=v, sinks=given.get("sinks")),
@@ -98,9 +106,16 @@ def _check_paged(case: PagedCase, trial: Trial) -> None:
 
     # NaN fills each slot that no item reads, and the table holds nonsense past each item's last page.
     read = torch.arange(capacity) < lengths[:, None]
+    seen = options.in_sight(case, case.queries, capacity, lengths)[:, 0, :, 0]
+    seen_pages = seen.unflatten(1, (per_item, -1)).any(2)
     slots = (table.clamp(0, page_count - 1)[..., None] * case.page_size + torch.arange(case.page_size)).flatten(1)
-    unread = ~torch.isin(torch.arange(page_count * case.page_size), slots[read])
+    unread = ~torch.isin(torch.arange(page_count * case.page_size), slots[seen if case.unseen_nan else read])
     table[~read[:, :: case.page_size]] = -(2**30)
+    if case.pages == "freed":
+        table[~seen_pages] = -1 if case.seed % 4 < 2 else page_count
+    if case.pages == "one missing":  # the first or the last that the first item sees
+        entries = seen_pages[0].nonzero()[:, 0]
+        table[0, entries[:1] if case.seed % 4 < 2 else entries[-1:]] = -1 if case.seed % 8 < 4 else page_count
 
     keyed = (case.key_heads, len(unread))
     shapes = [(*case.shape_of("bhq"), case.head_size), (*keyed, case.head_size), (*keyed, case.width)]
@@ -114,12 +129,26 @@ def _check_paged(case: PagedCase, trial: Trial) -> None:
     given = options.score_options(trial, case, values)
     if case.align == "lower_right":  # the default here, so leave it out
         del given["align"]
-    paging = (
+    tables = (
         trial.place("block_table", table.to(lengths.dtype), case.small_layout),
         trial.place("key_lengths", lengths, case.small_layout),
     )
-    call = Call(rudnn_reference.paged_attention, (trial.place("q", q, case.q_layout), k_cache, v_cache, *paging), given)
-    options.hold_with_lse(trial, call, call.run(trial))
+    call = Call(rudnn_reference.paged_attention, (trial.place("q", q, case.q_layout), k_cache, v_cache, *tables), given)
+    if trial.simulates and (seen_pages & ((table < 0) | (table >= page_count))).any():
+        _require_refusal(trial, call)
+        with mock.patch.object(paging, "require_pages_on_cpu"):  # to reach the NaN that a GPU gives
+            got = call.run(trial)
+    else:
+        got = call.run(trial)
+    options.hold_with_lse(trial, call, got)
+
+
+def _require_refusal(trial: Trial, call: Call) -> None:
+    refused = True
+    with trial.running(), suppress(ValueError):
+        trial.subject(*call.arguments, **call.options)
+        refused = False
+    trial.require(refused, "block_table", "a query sees a page out of range, and the call raised no ValueError")
 
 
 VARLEN = Suite(

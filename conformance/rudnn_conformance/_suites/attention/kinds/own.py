@@ -30,6 +30,9 @@ _SCORING = {
     "value_size": one(None, None, 5, 32),
 }
 _EVERY_OPTION = {"causal": True, "window": (9, None), "softcap": 2.0, "alibi": "bh", "sinks": "normal", "scale": 0.4}
+_BEHIND_WINDOW = {"unseen_nan": True, "align": "lower_right", "window": st.tuples(one(3, 0, 5), one(0, None))}
+_PAST_REACH = {"unseen_nan": True, "align": "upper_left", "causal": st.booleans(), "window": one((None, 2), (4, 0))}
+_UNSEEN = {"behind the window": _BEHIND_WINDOW, "past the last query's reach": _PAST_REACH}
 _DENSE_LAYOUTS = ("contiguous", "transposed", "sliced", "strided", "misaligned")  # stride 0 would spread the NaNs
 
 
@@ -86,6 +89,11 @@ def option_kinds() -> Iterator[Kind]:
     }
     placed = {f"{name}_layout": layouts(4, _DENSE_LAYOUTS) for name in ("q", "k", "v", "mask", "upstream")}
     yield Kind("mixed", _SCORING | hiding | placed | {"key_heads": 1}, count=4)
+    cache = ALONE | {"queries": between(3, 7), "keys": between(30, 31)}
+    for where, unseen in _UNSEEN.items():
+        yield Kind(f"NaN {where}", cache | unseen | {"plan": plans(rows=(16,), cols=(16,), descriptors=(1,))})
+        others = {"batch": 2, "key_lengths": "ragged", "softcap": 2.0, "bias": "normal", "mask_axes": "qk"}
+        yield Kind(f"NaN {where}, with other options", cache | unseen | others)
 
 
 def mask_tile_kinds() -> Iterator[Kind]:
@@ -142,6 +150,7 @@ def decode_kinds() -> Iterator[Kind]:
     yield Kind("a long cache", step | {"keys": between(2049, 2200), "group": 4, "head_size": one(64, 128), "plan": ()})
     yield Kind("dropout", step | {"dropout_p": 0.5, "keys": between(40, 64), "head_size": 64, "group": 2})
     yield Kind("mixed", step | _SCORING | {"queries": between(1, 5), "key_lengths": one("", "ragged")}, count=2)
+    yield Kind("NaN behind the window", step | _BEHIND_WINDOW | {"queries": between(1, 3), "keys": between(74, 79)})
 
 
 def varlen_kinds() -> Iterator[Kind]:
@@ -165,6 +174,16 @@ def varlen_kinds() -> Iterator[Kind]:
         )
     placed = {f"{name}_layout": layouts(3, _DENSE_LAYOUTS) for name in ("q", "k", "v", "upstream")}
     yield Kind("mixed", packed | _SCORING | placed | {"batch": 2}, count=2)
+    stale = {
+        "queries": between(33, 40),
+        "keys": between(33, 40),
+        "max_seqlens": st.tuples(one(1, 0, 16), one(1, 0, 16)),
+    }
+    yield Kind("max_seqlen too small", tiled | stale | {"causal": st.booleans(), "align": _ALIGN})
+    shared_tiles = {"group": 3, "plan": (), "gradients": (), "sequences": "some empty", "batch": 6}
+    yield Kind("max_seqlen too small, for heads that share a tile", packed | stale | shared_tiles)
+    for where, unseen in _UNSEEN.items():
+        yield Kind(f"NaN {where}", packed | unseen | {"batch": 2, "queries": between(3, 7), "keys": between(30, 31)})
 
 
 def paged_kinds() -> Iterator[Kind]:
@@ -190,3 +209,8 @@ def paged_kinds() -> Iterator[Kind]:
         yield Kind(f"{name} pages past 2**31", step | {f"{name}_layout": Layout(huge=0), "keys": 40}, ("huge",))
     placed = {f"{name}_layout": layouts(4, _DENSE_LAYOUTS) for name in "qkv"}
     yield Kind("mixed", step | _SCORING | placed | {"queries": between(1, 5)}, count=2)
+    for where, unseen in _UNSEEN.items():
+        yield Kind(f"freed pages {where}", step | unseen | {"pages": "freed", "batch": 3, "queries": between(1, 3)})
+    missing = {"pages": "one missing", "window": one(None, (20, 0)), "sinks": one("", "normal")}
+    yield Kind("one page missing", step | missing | {"plan": ()})
+    yield Kind("one page missing, with split keys", step | missing | {"plan": _SPLITS})

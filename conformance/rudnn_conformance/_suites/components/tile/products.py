@@ -77,6 +77,7 @@ def strata(scope: Scope) -> Iterator[Stratum]:
         "REGISTER": {},
         "PLANE_VEC": {"m": 1},
         "INTERLEAVED": {"k": st.sampled_from((32, 64))},
+        "AUTO": {},
     }
     for (kind, shape), dtype, regime in itertools.product(
         shapes.items(), scope.supports.dtypes, ("normal", "integers")
