@@ -24,15 +24,23 @@ _HARMLESS = frozenset(
     {
         "cache_position",
         "deterministic",
+        "grid_thw",
+        "image_grid_thw",
+        "image_sizes",
+        "input_ids",
+        "interpolate_pos_encoding",
         "labels",
         "logits_to_keep",
+        "mm_token_type_ids",
         "num_items_in_batch",
         "output_hidden_states",
         "output_router_logits",
         "position_ids",
         "return_dict",
         "shift_labels",
+        "token_type_ids",
         "use_cache",
+        "video_grid_thw",
     }
 )
 

@@ -101,6 +101,40 @@ def test_dropout_follows_torchs_generator_and_survives_checkpointing():
     assert not torch.equal(dropped(q), dropped(q))
 
 
+def dropped_twice(q, v):
+    return torch.cat([rudnn.attention(q, q, v, dropout_p=0.5) for _ in range(2)])
+
+
+def checkpointed(q, v):
+    return checkpoint(dropped_twice, q, v, use_reentrant=False)
+
+
+def in_a_region_without_memory(q, v):
+    with torch.autograd.graph.region_activation_memory_budget(0.0):
+        return dropped_twice(q, v)
+
+
+@pytest.mark.parametrize(
+    ("function", "backend", "settings"),
+    [
+        (dropped_twice, "aot_eager_decomp_partition", {"activation_memory_budget": 0.5}),
+        (dropped_twice, "inductor", {"activation_memory_budget": 0.0}),
+        (dropped_twice, "aot_eager_decomp_partition", {"aggressive_recomputation": True}),
+        (checkpointed, "aot_eager_decomp_partition", {"activation_memory_budget": 0.0}),
+        (in_a_region_without_memory, "aot_eager_decomp_partition", {}),
+    ],
+)
+def test_the_compiler_may_recompute_dropout(function, backend, settings):
+    if not settings and not hasattr(torch.autograd.graph, "region_activation_memory_budget"):
+        pytest.skip("this torch has no budgets by region")
+    q, identity = torch.zeros(1, 1, 16, 16), torch.eye(16)[None, None].requires_grad_()
+    with torch._functorch.config.patch(settings):
+        weights = torch.compile(function, fullgraph=True, backend=backend)(q, identity)
+        (gradient,) = torch.autograd.grad(weights, identity, torch.eye(16).expand_as(weights))
+    assert not torch.equal(*weights)
+    torch.testing.assert_close(gradient[0], weights.sum(0).mT)
+
+
 def test_no_call_reads_a_tensor_on_the_host():
     problems = [dense(5), packed(5), paged(1), (dropped, leaves((1, 1, 4, 8)))]
     with forced_plan(pack_mask=True, splits=2), torch.profiler.profile() as profile:

@@ -27,7 +27,23 @@ def in_base_2(right, *arguments, **options):
     return out, lse / math.log(2)
 
 
+def cut_to_the_hints(right, q, k, v, cu_q, cu_k, most_q, most_k, **options):
+    return right(q, k, v, cu_q, cu_k.clamp(max=most_k), most_q, most_k, **options)
+
+
+def spoiled_by_nan(right, q, k, v, *rest, **options):
+    out, lse = right(q, k, v, *rest, **options)
+    return out + 0 * v.sum(), lse
+
+
 FAULTS = [
+    (VARLEN, "max_seqlen too small", cut_to_the_hints),
+    (DECODE, "NaN behind the window", spoiled_by_nan),
+    (
+        MERGE,
+        "both gradients beside +inf",
+        lambda right, outputs, lses: right(outputs, [x.clamp(max=1e30) for x in lses]),
+    ),
     (OPTIONS, "every option", without("softcap")),
     (OPTIONS, "window on one side", without("window")),
     (OPTIONS, "key lengths, lower right", without("key_lengths")),
@@ -38,7 +54,7 @@ FAULTS = [
     (
         PAGED,
         "pages of 16",
-        lambda right, q, k, v, table, *rest, **options: right(q, k, v, table.flip(0), *rest, **options),
+        lambda right, q, k, v, *rest, **options: right(q, k, v.flip(0), *rest, **options),
     ),
     (MERGE, "both gradients", lambda right, outputs, lses: right(outputs, [lse.detach() for lse in lses])),
 ]
@@ -54,6 +70,15 @@ def test_the_kernel_passes_and_the_fault_does_not(suite, stratum, faulty):
         suite, case, Scope(), lambda *arguments, **options: faulty(suite.subject, *arguments, **options), explain=False
     )
     assert verdict.outcome == "failed" and verdict.mismatch.check == "bound"
+
+
+def test_reading_another_page_for_a_missing_one_fails():
+    def clamping(q, k, v, table, *rest, **options):
+        return PAGED.subject(q, k, v, table.clamp(0, len(k) - 1), *rest, **options)
+
+    (case,) = cases_of(PAGED, "one page missing")
+    assert judge(PAGED, case, Scope()).outcome == "passed"
+    assert "raised no ValueError" in judge(PAGED, case, Scope(), clamping).mismatch.message
 
 
 def test_an_lse_in_base_2_is_named():

@@ -174,9 +174,9 @@ def test_packed_sequences_are_the_items_of_a_padded_batch():
         assert_same_values(ball.mid, dense[name].mid if name == "dsinks" else pack(dense[name].mid))
 
 
-def test_pages_are_gathered_clamped_and_aligned_lower_right():
+def test_pages_are_gathered_and_aligned_lower_right():
     caches = [tensor.transpose(1, 2).reshape(4, 2, KEY_HEADS, -1).flip(0) for tensor in (K, V)]
-    paged = reference.paged_attention(Q, *caches, torch.tensor([[9, 2], [1, -1]]), torch.tensor([7, 3]), causal=True)
+    paged = reference.paged_attention(Q, *caches, torch.tensor([[3, 2], [1, 0]]), torch.tensor([7, 3]), causal=True)
     dense = reference.attention(Q, K, V, key_lengths=torch.tensor([4, 3]), causal=True, align="lower_right")
     assert_same_values(paged["out"].mid, dense["out"].mid)
 

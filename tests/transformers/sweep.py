@@ -9,7 +9,7 @@ import argparse
 import sys
 import warnings
 from collections import Counter
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from unittest import mock
 
 import tiny_models
@@ -59,7 +59,17 @@ def padded(model):
     ]
 
 
+def image(model):
+    """How many tokens an image becomes differs from model to model."""
+    for places in (16, 4):
+        with suppress(ValueError, RuntimeError):
+            return [result(model, **tiny_models.with_an_image(model, TOKENS[:1], places))]
+    return [result(model, **tiny_models.with_an_image(model, TOKENS[:1], 16))]
+
+
 def generated(model, **options):
+    if "ForCTC" in type(model).__name__:
+        raise ValueError("it has no cache")
     options |= {"max_new_tokens": 2, "min_new_tokens": 2, "do_sample": False, "num_beams": 1, "pad_token_id": 0}
     if model.config.is_encoder_decoder:
         options["decoder_start_token_id"] = 1
@@ -90,7 +100,9 @@ def one_by_one(model):
     return [torch.cat(parts, 1)] * 2
 
 
-SCENARIOS = {job.__name__.replace("_", " "): job for job in (plain, padded, dynamic_cache, static_cache, flattened)}
+SCENARIOS = {
+    job.__name__.replace("_", " "): job for job in (plain, padded, image, dynamic_cache, static_cache, flattened)
+}
 
 
 @contextmanager

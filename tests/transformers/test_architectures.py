@@ -31,6 +31,7 @@ CONFIGS = {
     | {"decoder_start_token_id": 0, "eos_token_id": None},
 }
 TOKENS = torch.arange(1, 15).reshape(2, 7)
+DOCUMENTS = TOKENS[0].split([2, 5])
 LEFT_PADDED = torch.arange(7) >= torch.tensor([[0], [3]])
 
 
@@ -46,10 +47,7 @@ def test_logits_and_gradients(kind, real, stock_and_rudnn, assert_same):
     targets = {"decoder_input_ids": TOKENS.flip(0)} if kind == "t5" else {}
 
     def step(model):
-        logits = model(TOKENS, attention_mask=real.long(), **targets).logits[real]
-        names, parameters = zip(*model.named_parameters(), strict=True)
-        gradients = torch.autograd.grad(logits.square().mean(), parameters)
-        return {"logits": logits, **dict(zip(names, gradients, strict=True))}
+        return with_gradients(model, model(TOKENS, attention_mask=real.long(), **targets).logits[real])
 
     assert_same(*stock_and_rudnn(build(kind), step))
 
@@ -68,6 +66,48 @@ def test_packed_documents_stay_apart(assert_same):
     positions = torch.tensor([[0, 1, 2, 3, 0, 1, 2]])
     packed = model(TOKENS[:1], position_ids=positions, use_cache=False).logits
     assert_same({"second": model(TOKENS[:1, 4:]).logits}, {"second": packed[:, 4:]})
+
+
+def flattened(**options):
+    batch = transformers.DataCollatorWithFlattening(**options)([{"input_ids": part} for part in DOCUMENTS])
+    return {name: value for name, value in batch.items() if name != "labels"}
+
+
+def with_gradients(model, logits):
+    names, parameters = zip(*model.named_parameters(), strict=True)
+    return {"logits": logits, **dict(zip(names, torch.autograd.grad(logits.square().mean(), parameters), strict=True))}
+
+
+def one_by_one(model):
+    model.set_attn_implementation("eager")
+    return torch.cat([model(part[None]).logits for part in DOCUMENTS], 1)
+
+
+@pytest.mark.parametrize("use_cache", [True, False])
+@pytest.mark.parametrize("kind", ["gemma2", "gpt_oss"])
+def test_a_flattened_batch_runs_on_varlen_attention(kind, use_cache, monkeypatch, assert_same):
+    monkeypatch.delattr(rudnn, "attention")
+    model = build(kind)
+    ours = with_gradients(model, model(**flattened(return_flash_attn_kwargs=True), use_cache=use_cache).logits)
+    assert_same(with_gradients(model, one_by_one(model)), ours)
+
+
+@pytest.mark.parametrize(
+    ("boundaries", "mask"),
+    [("return_seq_idx", None), ("return_flash_attn_kwargs", torch.ones(1, 1, 7, 7).tril().log())],
+    ids=["by index", "beside a mask of the user's"],
+)
+def test_other_flattened_batches_stay_apart(boundaries, mask, assert_same):
+    model = build("llama", num_hidden_layers=1)
+    ours = model(**flattened(**{boundaries: True}), attention_mask=mask).logits
+    assert_same({"logits": one_by_one(model)}, {"logits": ours})
+
+
+def test_a_flattened_batch_compiles_whole(assert_same):
+    model = build("llama", num_hidden_layers=1)
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    ours = compiled(**flattened(return_flash_attn_kwargs=True), use_cache=False).logits
+    assert_same({"logits": one_by_one(model)}, {"logits": ours})
 
 
 def test_a_users_additive_mask(stock_and_rudnn, assert_same):
@@ -132,11 +172,30 @@ def test_a_window_applies_without_a_mask(queries):
     assert output[0, -1, 0].tolist() == [0, 0, 0.5, 0.5]
 
 
+def test_a_sink_for_each_query_takes_its_share():
+    attend = transformers.AttentionInterface()["rudnn"]
+    zeros, sinks = torch.zeros(1, 1, 2, 4), torch.tensor([1.0, 6.0]).log().reshape(1, 1, 2, 1)
+    output, _ = attend(torch.nn.Module(), zeros, zeros, zeros + 1, None, sinks=sinks)
+    torch.testing.assert_close(output[0, :, 0, 0], torch.tensor([1 / (1 + 1), 2 / (2 + 6)]))
+
+
 def test_what_is_not_implemented_says_so():
     attend = transformers.AttentionInterface()["rudnn"]
     operands = torch.randn(3, 1, 1, 2, 8)
-    with pytest.raises(NotImplementedError, match="sink for each query"):
-        attend(torch.nn.Module(), *operands, None, sinks=torch.zeros(1, 1, 2, 1))
+    starts = torch.tensor([0, 1, 2])
+    for keywords, cause in (
+        ({"temperature": 2.0}, "it passes `temperature`"),
+        ({"indices": starts}, "it passes `indices`"),
+        ({"cu_seq_lens_q": starts}, "only one of"),
+        ({"seq_idx": starts[None]}, "an entry for each"),
+    ):
+        with pytest.raises(NotImplementedError, match=cause):
+            attend(torch.nn.Module(), *operands, None, **keywords)
+    with pytest.raises(NotImplementedError, match="as many queries as keys"):
+        attend(
+            torch.nn.Module(), operands[0, :, :, :1], *operands[1:], None, cu_seq_lens_q=starts, cu_seq_lens_k=starts
+        )
+    attend(torch.nn.Module(), *operands, None, temperature=None, use_cache=True)
     with pytest.warns(UserWarning, match="attention weights"):
         attend(torch.nn.Module(), *operands, None, output_attentions=True)
 

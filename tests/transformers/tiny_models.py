@@ -31,6 +31,7 @@ _SIZES = {
     r"max_position_embeddings|n_positions": 128,
     r"max_source_positions": 22,
     r"num_frames": 2,
+    r"mm_tokens_per_image": 4,
     r"num_kv_shared_layers|num_nextn_predict_layers": 0,
 }
 _UNSET = r"head_dim|num_key_value_heads|vocab_size|n_(routed|shared)_experts|num_experts_per_tok|sliding_window"
@@ -56,7 +57,13 @@ _CHANGES = {
     "recurrent_gemma": {"block_types": ["recurrent", "attention"], "lru_width": 32},
     "xmod": {"default_language": "en_XX"},
     "zaya": {"num_experts_per_tok": 1},
-    "minimax_m3_vl_text": {"layer_types": ["minimax_m3_sparse"] * 2, "index_block_size": 2, "index_topk_blocks": 2},
+    "mimo_v2_flash": {"num_key_value_heads": 1},
+    "minimax_m3_vl_text": {
+        "layer_types": ["minimax_m3_sparse"] * 2,
+        "index_n_heads": 2,
+        "index_block_size": 2,
+        "index_topk_blocks": 2,
+    },
 }
 
 
@@ -86,7 +93,7 @@ def _shrunk(config, widening, fills):
         if isinstance(value, transformers.PreTrainedConfig):
             settings[name] = _shrunk(value, widening, fills).to_dict()
         elif type(value) is int and re.fullmatch(r".*token_(id|index)", name):
-            settings[name] = value if value < 4 else 60 + len(name) % 4  # apart from the texts' tokens
+            settings[name] = value if value < 4 else 63 if name.startswith("image_token") else 60 + len(name) % 3
         elif (type(value) is int and value > 0) or (value is None and fills and re.fullmatch(_UNSET, name)):
             size = next((size for pattern, size in _SIZES.items() if re.fullmatch(pattern, name)), None)
             if size is not None:
@@ -154,6 +161,25 @@ def inputs(model, tokens):
     return given
 
 
+def with_an_image(model, tokens, places):
+    """A text of one row, after `places` tokens that stand for an image."""
+    given = {"input_ids": torch.cat([tokens[:, :1], torch.full((1, places), model.config.image_token_id), tokens], 1)}
+    generator = torch.Generator().manual_seed(0)
+    if takes(model, "image_grid_thw"):
+        given["pixel_values"] = torch.randn(16, _patch_width(model.config), generator=generator)
+        given["image_grid_thw"] = torch.tensor([[1, 4, 4]])
+    else:
+        given["pixel_values"] = torch.randn(1, *_shapes(model.config)["pixel_values"], generator=generator)
+    for name in ("token_type_ids", "mm_token_type_ids"):
+        if takes(model, name):
+            given[name] = (given["input_ids"] == model.config.image_token_id).long()
+    return given
+
+
+def _patch_width(config):
+    return 3 * _setting(config, 1, "temporal_patch_size") * _setting(config, 16, "patch_size") ** 2
+
+
 def _setting(config, default, *names):
     parts = [getattr(config, part, None) for part in ("vision_config", "encoder_config", "audio_config")]
     found = (getattr(part, name, None) for part in (*parts, config) for name in names)
@@ -176,6 +202,5 @@ def _shapes(config):
 
 def _patches(model, generator):
     """Two images of 4 × 4 and 2 × 4 patches, packed end to end."""
-    config, name = model.config, next(iter(inspect.signature(model.forward).parameters))
-    width = 3 * _setting(config, 1, "temporal_patch_size") * config.patch_size**2
+    name, width = next(iter(inspect.signature(model.forward).parameters)), _patch_width(model.config)
     return {name: torch.randn(24, width, generator=generator), "grid_thw": torch.tensor([[1, 4, 4], [1, 2, 4]])}
