@@ -112,7 +112,10 @@ def _has_own_attention(config_type: type) -> bool:
 def expects_eager_masks(config_type: type) -> bool:
     """A model that does not support "sdpa" may add its masks to scores, and need not say which layers are causal.
 
-    Softcaps and sinks rule out "sdpa" too, but those models say that they follow the interface's conventions.
+    Softcaps and sinks rule out "sdpa" too, but those models are written for FlashAttention and for outside backends.
     """
     models = _models_of(config_type)
-    return bool(models) and not any(model._supports_sdpa or model._supports_attention_backend for model in models)
+    fused = (
+        model._supports_sdpa or (model._supports_flash_attn and model._supports_attention_backend) for model in models
+    )
+    return bool(models) and not any(fused)

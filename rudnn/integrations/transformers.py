@@ -94,9 +94,9 @@ def _attend(
         starts = _document_starts(module, query, key, cu_seq_lens_q, cu_seq_lens_k)
         if rule is not None and position_bias is None and sinks is None:
             # A length that is a tensor would have to be read from the device, and a hint is not worth that.
-            hints = [hint if isinstance(hint, int) else query.shape[2] for hint in (max_length_q, max_length_k)]
-            packed = [operand[0].transpose(0, 1) for operand in (query, key, value)]
-            return rudnn.varlen_attention(*packed, *starts, *hints, **rule, **options).contiguous()[None], None
+            most_q, most_k = (n if isinstance(n, int) else query.shape[2] for n in (max_length_q, max_length_k))
+            q, k, v = (operand[0].transpose(0, 1) for operand in (query, key, value))
+            return rudnn.varlen_attention(q, k, v, *starts, most_q, most_k, **rule, **options).contiguous()[None], None
         tokens = torch.arange(query.shape[2], device=query.device)
         rows, cols = (torch.bucketize(tokens, edges, right=True) for edges in starts)
         apart = rows[:, None] != cols
@@ -154,7 +154,8 @@ def _masking(
     """Options of `rudnn.attention`. A mask already holds the causal rule and the window."""
     options = dict(rule or {}) if mask is None else {}
     if mask is not None and mask.is_floating_point():
-        mask, bias = None, mask if bias is None else bias + mask
+        bias = mask if bias is None else bias + mask
+        mask = None
     if apart is not None:
         mask = ~apart if mask is None else mask & ~apart
     record = built(mask)

@@ -9,7 +9,7 @@ import argparse
 import sys
 import warnings
 from collections import Counter
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
 import tiny_models
@@ -61,10 +61,12 @@ def padded(model):
 
 def image(model):
     """How many tokens an image becomes differs from model to model."""
-    for places in (16, 4):
-        with suppress(ValueError, RuntimeError):
-            return [result(model, **tiny_models.with_an_image(model, TOKENS[:1], places))]
-    return [result(model, **tiny_models.with_an_image(model, TOKENS[:1], 16))]
+    try:
+        return [result(model, **tiny_models.with_an_image(model, TOKENS[:1], 16))]
+    except NotImplementedError:
+        raise
+    except (ValueError, RuntimeError):
+        return [result(model, **tiny_models.with_an_image(model, TOKENS[:1], 4))]
 
 
 def generated(model, **options):

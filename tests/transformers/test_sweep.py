@@ -22,6 +22,7 @@ SAMPLE = {
     "gemma4_text": dict.fromkeys(TEXT, "right"),  # drops its first queries before the layers that share a cache
     "minimax_m3_vl_text": dict.fromkeys(TEXT, "refused"),  # passes its choice of key blocks, and no mask
     "pegasus_x": dict.fromkeys(TEXT[:4], "right"),  # its causal layers have is_causal = False
+    "deepseek_v4": dict.fromkeys(TEXT, "right") | {"flattened": "refused"},  # joins a bias to its mask
     "modernbert": dict.fromkeys(("plain", "padded", "flattened"), "right"),  # a window on both sides
 }
 
