@@ -186,3 +186,13 @@ def test_csv_keeps_numbers_and_defuses_formulas():
         "'@name": ["'=1+1", "' -cmd", 'plain, "quoted"'],
         "change": [-1.5, 2.0, 3.0],
     }
+
+
+def test_emulated_runs_stand_apart_from_each_other_and_from_the_interpreter(tmp_path, visit):
+    write_run(tmp_path, 0, [Series("mask", "interpreter", "passed")], command="check", hardware="Some CPU")
+    for number, target in enumerate(("sm_80", "sm_90"), 1):
+        series = [Series("mask", "emulator", "passed", target=target)]
+        write_run(tmp_path, number, series, command="check", hardware="Some CPU", selection=(f"--device {target}",))
+    shown = html_of(visit(tmp_path, "overview"))
+    for words in ("check · interpreter", "check · emulator · sm_80", "sm_90 emulated on Some CPU"):
+        assert words in shown

@@ -30,7 +30,7 @@ def outcomes(history):
         (lambda text: "[" * 100_000, "is damaged"),
         (lambda text: "[1, 2]", "is not a rudnn run record"),
         (lambda text: '{"benchmarks": []}', "is not a rudnn run record"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2 record, newer"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "version 3 record, newer"),
         (lambda text: text.replace('"passed"', '"fine"'), "outcome cannot be 'fine'"),
         (lambda text: text.replace('"median":0.5', '"median":"fast"'), "'fast'"),
         (lambda text: text.replace('"suite":"attention",', ""), "lacks 'suite'"),
