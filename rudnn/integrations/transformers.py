@@ -96,7 +96,8 @@ def _attend(
             # A length that is a tensor would have to be read from the device, and a hint is not worth that.
             most_q, most_k = (n if isinstance(n, int) else query.shape[2] for n in (max_length_q, max_length_k))
             q, k, v = (operand[0].transpose(0, 1) for operand in (query, key, value))
-            return rudnn.varlen_attention(q, k, v, *starts, most_q, most_k, **rule, **options).contiguous()[None], None
+            output = rudnn.varlen_attention(q, k, v, starts[0], starts[1], most_q, most_k, **rule, **options)
+            return output.contiguous()[None], None
         tokens = torch.arange(query.shape[2], device=query.device)
         rows, cols = (torch.bucketize(tokens, edges, right=True) for edges in starts)
         apart = rows[:, None] != cols
