@@ -40,6 +40,7 @@ class Work:
 class Watch:
     whole_buffers: bool = False
     end_programs: int | None = None
+    may_race: bool = False
     work: Work = field(default_factory=Work)
 
 
@@ -47,14 +48,15 @@ _watches: list[Watch] = []
 
 
 @contextlib.contextmanager
-def watching(*, whole_buffers: bool = False, end_programs: int | None = None) -> Iterator[Work]:
+def watching(*, whole_buffers: bool = False, end_programs: int | None = None, may_race: bool = False) -> Iterator[Work]:
     """Count the work of the kernels that run on the CPU meanwhile, and raise `RaceError` if their programs race.
 
     Blocks nest, and their options add up.
     With `whole_buffers`, a kernel may touch all of a tensor's storage and not only its elements.
     With `end_programs`, only that many programs at each end of a grid run.
+    `may_race` is for inputs whose result is unspecified.
     """
-    _watches.append(Watch(whole_buffers, end_programs))
+    _watches.append(Watch(whole_buffers, end_programs, may_race))
     try:
         yield _watches[-1].work
     finally:
@@ -71,7 +73,8 @@ class WatchedLaunch:
         self.grid = sizes + (1,) * (3 - len(sizes))
         self._watches = list(_watches)
         self.whole_buffers = any(watch.whole_buffers for watch in _watches)
-        self.races = Races() if _watches and math.prod(self.grid) > 1 else None
+        forbids_races = _watches and not any(watch.may_race for watch in _watches)
+        self.races = Races() if forbids_races and math.prod(self.grid) > 1 else None
 
     def programs(self) -> Iterator[tuple[int, ...]]:
         count = math.prod(self.grid)

@@ -59,6 +59,8 @@ def compiler_drops(monkeypatch):
 
     def drop(opcode):
         whole = driver._ptx_of
-        monkeypatch.setattr(driver, "_ptx_of", lambda *of: re.sub(rf"\s{re.escape(opcode)}[^;]*;", "", whole(*of)))
+        monkeypatch.setattr(
+            driver, "_ptx_of", lambda *of: re.sub(rf"(@\S+)?\s{re.escape(opcode)}[^;]*;", "", whole(*of))
+        )
 
     return drop

@@ -16,6 +16,8 @@ def _plain(instruction: Instruction) -> Step:
     if "cc" in instruction.modifiers:
         return _with_carry(instruction)
     function, kind = _PLAIN[instruction.name], instruction.kind
+    if instruction.option("relu"):
+        return instruction.elementwise(lambda a, b: np.maximum(function(a, b), 0), kind, kind, kind)
     return instruction.elementwise(function, kind, *[kind] * function.nin)
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 import rudnn
 import rudnn_reference
+from rudnn import _runtime
 from rudnn._ops.attention import paging
 from rudnn_conformance._engine.suite import Suite
 from rudnn_conformance._engine.trial import Trial
@@ -80,9 +81,11 @@ def _check_varlen(case: VarlenCase, trial: Trial) -> None:
         corners = zip(cu_q[:-1].tolist(), cu_k[:-1].tolist(), strict=True)
         by_sequence = [roomy[:, row : row + longest[0], col : col + longest[1]] for row, col in corners]
         call = call.telling_model(dropout_keep=torch.stack(by_sequence))
-    got = call.run(trial)
-    if case.sequences != "disordered":  # which has no right answer, but must still stay within its tensors
-        options.hold_with_lse(trial, call, got)
+    if case.sequences == "disordered":  # sequences overlap, so there is no right answer, but it must stay in bounds
+        with _runtime.watching(may_race=True):
+            call.run(trial)
+    else:
+        options.hold_with_lse(trial, call, call.run(trial))
 
 
 def _packed(dense: Tensor, spare_tokens: int) -> Tensor:
