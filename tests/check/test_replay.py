@@ -8,6 +8,7 @@ import torch
 from rudnn_conformance import _suites
 from rudnn_conformance._engine.batches import drawn_cases
 from rudnn_conformance._engine.candidate import Candidate
+from rudnn_conformance._engine.errors import CannotRunError
 from rudnn_conformance._engine.judge import judge
 from rudnn_conformance._engine.replay import read_case, replay_command
 from rudnn_conformance._engine.scope import Scope
@@ -71,6 +72,23 @@ def test_a_case_that_cannot_be_replayed_exits_2(rudnn, folder, change, words):
     result = rudnn("replay case.json")
     assert result.exit_code == 2
     assert words in result.output
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('"supports"', '"suports"', "the key 'suports' is unknown"),
+        ('"head_sizes"', '"head_size"', "the key 'head_size' is unknown"),
+        ('"causal"', '"is_causal"', "the key 'is_causal' is unknown"),
+        ('"gaps"', '"gap"', "in the field 'k_layout': the key 'gap' is unknown"),
+        ('"seed": 5', '"plan": [["row", 16]]', "the key 'row' is unknown"),
+        ('"seed": 5', '"causal": false', "the key 'causal' is given twice"),
+    ],
+)
+def test_a_key_that_would_be_ignored_is_refused_at_any_depth(tmp_path, old, new, words):
+    (tmp_path / "case.json").write_text(SAMPLE.read_text().replace(old, new))
+    with pytest.raises(CannotRunError, match=words):
+        read_case(str(tmp_path / "case.json"), "cpu")
 
 
 @pytest.mark.parametrize(

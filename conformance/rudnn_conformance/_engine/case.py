@@ -3,6 +3,7 @@
 import dataclasses
 import types
 import typing
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -75,6 +76,13 @@ def from_plain(kind: type[Described], data: Any) -> Described:
     return _restore(kind, data)
 
 
+def require_known_keys(keys: Iterable[str], known: Sequence[str]) -> None:
+    """A misspelt key would leave its field at the default, and so describe another case."""
+    for key in keys:
+        if key not in known:
+            raise ValueError(f"the key {key!r} is unknown; accepted are {', '.join(known)}")
+
+
 def _restore(hint: Any, data: Any) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
@@ -86,9 +94,10 @@ def _restore(hint: Any, data: Any) -> Any:
         return data
     if isinstance(hint, type) and dataclasses.is_dataclass(hint) and isinstance(data, dict):
         hints_by_name = typing.get_type_hints(hint)
+        require_known_keys(data, [field.name for field in dataclasses.fields(hint)])
         try:
             return hint(**{name: _restore_field(name, hints_by_name[name], item) for name, item in data.items()})
-        except (KeyError, TypeError) as error:
+        except TypeError as error:
             raise ValueError(f"these are not the fields of {hint.__name__}: {error}") from error
     if origin is None and isinstance(data, (int, float) if hint is float else hint):
         return data

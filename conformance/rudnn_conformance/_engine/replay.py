@@ -1,20 +1,23 @@
 """Version 1 of the case format: one case with all that is needed to run it again, as JSON or packed into a token."""
 
 import base64
+import dataclasses
 import json
 import zlib
 from pathlib import Path
 from typing import Any
 
+from rudnn import _runtime
 from rudnn_conformance import _suites
 from rudnn_conformance._engine.candidate import Candidate
-from rudnn_conformance._engine.case import Case, from_plain, to_plain
+from rudnn_conformance._engine.case import Case, from_plain, require_known_keys, to_plain
 from rudnn_conformance._engine.errors import CannotRunError
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.supports import Supports
 from rudnn_conformance._engine.values import GENERATOR_VERSION
 
 FORMAT, VERSION = "rudnn-case", 1
+_KEYS = ("format", "version", "generator", "suite", "precision", "case", "subject", "folder", "supports")
 _PREFIX = "case-"
 _LONGEST = 2**16  # bytes of JSON; a real case takes a few hundred
 
@@ -45,7 +48,8 @@ def read_case(token_or_file: str, device: str) -> tuple[Candidate, Case]:
         if not text.startswith(_PREFIX) or "." in text or (len(text) < 64 and Path(text).exists()):
             with Path(text).open(encoding="utf-8-sig") as file:
                 text = file.read(_LONGEST).strip()
-        return _from_document(json.loads(_unpack(text) if text.startswith(_PREFIX) else text), device)
+        fields = json.loads(_unpack(text) if text.startswith(_PREFIX) else text, object_pairs_hook=_each_key_once)
+        return _from_document(fields, device)
     except OSError as error:
         raise CannotRunError(f"{token_or_file} is neither a token nor a readable file: {error.strerror}") from error
     except KeyError as error:
@@ -65,6 +69,14 @@ def _unpack(token: str) -> bytes:
     return text
 
 
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    keys = [key for key, _ in pairs]
+    for key in keys:
+        if keys.count(key) > 1:
+            raise ValueError(f"the key {key!r} is given twice")
+    return dict(pairs)
+
+
 def _from_document(fields: Any, device: str) -> tuple[Candidate, Case]:
     if not isinstance(fields, dict) or fields.get("format") != FORMAT:
         raise ValueError("it is not a rudnn case")
@@ -73,8 +85,11 @@ def _from_document(fields: Any, device: str) -> tuple[Candidate, Case]:
             f"it has format version {fields['version']} and generator version {fields['generator']}, "
             f"and this rudnn reads {VERSION} and {GENERATOR_VERSION}"
         )
+    require_known_keys(fields, _KEYS)
     supports = from_plain(Supports, fields.get("supports", {}))
     scope = Scope(device=device, precision=fields["precision"], foreign="subject" in fields, supports=supports)
     suite = _suites.named(from_plain(str, fields["suite"]))
     spec, folder = (from_plain(str, fields.get(name, "")) for name in ("subject", "folder"))
-    return Candidate(suite.name, scope, spec, folder), from_plain(suite.case_type, fields["case"])
+    case = from_plain(suite.case_type, fields["case"])
+    require_known_keys(dict(case.plan), [field.name for field in dataclasses.fields(_runtime.Plan)])
+    return Candidate(suite.name, scope, spec, folder), case
