@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from rudnn_conformance._engine.layout import same_bits
 from rudnn_conformance._engine.trial import Trial
-from rudnn_conformance._suites.attention import dropout
+from rudnn_conformance._suites.attention import dropout, growth
 from rudnn_conformance._suites.attention.calls import Call, Results
 from rudnn_reference._ball import Ball
 from rudnn_reference._precision import CLASSES
@@ -93,6 +94,8 @@ LAWS: dict[str, Law] = {
     "repeat": _repeat,
     "interleave": _interleave,
     "overwrite": _overwrite,
+    "grow in place": partial(growth.grow, in_place=True),
+    "grow by copying": partial(growth.grow, in_place=False),
     "permute": _permute,
     "sum": _sum,
     "independent dropout": _independent_dropout,
