@@ -8,6 +8,7 @@ from torch import Tensor
 from rudnn_conformance._faults.torch_faults import deviation as common
 from rudnn_conformance._faults.torch_faults.deviation import Call, Deviation, positions, zero_from, zero_tail, zeroed
 from rudnn_conformance._faults.torch_faults.flash import TILE
+from rudnn_conformance._faults.torch_faults.shortcuts import SHORTCUTS
 
 INF = math.inf
 
@@ -222,6 +223,7 @@ KINDS = {
         Deviation("long cross attention loses the last partial tile of keys in dQ", "dscores", zero_tail(-1, TILE),
                   lambda call: 512 < call.keys < call.queries),
     ),
+    "shortcuts": SHORTCUTS,
     "rare conjunction": (
         Deviation("keys past 1,024 are dropped in bfloat16", "keep", lambda keep, call: keep & (call.col < 1024),
                   lambda call: call.dtype == torch.bfloat16),

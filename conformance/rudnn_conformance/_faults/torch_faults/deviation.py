@@ -106,7 +106,7 @@ def _cut(tensor: Tensor, bits: int) -> Tensor:
     return tensor + ((values.view(torch.int32) >> bits << bits).view(torch.float32) - values).nan_to_num(0, 0, 0)
 
 
-def _read_at(tensor: Tensor, strides: Iterable[int], offset: int) -> Tensor:
+def read_at(tensor: Tensor, strides: Iterable[int], offset: int) -> Tensor:
     """What a kernel reads if it believes these strides and this offset, where they stay in the buffer."""
     strides = tuple(strides)
     last = offset + sum((size - 1) * stride for size, stride in zip(tensor.shape, strides, strict=True))
@@ -117,16 +117,16 @@ def _read_at(tensor: Tensor, strides: Iterable[int], offset: int) -> Tensor:
 
 
 def as_contiguous(tensor: Tensor, _: Call) -> Tensor:
-    return _read_at(tensor, torch.empty(tensor.shape, device="meta").stride(), int(tensor.storage_offset()))
+    return read_at(tensor, torch.empty(tensor.shape, device="meta").stride(), int(tensor.storage_offset()))
 
 
 def with_unit_stride(tensor: Tensor, _: Call) -> Tensor:
-    return _read_at(tensor, (*tensor.stride()[:-1], 1), int(tensor.storage_offset())) if tensor.dim() else tensor
+    return read_at(tensor, (*tensor.stride()[:-1], 1), int(tensor.storage_offset())) if tensor.dim() else tensor
 
 
 def aligned_down(tensor: Tensor, _: Call) -> Tensor:
     excess = tensor.data_ptr() % 16 // tensor.element_size()
-    return _read_at(tensor, tensor.stride(), max(int(tensor.storage_offset()) - excess, 0))
+    return read_at(tensor, tensor.stride(), max(int(tensor.storage_offset()) - excess, 0))
 
 
 def wrapping(*axes: int) -> Callable[[Tensor, Call], Tensor]:

@@ -91,6 +91,8 @@ class SdpaCase(AttentionCase):
     value_heads: int | None = None  # None is the number of key heads
     enable_gqa: bool = False  # pass it even though each query head has a key head of its own
     aliased: bool = False  # q, k and v are one tensor
+    packed: str = ""  # those of q, k and v that are parts of one buffer, in their order there. It has k's layout
+    packed_axis: int = 0  # along which they are joined
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -94,6 +94,23 @@ def _cliff(q: Tensor, k: Tensor, values: Values, case: AttentionCase) -> Pair:
     return _planted(q, k, steps[_numbered(q) % len(steps)], (torch.arange(k.shape[-2]) >= edge) * 10.0)
 
 
+def _stray_rows(late: bool) -> Regime:
+    """Most rows give no weight to the `late` keys, or else to the early ones. One row in 16 gives weight only to them.
+
+    That row is not the first, the middle or the last of a tile, so no other row can speak for it.
+    """
+
+    def regime(q: Tensor, k: Tensor, values: Values, case: AttentionCase) -> Pair:
+        keys, root = torch.arange(k.shape[-2]), q.shape[-1] ** 0.25
+        stray = _numbered(q) % 16 == 2
+        shunned = keys >= len(keys) // 3 if late else keys < len(keys) * 7 // 8
+        # The scores that matter stay near 0, where bounds are tight. The others lie 120 below.
+        q[..., 0], k[..., 0] = stray * 8.0 * root, ~shunned * -15.0 * root
+        return _planted(q, k, ~stray * 8.0, shunned * -15.0)
+
+    return regime
+
+
 def _unbalanced(sign: int) -> Regime:
     def regime(q: Tensor, k: Tensor, values: Values, case: AttentionCase) -> Pair:
         factor = 2.0 ** (sign * (7 if case.dtype == "float16" else 40))
@@ -148,6 +165,8 @@ SCORES: dict[str, Regime] = {
     "levels": _levels,
     "rising": _rising,
     "cliff": _cliff,
+    "a few rows look late": _stray_rows(late=True),
+    "a few rows look early": _stray_rows(late=False),
     "large q": _unbalanced(1),
     "large k": _unbalanced(-1),
     "powers": _powers,

@@ -66,10 +66,12 @@ def _valid(case: SdpaCase, supports: Supports, foreign: bool) -> SdpaCase:
         case = replace(case, causal=False)  # torch's backends disagree on the pair
     align = supports.align if case.causal else plain.align
     overhangs = align == "lower_right" and case.queries > case.keys and not supports.empty_rows
-    if "cross" not in features or overhangs or case.aliased:
+    if "cross" not in features or overhangs or case.aliased or "q" in case.packed:
         case = replace(case, queries=case.keys)
     if case.aliased:
         case = replace(case, group=1, value_size=None)
+    if not case.packed:
+        case = replace(case, packed_axis=plain.packed_axis)
     return settled(_with_valid_axes(replace(case, align=align), features))
 
 
@@ -100,8 +102,12 @@ def _call(trial: Trial, case: SdpaCase, values: Values) -> Call:
         (*leading[1], case.keys, case.head_size),
         (*leading[2], case.keys, case.width),
     ]
-    made = zip("qkv", tensors.operands(case, values, shapes, attn_mask), shapes, strict=True)
-    q, k, v = (tensors.placed(trial, case, name, operand, shape) for name, operand, shape in made)
+    made = dict(zip("qkv", tensors.operands(case, values, shapes, attn_mask), strict=True))
+    packed = tensors.packed(trial, case, made)
+    q, k, v = (
+        packed[name] if name in packed else tensors.placed(trial, case, name, made[name], shape)
+        for name, shape in zip("qkv", shapes, strict=True)
+    )
     if case.aliased:  # with gradients, each role needs a leaf of its own
         q, v = (k.detach(), k.detach()) if case.gradients else (k, k)
 

@@ -1,7 +1,7 @@
 """A case's tensors, placed on the device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from rudnn_conformance._engine.layout import Layout
 from rudnn_conformance._engine.trial import Trial
 from rudnn_conformance._engine.values import Values
 from rudnn_conformance._suites.attention import masks, regimes
-from rudnn_conformance._suites.attention.cases import AttentionCase
+from rudnn_conformance._suites.attention.cases import AttentionCase, SdpaCase
 
 Shape = tuple[int, ...]
 
@@ -28,6 +28,17 @@ def placed(
     overwritten = case.law == "overwrite" or (name == "mask" and getattr(case, "prepared", False))
     tensor = trial.place(name, values, layout, dtype=dtype, writable=overwritten)
     return tensor if tensor.shape == shape else tensor.view(shape).detach()
+
+
+def packed(trial: Trial, case: SdpaCase, operands: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Those of `operands` that the case packs, as views of one buffer."""
+    if not case.packed:
+        return {}
+    parts, axis = [operands[name] for name in case.packed], case.packed_axis
+    buffer = trial.place(case.packed, torch.cat(parts, axis), case.k_layout)
+    views = buffer.split([part.shape[axis] for part in parts], axis)
+    # With gradients, each role needs a leaf of its own.
+    return {name: view.detach() if case.gradients else view for name, view in zip(case.packed, views, strict=True)}
 
 
 def boolean_mask(trial: Trial, case: AttentionCase, values: Values) -> Tensor | None:

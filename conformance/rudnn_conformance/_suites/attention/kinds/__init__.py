@@ -1,13 +1,14 @@
 """The kinds of case for a function with the signature of torch's scaled_dot_product_attention.
 
-Each aims at a kind of fault. All run in every profile, except that rudnn's own quick run samples the minor ones.
+Each aims at a kind of fault. All run in every profile, except that rudnn's own quick run samples the minor ones
+and leaves out the shortcuts.
 """
 
 from collections.abc import Iterator
 
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._suites.attention.drawing import Kind
-from rudnn_conformance._suites.attention.kinds import hiding, shapes, usage, values, workloads
+from rudnn_conformance._suites.attention.kinds import hiding, shapes, shortcuts, usage, values, workloads
 from rudnn_conformance._suites.attention.kinds.values import tracked_cases
 
 __all__ = ["sdpa_kinds", "tracked_cases"]
@@ -25,6 +26,7 @@ _FAMILIES = (
     values.statistical_kinds,
     usage.mixed_kinds,
     workloads.workload_kinds,
+    shortcuts.shortcut_kinds,
 )
 
 
