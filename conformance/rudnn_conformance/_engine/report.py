@@ -10,7 +10,7 @@ from rudnn_conformance._engine.devices import evidence_of
 from rudnn_conformance._engine.findings import Finding, distinct
 from rudnn_conformance._engine.supports import DTYPE_NAMES
 from rudnn_conformance._engine.tally import Tally
-from rudnn_conformance._engine.verdict import NOT_EMULATED
+from rudnn_conformance._engine.verdict import NOT_EMULATED, TOO_WIDE
 from rudnn_conformance.history import Evidence, Outcome, Series
 
 HEADINGS = ("suite", "type", "cases", "outcome", "error/bound", "class", "too wide", "evidence")
@@ -53,17 +53,18 @@ class Report:
         return total
 
     def missed(self, keys: Iterable[SeriesKey] | None = None) -> int:
-        """How many cases the run did not get to, or the emulator could not finish."""
+        """How many cases the run did not get to, the emulator could not finish, or the bounds could not judge."""
         keys = list(self._tallies if keys is None else keys)
         total = self.total(keys)
-        given_up = sum(n for (_, why), n in total.reasons.items() if why.startswith((OUT_OF_TIME, NOT_EMULATED)))
+        unjudged = (OUT_OF_TIME, NOT_EMULATED, TOO_WIDE)
+        given_up = sum(n for (_, why), n in total.reasons.items() if why.startswith(unjudged))
         return sum(self._planned[key] for key in keys) - total.outcomes.total() + given_up
 
     def series(self, key: SeriesKey) -> Series:
         tally, candidate = self._tallies[key], self._candidates[key.suite]
         outcome, missed = self._outcome([key]), self.missed([key])
         reasons = sorted({why for _, why in tally.reasons})
-        if missed and not (reasons := [why for why in reasons if why.startswith(NOT_EMULATED)]):
+        if missed and not (reasons := [why for why in reasons if why.startswith((NOT_EMULATED, TOO_WIDE))]):
             reasons = [f"{missed} of {self._planned[key]} cases were not reached"]
         figures: dict[str, float] = {name: n for name in ("unsupported", "not_run") if (n := tally.outcomes[name])}
         if tally.elements:

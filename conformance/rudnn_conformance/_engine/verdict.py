@@ -6,6 +6,7 @@ from rudnn_conformance._engine.scope import PRECISIONS
 from rudnn_conformance.history import Element, HeatMap, Outcome
 
 NOT_EMULATED = "the emulator lacks"  # opens the reason for such a case
+TOO_WIDE = "the bounds are too wide to prove anything"  # likewise; a run with such a case gives no verdict
 
 
 @dataclass(frozen=True)
