@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import save_file
 from torch.nn import functional
 
+from rudnn_conformance import Supports
 from rudnn_conformance._engine.batches import drawn_cases
 from rudnn_conformance._engine.judge import judge
 from rudnn_conformance._engine.scope import Scope
@@ -74,6 +75,9 @@ def test_a_row_of_minus_infinity_is_not_held_against_torch(tmp_path):
         ("conv2d", {"input": (1, 1, 3, 3), "weight": (1, 1, 1, 1)}, {"stride": "2 +"}, "do not make a call of conv2d"),
         ("conv2d", {"input": (1, 1, 3, 3), "weight": (1, 1, 1, 1)}, {"stride": "0"}, "non-positive stride"),
         ("conv2d", {"input": (1, 1, 600, 600), "weight": (1, 1, 9, 9)}, None, "one image's patches"),
+        ("conv2d", {"input": (1, 3, 3, 8), "weight": (2, 3, 3, 8)}, None, "looks transposed"),
+        ("conv2d", {"input": (1, 5, 5, 8), "weight": (2, 8, 3, 3)}, None, "layout is NCHW unless stated"),
+        ("conv2d", {"input": (1, 1, 3, 3), "weight": (1, 1, 1, 1)}, {"layout": "NHW"}, "layout as 'NHW'"),
         ("softmax", {"x": (2, 3)}, {"dim": "2"}, "do not make a call of softmax"),
         ("softmax", {"x": (2, 0)}, None, "empty"),
     ],
@@ -81,3 +85,59 @@ def test_a_row_of_minus_infinity_is_not_held_against_torch(tmp_path):
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, operation, shapes, metadata, cause):
     with pytest.raises(ValueError, match=cause):
         list(captured_operations.captured_strata(operation, saved(tmp_path, shapes, metadata), SCOPE))
+
+
+@pytest.mark.parametrize(
+    ("operation", "name", "value", "cause"),
+    [
+        ("linear", "weight", math.nan, "NaN in weight, so the result is unspecified"),
+        ("linear", "input", 1e38, "past the limit of float32"),
+        ("linear", "grad_out", 0, "grad_out of zeros"),
+        ("conv2d", "input", -math.inf, "-inf in input"),
+        ("softmax", "x", math.inf, "[+]inf in x"),
+        ("softmax", "x", -math.inf, "nothing but -inf"),
+    ],
+)
+def test_values_without_one_right_result_are_refused(tmp_path, operation, name, value, cause):
+    function, shapes, metadata = CAPTURES[operation]
+    path = saved(tmp_path, shapes, metadata, **{name: torch.full(shapes[name], value, dtype=torch.bfloat16)})
+    with pytest.raises(ValueError, match=cause):
+        outcomes(operation, path, function)
+
+
+@pytest.mark.parametrize(("operation", "feature"), [("linear", "bias"), ("conv2d", "groups"), ("softmax", "dim")])
+def test_an_undeclared_feature_is_refused(tmp_path, operation, feature):
+    scope = Scope(foreign=True, supports=Supports(features=[]))
+    with pytest.raises(ValueError, match=f"{feature}, which the function does not declare"):
+        list(captured_operations.captured_strata(operation, saved(tmp_path, *CAPTURES[operation][1:]), scope))
+
+
+@pytest.mark.parametrize(
+    ("operation", "shapes", "metadata", "axes"),
+    [
+        ("linear", {"input": (2, 3, 5), "weight": (5, 7)}, {"weight_layout": "IO"}, "rows 6, inputs 5, outputs 7"),
+        (
+            "conv2d",
+            {"input": (2, 6, 5, 4), "weight": (3, 2, 4, 7), "grad_out": (2, 4, 4, 7)},
+            {"layout": "NHWC", "weight_layout": "HWIO"},
+            "images 2, channels 4, size 6 by 5, filters 7, kernel 3 by 2",
+        ),
+        ("softmax", {"x": (3, 30, 10)}, {"dim": "1"}, "rows 30, length 30"),
+    ],
+)
+def test_the_axes_are_read_as_stated_and_described(tmp_path, operation, shapes, metadata, axes):
+    path = saved(tmp_path, shapes, metadata)
+    assert f"Axes read as: {axes}" in captured_operations.describe_capture(operation, path, SCOPE)
+    assert outcomes(operation, path, CAPTURES[operation][0]) == ["passed"]
+
+
+def test_bounds_that_admit_a_decoy_give_no_pass(tmp_path):
+    noise = torch.randn(4, 64, generator=torch.Generator().manual_seed(0))
+    cancelling = torch.cat([noise + 1e6, noise.flip(0) - 1e6], 1)
+    path = saved(tmp_path, {}, input=cancelling, weight=torch.ones(3, 128))
+    assert outcomes("linear", path, functional.linear) == ["not_run"]
+    path = saved(tmp_path, {}, input=cancelling.view(4, 128, 1, 1), weight=torch.ones(3, 128, 1, 1))
+    assert outcomes("conv2d", path, functional.conv2d) == ["not_run"]
+    path = saved(tmp_path, {}, x=(noise * 2 + 1000).bfloat16())
+    assert outcomes("softmax", path, lambda x: torch.softmax(x * 0, -1)) == ["not_run"]
+    assert outcomes("softmax", path, torch.softmax) == ["passed"]

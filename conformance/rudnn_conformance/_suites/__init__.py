@@ -50,5 +50,13 @@ def captured(operation: str) -> tuple["Suite", Callable[[str, "Scope"], Iterable
     return others.CAPTURED[operation], partial(others.captured_strata, operation)
 
 
+def describe_capture(operation: str, path: str, scope: "Scope") -> str:
+    """How --inputs reads a file, and how much of it is checked."""
+    if operation == "attention":
+        return "\n".join(importlib.import_module(f"{__name__}.attention").describe_capture(path, scope))
+    others = importlib.import_module(f"{__name__}.captured_operations")
+    return "\n".join(others.describe_capture(operation, path, scope))
+
+
 def _suites_of(package: str) -> Sequence["Suite"]:
     return importlib.import_module(f"{__name__}.{package}").SUITES

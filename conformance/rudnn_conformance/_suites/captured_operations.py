@@ -1,7 +1,8 @@
 """Check linear, conv2d or softmax on tensors captured from a model, a block at a time so that memory stays bounded.
 
 The file is safetensors. For linear and conv2d it holds input and weight, and may hold bias; for softmax it holds x.
-Each may hold grad_out. Its metadata may give stride, padding, dilation and groups, or dim, as Python literals.
+Each may hold grad_out. Its metadata may give stride, padding, dilation and groups, or dim, as Python literals,
+and the order of the axes as layout and weight_layout.
 """
 
 import ast
@@ -23,15 +24,22 @@ from rudnn_conformance._engine.case import DTYPES
 from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.suite import Stratum, Suite
 from rudnn_conformance._engine.trial import Trial
+from rudnn_conformance._suites import capture_files
 from rudnn_conformance._suites.calls import Call, CallCase
 from rudnn_conformance._suites.capture_files import open_capture, split_metadata
-from rudnn_conformance._suites.softmax.check import parameters_of, with_dim
+from rudnn_conformance._suites.decoys import WatchedModel, withhold_empty_pass
+from rudnn_conformance._suites.softmax.check import check_sums, parameters_of, with_dim
 
 _INPUTS = {"linear": ("input", "weight", "bias"), "conv2d": ("input", "weight", "bias"), "softmax": ("x",)}
 _TORCH: dict[str, Any] = {
     "linear": functional.linear,
     "conv2d": functional.conv2d,
     "softmax": partial(torch.softmax, dim=-1),
+}
+_LAYOUTS: dict[str, dict[str, tuple[str, tuple[str, ...]]]] = {  # by metadata key: the usual axes, and whose they are
+    "linear": {"weight_layout": ("OI", ("weight",))},
+    "conv2d": {"layout": ("NCHW", ("input", "grad_out")), "weight_layout": ("OIHW", ("weight",))},
+    "softmax": {},
 }
 _BLOCK = 2**21  # elements of an operand; the model holds a few dozen float64 tensors of that size
 _LARGEST_PIECE = 2**24  # elements that cannot be divided: one row, or one image's patches
@@ -64,6 +72,13 @@ def _load(operation: str, path: str) -> tuple[dict[str, Tensor], dict[str, Any]]
         raise ValueError(f"{path} holds a tensor that is empty or has no axes")
 
     texts, _ = split_metadata(operation, file)
+    for key, (usual, names) in _LAYOUTS[operation].items():
+        stated = texts.pop(key, None)
+        for name in tensors.keys() & names if stated is not None else ():
+            order = capture_files.axis_order(path, key, stated or "", usual[-tensors[name].ndim :])
+            if len(order) != tensors[name].ndim:
+                raise ValueError(f"{path} gives {key} as {stated!r}, but {name} has {tensors[name].ndim} axes")
+            tensors[name] = tensors[name].permute(order)
     try:
         options: dict[str, Any] = {
             name: text if text.isalpha() else ast.literal_eval(text) for name, text in texts.items()
@@ -75,7 +90,9 @@ def _load(operation: str, path: str) -> tuple[dict[str, Tensor], dict[str, Any]]
             functional.conv2d(inputs[0].new_empty(0, *inputs[0].shape[-3:]), inputs[1], **options)
         out = _TORCH[operation](*(tensor.to("meta") for tensor in inputs), **options)
     except (SyntaxError, ValueError, TypeError, IndexError, RuntimeError) as error:
-        raise ValueError(f"the tensors and metadata of {path} do not make a call of {operation}: {error}") from error
+        axes = "".join(f" Its {key} is {usual} unless stated." for key, (usual, _) in _LAYOUTS[operation].items())
+        problem = f"the tensors and metadata of {path} do not make a call of {operation}: {str(error).rstrip('.')}."
+        raise ValueError(problem + axes) from error
     if "grad_out" in tensors and tensors["grad_out"].shape != out.shape:
         raise ValueError(f"{path} has a grad_out that is not of the output's shape {tuple(out.shape)}")
     if operation != "softmax" and tensors.get("bias", out.new_empty(len(inputs[1]))).shape != inputs[1].shape[:-1][:1]:
@@ -94,11 +111,13 @@ def _load(operation: str, path: str) -> tuple[dict[str, Tensor], dict[str, Any]]
 
 def captured_strata(operation: str, path: str, scope: Scope) -> Iterator[Stratum]:
     """Blocks that cover every element. Raises ValueError for a file that cannot be checked."""
-    tensors, _ = _load(operation, path)
+    tensors, options = _load(operation, path)
     first, out = tensors[_INPUTS[operation][0]], tensors["grad_out"]
     dtype = str(first.dtype).removeprefix("torch.")
-    if dtype not in scope.supports.dtypes:
-        raise ValueError(f"{path} holds {dtype}, which the function does not declare")
+    capture_files.require_declared(path, scope, dtype, _features(operation, tensors, options))
+    _require_one_result(operation, path, tensors, scope)
+    if operation == "conv2d":
+        _require_one_reading(path, tensors, options)
     if operation == "conv2d":
         patches = first.shape[1] * math.prod(tensors["weight"].shape[2:]) * math.prod(out.shape[2:])
         piece, columns = max(first[0].numel(), out[0].numel(), patches), 1
@@ -114,6 +133,64 @@ def captured_strata(operation: str, path: str, scope: Scope) -> Iterator[Stratum
     block = partial(CapturedBlock, file=str(Path(path).resolve()), dtype=dtype, seed=scope.seed, gradients=gradients)
     for items, across in itertools.product(_spans(len(first), high), _spans(columns, wide)):
         yield Stratum.fixed(f"items {items}, columns {across}", block(items=items, columns=across))
+
+
+def describe_capture(operation: str, path: str, scope: Scope) -> list[str]:
+    """How the file is read, and how much of it is checked."""
+    tensors, _ = _load(operation, path)
+    first, out = tensors[_INPUTS[operation][0]], tensors["grad_out"]
+    if operation == "linear":
+        axes = f"rows {len(first)}, inputs {first.shape[1]}, outputs {out.shape[1]}"
+    elif operation == "conv2d":
+        image, kernel = ("{} by {}".format(*tensor.shape[2:]) for tensor in (first, tensors["weight"]))
+        axes = f"images {len(first)}, channels {first.shape[1]}, size {image}, filters {out.shape[1]}, kernel {kernel}"
+    else:
+        axes = f"rows {len(first) * first.shape[2]}, length {first.shape[1]}"
+    inputs = [name for name in _INPUTS[operation] if name in tensors]
+    lines = [
+        *capture_files.describe_metadata(operation, path),
+        f"Axes read as: {axes}",
+        "Elements checked: all, with one call for each block",
+        capture_files.describe_gradients(scope, inputs, not out.is_meta),
+    ]
+    if operation == "softmax" and (empty := int((first.amax(1) == -math.inf).sum())):
+        lines.append(f"Rows of -inf: {empty}. Unless the function takes a mask, it gets rows of zeros in their place")
+    return lines
+
+
+def _features(operation: str, tensors: dict[str, Tensor], options: dict[str, Any]) -> dict[str, bool]:
+    if operation == "softmax":
+        return {"dim": tensors["x"].shape[2] > 1}
+    plain = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
+    used = {name: value not in (plain[name], (plain[name],) * 2, [plain[name]] * 2) for name, value in options.items()}
+    return used | {"bias": "bias" in tensors}
+
+
+def _require_one_result(operation: str, path: str, tensors: dict[str, Tensor], scope: Scope) -> None:
+    largest = {
+        name: capture_files.largest_magnitude(path, name, tensors[name], hides=operation == "softmax")
+        for name in _INPUTS[operation]
+        if name in tensors
+    }
+    if operation != "softmax":
+        reach = largest["input"] * largest["weight"] * tensors["weight"][0].numel()
+        capture_files.require_float32_range(path, "a sum", reach)
+    elif float(tensors["x"].amax()) == -math.inf:
+        raise ValueError(f"{path} has nothing but -inf in x, so the result is unspecified")
+    if scope.supports.gradients and not tensors["grad_out"].is_meta:
+        capture_files.require_telling_upstream(path, tensors["grad_out"])
+
+
+def _require_one_reading(path: str, tensors: dict[str, Tensor], options: dict[str, Any]) -> None:
+    """Most channels-last files make no call as NCHW. The others show in a shape that is square in the wrong axes."""
+    stated, _ = split_metadata("conv2d", open_capture(path))
+    (_, channels, height, width), (_, depth, high, wide) = tensors["input"].shape, tensors["weight"].shape
+    squared = depth == high != wide and channels == height != width
+    if squared and width == wide * options.get("groups", 1) and not stated.keys() & _LAYOUTS["conv2d"]:
+        raise ValueError(
+            f"{path} looks transposed: as OIHW, its kernel is {high} by {wide}. State its axes in the metadata: "
+            "layout=NHWC and weight_layout=OHWI, or layout=NCHW if that reading is right"
+        )
 
 
 def _spans(size: int, step: int) -> list[tuple[int, int]]:
@@ -140,7 +217,14 @@ def _check(operation: str, case: CapturedBlock, trial: Trial) -> None:
             block["x"] = block["x"].masked_fill((block["x"] == -math.inf).all(1, keepdim=True), 0)
     inputs = {name: trial.place(name, block[name]) for name in _INPUTS[operation] if name in block}
     grad_out = trial.place("grad_out", block["grad_out"]) if case.gradients else None
-    Call(subject, partial(getattr(rudnn_reference, operation), **options), inputs, grad_out).check(case, trial)
+    model = WatchedModel(partial(getattr(rudnn_reference, operation), **options))
+    got = Call(subject, model, inputs, grad_out).check(case, trial)
+    decoys = {}
+    if operation == "softmax":
+        check_sums(got["out"].detach(), inputs["x"], options["dim"], {}, trial)
+        visible = inputs["x"] != -math.inf
+        decoys["equal weights"] = visible / visible.sum(1, keepdim=True).clamp(min=1)
+    withhold_empty_pass(trial, model, model.doubt(got, decoys, row_axis=-1 if operation == "linear" else 1))
 
 
 CAPTURED = {

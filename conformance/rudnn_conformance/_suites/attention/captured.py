@@ -1,36 +1,25 @@
-"""Check attention on tensors captured from a model, a few heads at a time so that memory stays bounded.
-
-The file is safetensors. It holds q, k and v as (B, H, L, D), and may hold attn_mask and grad_out. Its metadata may
-give is_causal and scale.
-"""
+"""Check attention on tensors captured from a model, a few heads at a time so that memory stays bounded."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
 import rudnn
 import rudnn_reference
-from rudnn_conformance._engine.case import DTYPES, Case
+from rudnn_conformance._engine.case import Case
 from rudnn_conformance._engine.scope import PROFILES, Scope
 from rudnn_conformance._engine.suite import Stratum, Suite
 from rudnn_conformance._engine.trial import Trial
-from rudnn_conformance._suites.attention.calls import Call, located
+from rudnn_conformance._suites.attention.calls import Call, Results, located
+from rudnn_conformance._suites.attention.capture_file import CaptureFile
 from rudnn_conformance._suites.attention.mistakes import known_mistakes
-from rudnn_conformance._suites.capture_files import open_capture, split_metadata
+from rudnn_conformance._suites.capture_files import describe_gradients, describe_metadata
+from rudnn_conformance._suites.decoys import WatchedModel, withhold_empty_pass
 
-_SPELLINGS = {
-    "q": ("q", "query"),
-    "k": ("k", "key"),
-    "v": ("v", "value"),
-    "attn_mask": ("attn_mask", "mask", "bias"),
-    "grad_out": ("grad_out",),
-}
-_TYPE_NAMES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16", "BOOL": "bool"}
 _SCORES_PER_CALL = 2**24  # a plain torch function holds them all, several times over; one head may have more
 _SCORES_MODELLED = 2**24  # of the whole file, in the quick profile
 _SCORES_SCREENED_AT_ONCE = 2**22
@@ -43,160 +32,145 @@ class CapturedCase(Case):
     first_head: int = 0
     heads: int = 1
     rows: int | None = None  # how many queries the model takes; None is all
+    sampled_gradients: bool = False  # check gradients on those `rows` even if the file has no grad_out
 
     def traits(self) -> frozenset[str]:
         return frozenset()
 
 
-class _File:
-    """The header is checked at once. Tensors are read in slices."""
-
-    def __init__(self, path: str) -> None:
-        opened = open_capture(path)
-        self._path, stored = path, set(opened.keys())
-        found = {role: [name for name in names if name in stored] for role, names in _SPELLINGS.items()}
-        self._require(all(found[role] for role in "qkv"), f"needs tensors named q, k and v, but holds {sorted(stored)}")
-        unused = stored - {names[0] for names in found.values() if names}
-        self._require(not unused, f"holds {sorted(unused)}; accepted is one each of {', '.join(_SPELLINGS)}")
-        self._slices = {role: opened.get_slice(names[0]) for role, names in found.items() if names}
-        self.shapes = {role: tuple(part.get_shape()) for role, part in self._slices.items()}
-        self._types = {role: _TYPE_NAMES.get(part.get_dtype(), part.get_dtype()) for role, part in self._slices.items()}
-        self.dtype = self._types["q"]
-        self._check_tensors()
-        self.options = self._options(split_metadata("attention", opened)[0])
-
-    def read(self, role: str, item: int, heads: range) -> Tensor | None:
-        """One item's heads, at rank 4. Axes that broadcast stay so."""
-        if role not in self._slices:
-            return None
-        shape = self.shapes[role]
-        wanted = (slice(item, item + 1), slice(heads.start, heads.stop), slice(None), slice(None))[4 - len(shape) :]
-        part = self._slices[role][
-            tuple(cut if size > 1 else slice(None) for cut, size in zip(wanted, shape, strict=True))
-        ]
-        return part[(None,) * (4 - part.ndim)]
-
-    def _require(self, holds: bool, problem: str) -> None:
-        if not holds:
-            raise ValueError(f"{self._path} {problem}")
-
-    def _check_tensors(self) -> None:
-        q, k, v = (self.shapes[role] for role in "qkv")
-        fit = len(q) == len(k) == len(v) == 4 and 0 not in q + k + v
-        fit = fit and q[0] == k[0] and k[:3] == v[:3] and q[3] == k[3] and q[1] % k[1] == 0
-        accepted = "(B, Hq, Lq, D), (B, Hkv, Lk, D) and (B, Hkv, Lk, Dv), none empty, with Hq a multiple of Hkv"
-        self._require(fit, f"has q, k and v of shapes {q}, {k} and {v}; accepted are {accepted}")
-        out, scores = (*q[:3], v[3]), (*q[:3], k[2])
-        self._require(
-            self.shapes.get("grad_out", out) == out, f"has a grad_out that is not of the output's shape {out}"
-        )
-        mask = self.shapes.get("attn_mask", ())
-        fit = len(mask) <= 4 and all(size in (1, full) for size, full in zip(mask[::-1], scores[::-1], strict=False))
-        self._require(fit, f"has a mask of shape {mask}, which does not broadcast to {scores}")
-        self._require(self.dtype in DTYPES, f"has q of type {self.dtype}; accepted are {', '.join(DTYPES)}")
-        for role, found in self._types.items():
-            allowed = (self.dtype, "bool", "float32") if role == "attn_mask" else (self.dtype,)
-            self._require(found in allowed, f"has {role} of type {found}; accepted is {' or '.join(allowed)}")
-
-    def _options(self, metadata: dict[str, str]) -> dict[str, Any]:
-        causal = metadata.get("is_causal", "false").lower()
-        self._require(
-            causal in ("true", "false", "1", "0"), f"gives is_causal as {causal!r}; accepted are true and false"
-        )
-        options: dict[str, Any] = {"is_causal": True} if causal in ("true", "1") else {}
-        self._require(
-            not options or "attn_mask" not in self.shapes, "has both is_causal and a mask; fold the one into the other"
-        )
-        if metadata.get("scale", "None") != "None":
-            try:
-                options["scale"] = float(metadata["scale"])
-            except ValueError as error:
-                raise ValueError(f"{self._path} gives scale as {metadata['scale']!r}; accepted is a number") from error
-        return options
-
-
 def captured_strata(path: str, scope: Scope) -> Iterator[Stratum]:
     """One case for each run of heads. Raises ValueError for a file that cannot be checked."""
-    file = _File(path)
-    (batch, heads, queries, _), (_, key_heads, keys, _) = file.shapes["q"], file.shapes["k"]
-    if file.dtype not in scope.supports.dtypes:
-        raise ValueError(f"{path} holds {file.dtype}, which the function does not declare")
-    group, fitting = heads // key_heads, _SCORES_PER_CALL // (queries * keys)
-    step = max(1, fitting // group * group)  # whole groups, or else single heads
-    rows = max(32, _SCORES_MODELLED * PROFILES[scope.profile] // (batch * heads * keys))
+    file = CaptureFile(path)
+    file.require_checkable(scope)
+    step, rows = _heads_per_call(file), _modelled_rows(file, scope)
     whole = CapturedCase(
-        file=str(Path(path).resolve()), dtype=file.dtype, seed=scope.seed, rows=rows if rows < queries else None
+        file=str(Path(path).resolve()), dtype=file.dtype, seed=scope.seed, rows=rows, sampled_gradients=bool(rows)
     )
-    for item in range(batch):
-        for first in range(0, heads, step):
-            case = replace(whole, item=item, first_head=first, heads=min(step, heads - first))
+    for item in range(file.batch):
+        for first in range(0, file.heads, step):
+            case = replace(whole, item=item, first_head=first, heads=min(step, file.heads - first))
             yield Stratum.fixed(f"item {item}, heads {first} to {first + case.heads - 1}", case)
 
 
+def describe_capture(path: str, scope: Scope) -> list[str]:
+    """How the file is read, and how much of it is checked."""
+    file = CaptureFile(path)
+    rows = _modelled_rows(file, scope)
+    lines = [
+        *describe_metadata("attention", path),
+        f"Axes read as: batch {file.batch}, heads {file.heads}, key heads {file.key_heads}, queries {file.queries}, "
+        f"keys {file.keys}, head size {file.head_size}, value size {file.value_size}",
+        f"Each call gets: one batch item, up to {_heads_per_call(file)} of its heads",
+        f"Queries checked: a sample of about {rows} of {file.queries} in each head" if rows else "Queries checked: all",
+        describe_gradients(scope, ["q", "k", "v"], "grad_out" in file.tensors),
+    ]
+    if rows and scope.supports.gradients:
+        lines[-1] += ", set to zero outside the sample"
+    return lines
+
+
+def _heads_per_call(file: CaptureFile) -> int:
+    """Whole groups, or else single heads."""
+    group, fitting = file.heads // file.key_heads, _SCORES_PER_CALL // (file.queries * file.keys)
+    return min(file.heads, max(1, fitting // group * group))
+
+
+def _modelled_rows(file: CaptureFile, scope: Scope) -> int | None:
+    rows = max(32, _SCORES_MODELLED * PROFILES[scope.profile] // (file.batch * file.heads * file.keys))
+    return rows if rows < file.queries else None
+
+
 def _check(case: CapturedCase, trial: Trial) -> None:
-    file = _File(case.file)
-    group = file.shapes["q"][1] // file.shapes["k"][1]
+    file = CaptureFile(case.file)
+    group = file.heads // file.key_heads
     heads = range(case.first_head, case.first_head + case.heads)
     key_heads = range(heads.start // group, math.ceil(heads.stop / group))
-    read = {role: file.read(role, case.item, key_heads if role in ("k", "v") else heads) for role in _SPELLINGS}
-    q, k, v = (
-        trial.place(role, tensor) for role, tensor in read.items() if role in ("q", "k", "v") and tensor is not None
-    )
+    read = {role: file.read(role, case.item, key_heads if role in ("k", "v") else heads) for role in file.tensors}
+    q, k, v = (trial.place(role, tensor) for role in "qkv" if (tensor := read[role]) is not None)
     options = file.options | ({"enable_gqa": True} if len(heads) > len(key_heads) else {})
-    if read["attn_mask"] is not None:
-        options["attn_mask"] = read["attn_mask"].to(trial.device)
-    call = Call(
-        rudnn_reference.scaled_dot_product_attention,
-        (q, k, v),
-        options,
-        for_model={"align": trial.scope.supports.align},
-    )
-
-    grad_out = read["grad_out"]
-    if trial.scope.supports.gradients and (grad_out is not None or case.rows is None):
+    if (mask := read.get("attn_mask")) is not None:
+        options["attn_mask"] = trial.place("attn_mask", mask)
+    model = WatchedModel(rudnn_reference.scaled_dot_product_attention)
+    call = Call(model, (q, k, v), options, for_model={"align": trial.scope.supports.align})
+    grad_out = read.get("grad_out")
+    if trial.scope.supports.gradients and (grad_out is not None or case.rows is None or case.sampled_gradients):
         call = replace(call, leaves={"dq": q, "dk": k, "dv": v})
-    got = call.forward(trial)
-    out_shape = (*q.shape[:-1], v.shape[-1])
-    trial.require(
-        got["out"].shape == out_shape,
-        "out",
-        f"has shape {[*got['out'].shape]}, expected {[*out_shape]}",
-        check="signature",
-    )
-    rows = None if case.rows is None else _telling_rows(trial, call, got["out"].detach(), case.rows)
+
+    def hold(call: Call, got: Results) -> str:
+        """Returns why the bounds prove nothing, if they do."""
+        places = {name: {0: [case.item], 1: key_heads if name in ("dk", "dv") else heads} for name in got}
+        with located(trial, places):
+            call.hold(trial, got, known_mistakes(call))
+        rows = call.for_model["rows"]
+        if rows is not None:
+            got = {name: value if name in ("dk", "dv") else value[:, :, rows] for name, value in got.items()}
+        if "out" not in got:
+            return model.doubt(got, {})
+        flat = torch.cat([out for _, out in _plain_attention(call.with_options(scale=0.0), rows)], 2)
+        return model.doubt(got, {"the mean of V": flat})
+
+    got = _output(trial, call, tracked=True)
+    sampled = call.telling_model(rows=_telling_rows(trial, call, got["out"], case.rows, grad_out))
+    doubt = hold(sampled, got)
+    if call.leaves and trial.scope.foreign:  # inference often takes another path
+        inferred = _output(trial, replace(call, arguments=(q.detach(), k.detach(), v.detach()), leaves={}), False)
+        if not torch.equal(inferred["out"], got["out"]):
+            rows = _telling_rows(trial, call, inferred["out"], case.rows, None)
+            doubt = hold(call.telling_model(rows=rows), inferred) or doubt
     if call.leaves:
-        grad_out = trial.values.normal("grad_out", out_shape) if grad_out is None else grad_out
-        sampled = grad_out if rows is None else grad_out.where(torch.isin(torch.arange(q.shape[-2]), rows)[:, None], 0)
-        call = replace(call, upstream={"out": trial.place("grad_out", sampled)})
-    call = call.telling_model(rows=rows)
-    places = {name: {0: [case.item], 1: key_heads if name in ("dk", "dv") else heads} for name in ("out", *call.leaves)}
-    with located(trial, places):
-        call.hold(trial, got | call.backward(trial, got), known_mistakes(call))
+        left_out = torch.zeros(file.queries, dtype=torch.bool)
+        if (rows := sampled.for_model["rows"]) is not None:
+            left_out = ~torch.isin(torch.arange(file.queries), rows)
+        grad_out = trial.values.normal("grad_out", got["out"].shape) if grad_out is None else grad_out
+        sampled = replace(
+            sampled, upstream={"out": trial.place("grad_out", grad_out.masked_fill(left_out[:, None], 0))}
+        )
+        gradients = sampled.backward(trial, got)
+        doubt = next(filter(None, (doubt, hold(sampled, gradients))), "")
+        stray = gradients["dq"][:, :, left_out].any()
+        trial.require(not stray, "dq", "is not zero in a row whose grad_out is zero", check="exact")
+    withhold_empty_pass(trial, model, doubt)
+
+
+def _output(trial: Trial, call: Call, tracked: bool) -> Results:
+    got = call.forward(trial, tracked=tracked)
+    q, _, v = call.arguments
+    shape, expected = [*got["out"].shape], [*q.shape[:-1], v.shape[-1]]
+    trial.require(shape == expected, "out", f"has shape {shape}, expected {expected}", check="signature")
+    return got
 
 
 @torch.no_grad()
-def _telling_rows(trial: Trial, call: Call, out: Tensor, count: int) -> Tensor:
+def _telling_rows(trial: Trial, call: Call, out: Tensor, count: int | None, grad_out: Tensor | None) -> Tensor | None:
     """Which queries to model: half are those furthest from plain float32 attention, so that no bad row goes unseen."""
-    q, k, v = (tensor.float() for tensor in call.arguments)
+    if count is None:
+        return None
+    distances, queries = [], out.shape[2]
+    for rows, plain in _plain_attention(call, None):
+        size = plain.abs().amax(-1).clamp(min=torch.finfo(out.dtype).tiny)
+        distances.append(((out[:, :, rows] - plain).abs().amax(-1) / size).nan_to_num(math.inf).amax((0, 1)))
+    furthest = torch.cat(distances).topk(count // 2).indices.cpu()
+    chosen = [furthest, trial.values.integers("rows", (count // 2,), 0, queries - 1), torch.tensor([0, queries - 1])]
+    if grad_out is not None:  # a loss may reach only a few rows
+        chosen.append(grad_out.abs().amax(-1).argmax(-1).flatten())
+    return torch.cat(chosen).unique()
+
+
+def _plain_attention(call: Call, wanted: Tensor | None) -> Iterator[tuple[Tensor, Tensor]]:
+    """In float32, for the `wanted` queries or else all, in parts: each part's queries and their output."""
+    q, k, v = (tensor.detach().float() for tensor in call.arguments)
     k, v = (keyed.repeat_interleave(q.shape[1] // keyed.shape[1], 1) for keyed in (k, v))
     queries, keys, mask = q.shape[2], k.shape[2], call.options.get("attn_mask")
     shift = keys - queries if call.for_model["align"] == "lower_right" else 0
-    distances = []
-    for rows in torch.arange(queries, device=q.device).split(max(1, _SCORES_SCREENED_AT_ONCE // (q.shape[1] * keys))):
+    wanted = torch.arange(queries) if wanted is None else wanted
+    for rows in wanted.to(q.device).split(max(1, _SCORES_SCREENED_AT_ONCE // (q.shape[1] * keys))):
         scores = q[:, :, rows] * call.options.get("scale", q.shape[-1] ** -0.5) @ k.mT
         if call.options.get("is_causal"):
             scores.masked_fill_(torch.arange(keys, device=q.device) > rows[:, None] + shift, -math.inf)
         if mask is not None:
             part = mask[:, :, rows] if mask.shape[2] > 1 else mask
             scores = scores + part if part.is_floating_point() else scores.masked_fill_(~part, -math.inf)
-        plain = scores.softmax(-1).nan_to_num_() @ v
-        distance = (out[:, :, rows] - plain).abs().amax(-1) / plain.abs().amax(-1).clamp(
-            min=torch.finfo(out.dtype).tiny
-        )
-        distances.append(distance.nan_to_num(math.inf).amax((0, 1)))
-    furthest = torch.cat(distances).topk(count // 2).indices.cpu()
-    anywhere = trial.values.integers("rows", (count // 2,), 0, queries - 1)
-    return torch.cat([furthest, anywhere, torch.tensor([0, queries - 1])]).unique()
+        yield rows, scores.softmax(-1).nan_to_num_() @ v
 
 
 CAPTURED = Suite("captured_attention", CapturedCase, lambda scope: (), _check, rudnn.scaled_dot_product_attention)

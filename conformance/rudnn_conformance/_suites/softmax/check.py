@@ -85,7 +85,7 @@ def check(case: SoftmaxCase, trial: Trial) -> None:
         return
     out = call.check(case, trial)["out"].detach()
     if not (case.again or case.statistical):
-        _check_sums(out, inputs["x"], case.dim, options, trial)
+        check_sums(out, inputs["x"], case.dim, options, trial)
 
 
 def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
@@ -105,7 +105,7 @@ def with_dim(subject: Callable[..., Tensor], dim: int, options: Mapping[str, Any
     return lambda x: subject(x, dim, **options)
 
 
-def _check_sums(out: Tensor, x: Tensor, dim: int, options: Mapping[str, Any], trial: Trial) -> None:
+def check_sums(out: Tensor, x: Tensor, dim: int, options: Mapping[str, Any], trial: Trial) -> None:
     """Errors in the scores may move each weight far, but they cannot move a row's sum."""
     name = "the sum of a row"
 
