@@ -199,9 +199,25 @@ def test_captured_inputs_are_checked_and_replayed(rudnn, folder):
     assert "cannot be read as safetensors" in refused.output
 
 
+def test_captured_inputs_whose_bounds_prove_nothing_give_no_verdict(rudnn, folder):
+    generator = torch.Generator().manual_seed(0)
+    q, k, v = torch.randn(3, 2, 1, 128, 64, generator=generator)
+    q[1], k[1] = q[1] + 8, k[1] + 8
+    save_file({"q": q.bfloat16(), "k": k.bfloat16(), "v": v.bfloat16()}, folder / "wide.safetensors")
+    (folder / "mine.py").write_text(
+        "from torch.nn.functional import scaled_dot_product_attention as right\n"
+        "def zeros_if_wide(q, k, v): return right(q, k, v) * (q.mean() < 4)\n"
+    )
+    result = rudnn("check --device cpu --inputs wide.safetensors --attention mine.py:zeros_if_wide --no-gradients")
+    assert result.exit_code == 2, result.output
+    assert "too wide to prove anything" in result.stdout
+    assert "PASSED" not in result.stdout
+
+
 def test_the_operation_of_captured_inputs_follows_from_their_names(rudnn, folder):
     save_file({"x": torch.linspace(-3, 3, 24).reshape(4, 6)}, folder / "logits.safetensors")
-    result = rudnn("check --inputs logits.safetensors")
+    result = rudnn("check --inputs logits.safetensors --no-gradients")
+    assert "Gradients: not checked" in result.stdout
     assert result.exit_code == 0, result.output
     assert "captured_softmax" in result.stdout
 

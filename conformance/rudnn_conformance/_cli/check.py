@@ -156,7 +156,7 @@ def _refuse_conflicts(suites: list[str], specs: dict[str, str], inputs: Path | N
         raise CannotRunError("SUITE chooses among rudnn's own kernels, so it does not go with a SPEC or --inputs")
     if inputs and len(specs) > 1:
         raise CannotRunError("--inputs holds the tensors of one call, so it goes with one SPEC at most")
-    if supports != Supports() and not specs:
+    if supports != Supports(gradients=supports.gradients or not inputs) and not specs:
         raise CannotRunError("declaring what is supported needs a function: --attention, --linear, --conv2d, --softmax")
 
 

@@ -21,8 +21,7 @@ from rudnn_conformance._engine.scope import Scope
 from rudnn_conformance._engine.session import run_pytest
 from rudnn_conformance._engine.tally import Tally
 from rudnn_conformance._engine.values import GENERATOR_VERSION
-from rudnn_conformance._suites import CAPTURED_PREFIX
-from rudnn_conformance._suites.capture_files import describe_metadata
+from rudnn_conformance._suites import CAPTURED_PREFIX, describe_capture
 from rudnn_conformance.history import Recorder, start_run
 
 _SAVE_EVERY_SECONDS = 2
@@ -52,7 +51,7 @@ def run_job(job: Job, scope: Scope, selection: list[str], history: Path, junit: 
     where = describe(scope.device)
     typer.echo(f"Checking {where} ({scope.profile} profile, seed {scope.seed}, cases: {report.missed()})", err=True)
     for suite in job.candidates if job.inputs else ():
-        terminal.show(describe_metadata(suite.removeprefix(CAPTURED_PREFIX), job.inputs))
+        terminal.show(describe_capture(suite.removeprefix(CAPTURED_PREFIX), job.inputs, scope))
     try:
         if gpu and not scope.foreign:
             _compile_first(job)
