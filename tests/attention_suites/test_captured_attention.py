@@ -184,7 +184,7 @@ def test_bounds_that_admit_a_decoy_give_no_pass(shift, offset, decoy, verdicts_o
     (verdict,) = verdicts_on(lambda q, k, v: math_backend(q * 0, k, v) * (decoy != "zeros"), wide, scope=scope)
     assert verdict.outcome == "not_run"
     assert f"out misses the strict bound, and {decoy} would meet" in verdict.reason
-    assert [verdict.outcome for verdict in verdicts_on(math_backend, wide)] == ["passed"]
+    assert [verdict.outcome for verdict in verdicts_on(math_backend, wide, scope=scope)] == ["passed"]
 
 
 def test_a_right_output_does_not_excuse_gradients_of_zero(verdicts_on, math_backend):

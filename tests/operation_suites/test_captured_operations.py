@@ -35,11 +35,11 @@ def saved(folder, shapes, metadata=None, **tensors):
     return str(folder / "capture.safetensors")
 
 
-def outcomes(operation, path, function):
+def outcomes(operation, path, function, scope=SCOPE):
     suite = dataclasses.replace(
         captured_operations.CAPTURED[operation], strata=partial(captured_operations.captured_strata, operation, path)
     )
-    return [judge(suite, case, SCOPE, function).outcome for case in drawn_cases(suite, SCOPE)]
+    return [judge(suite, case, scope, function).outcome for case in drawn_cases(suite, scope)]
 
 
 @pytest.mark.parametrize("operation", CAPTURES)
@@ -138,6 +138,7 @@ def test_bounds_that_admit_a_decoy_give_no_pass(tmp_path):
     assert outcomes("linear", path, functional.linear) == ["not_run"]
     path = saved(tmp_path, {}, input=cancelling.view(4, 128, 1, 1), weight=torch.ones(3, 128, 1, 1))
     assert outcomes("conv2d", path, functional.conv2d) == ["not_run"]
-    path = saved(tmp_path, {}, x=(noise * 2 + 1000).bfloat16())
-    assert outcomes("softmax", path, lambda x: torch.softmax(x * 0, -1)) == ["not_run"]
-    assert outcomes("softmax", path, torch.softmax) == ["passed"]
+    path = saved(tmp_path, {}, x=(noise / 256).bfloat16())
+    forward = dataclasses.replace(SCOPE, supports=Supports(gradients=False))
+    assert outcomes("softmax", path, lambda x: torch.softmax(x * 0, -1), forward) == ["not_run"]
+    assert outcomes("softmax", path, torch.softmax, forward) == ["passed"]

@@ -125,10 +125,10 @@ def _check(case: CapturedCase, trial: Trial) -> None:
         sampled = replace(
             sampled, upstream={"out": trial.place("grad_out", grad_out.masked_fill(left_out[:, None], 0))}
         )
-        gradients = sampled.backward(trial, got)
-        doubt = next(filter(None, (doubt, hold(sampled, gradients))), "")
-        stray = gradients["dq"][:, :, left_out].any()
-        trial.require(not stray, "dq", "is not zero in a row whose grad_out is zero", check="exact")
+        if gradients := sampled.backward(trial, got):
+            doubt = next(filter(None, (doubt, hold(sampled, gradients))), "")
+            stray = gradients["dq"][:, :, left_out].any()
+            trial.require(not stray, "dq", "is not zero in a row whose grad_out is zero", check="exact")
     withhold_empty_pass(trial, model, doubt)
 
 
