@@ -6,10 +6,12 @@ from rudnn._runtime.autotuning import Attempt
 from rudnn_conformance._engine.scope import PRECISIONS
 from rudnn_conformance.history import Element, HeatMap, Outcome
 
+# A run is incomplete if the reason why a case was not run opens with one of these.
 OUT_OF_TIME = "the time limit was reached"
 NOT_INTERPRETED = "the interpreter lacks"
-NOT_EMULATED = "the emulator lacks"  # opens the reason for such a case
-GIVEN_UP = (OUT_OF_TIME, NOT_INTERPRETED, NOT_EMULATED)  # a run with a case not run for such a reason is incomplete
+NOT_EMULATED = "the emulator lacks"
+TOO_WIDE = "the bounds are too wide to prove anything"
+GIVEN_UP = (OUT_OF_TIME, NOT_INTERPRETED, NOT_EMULATED, TOO_WIDE)
 
 
 @dataclass(frozen=True)
