@@ -11,7 +11,9 @@ from rudnn_conformance._emulator.instructions import (  # noqa: F401
     floats,
     integers,
     memory,
-    products,
+    mma,
+    moves,
     tensor_copies,
     warps,
+    wgmma,
 )
