@@ -35,7 +35,7 @@ def verdict_on(function):
 def test_a_persistent_kernel_is_not_run(programs):
     verdict = verdict_on(lambda x: launched(x, (min(len(x), programs),)))
     assert verdict.outcome == "not_run"
-    assert "too many rows to interpret" in verdict.reason
+    assert "too many rows for a CPU" in verdict.reason
 
 
 def test_a_grid_past_the_limit_fails_even_after_a_persistent_launch():

@@ -6,7 +6,11 @@ import triton
 import triton.language as tl
 
 from rudnn._runtime import RaceError, checked_interpreter, watching
+from rudnn_conformance import Supports, _suites
 from rudnn_conformance._emulator import KernelFaultError, emulating
+from rudnn_conformance._engine.batches import drawn_cases
+from rudnn_conformance._engine.judge import judge
+from rudnn_conformance._engine.scope import Scope
 
 pytestmark = pytest.mark.kernels
 
@@ -97,3 +101,28 @@ def test_what_no_order_changes_is_no_race(executor, how, first):
 def test_a_race_names_both_programs_and_the_element(executor, how, told):
     with pytest.raises((RaceError, KernelFaultError), match=f"race between programs: program .1, 0, 0. {told}"):
         run(how)
+
+
+@triton.jit
+def spilling(x, out, length, total, block: tl.constexpr):
+    """Each row's store is masked by the end of the tensor, and not by the end of the row."""
+    i = tl.arange(0, block)
+    at = tl.program_id(0) * length + i
+    row = tl.load(x + at, i < length, float("-inf"))
+    weights = tl.exp(row - tl.max(row))
+    tl.store(out + at, weights / tl.sum(weights), at < total)
+
+
+def test_a_store_that_the_next_program_would_cover_up_fails_the_case():
+    def softmax(x):
+        out, length = torch.empty_like(x), x.shape[-1]
+        spilling[(x.numel() // length,)](x, out, length, x.numel(), triton.next_power_of_2(length))
+        return out
+
+    suite = _suites.for_operation("softmax")
+    supports = Supports(dtypes=["float32"], features=[], layouts=["contiguous"], gradients=False)
+    scope = Scope(foreign=True, supports=supports)
+    verdicts = (judge(suite, case, scope, softmax) for case in drawn_cases(suite, scope))
+    mismatch = next(verdict.mismatch for verdict in verdicts if verdict.mismatch)
+    assert mismatch.check == "race"
+    assert "tl.store(out + at" in mismatch.message

@@ -1,6 +1,7 @@
 """One subject on one case, as the suite and the two tolerances see it."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from itertools import count
@@ -54,12 +55,15 @@ def _going_on(compare: Callable[..., None], trial: Trial, alarms: list[Mismatch]
     return noting
 
 
-def _share_models(trial: Trial, known: dict[tuple[int, str], Any], alarms: list[Mismatch]) -> None:
+def _share_models(trial: Trial, known: dict[Any, Any], alarms: list[Mismatch]) -> None:
     """Models take two fifths of the time. They see only the inputs, which no subject changes without an alarm."""
-    numbers, bounded = count(), trial.bounded
+    numbers: defaultdict[Any, count[int]] = defaultdict(count)
+    bounded = trial.bounded
 
     def sharing(got: Mapping[str, Any], model: Model, **options: Any) -> None:
-        number = next(numbers)
+        # Some subjects get an extra comparison of the output alone, which must not shift the others' numbers.
+        kind = (*got, options.get("check"))
+        number = (kind, next(numbers[kind]))
 
         def shared(precision: str) -> Any:
             if (number, precision) not in known:
@@ -72,5 +76,5 @@ def _share_models(trial: Trial, known: dict[tuple[int, str], Any], alarms: list[
 
 
 @lru_cache(maxsize=768)  # more than any suite's quick profile has
-def _models_of(suite: str, case: Case, device: str) -> dict[tuple[int, str], Any]:
+def _models_of(suite: str, case: Case, device: str) -> dict[Any, Any]:
     return {}

@@ -76,7 +76,7 @@ class Call:
         if trial.scope.foreign and trial.simulates and self._loops_over_rows(case, trial):
             with _runtime.watching(end_programs=_NO_PROGRAMS):
                 self.run(case, trial)
-            raise NoRoomError("the grid is within CUDA's limits, but its programs loop over too many rows to interpret")
+            raise NoRoomError("the grid is within CUDA's limits, but its programs loop over too many rows for a CPU")
         with _runtime.watching(end_programs=_END_PROGRAMS) if trial.simulates else nullcontext() as work:
             got = self.run(case, trial)
         (name, rows), *others = self.inputs.items()

@@ -31,7 +31,7 @@ from rudnn_conformance._suites.attention.mistakes import known_mistakes
 
 _MOST_MODELLED_SCORES = 2**18  # past this, the model takes a sample of the rows
 _TELLING_ROWS = (0, 1, 2, 3, 31, 32, 63, 64, 127, 128, 191, 192, 255, 256, 511, 512)  # the first, and at tiles' edges
-_MOST_INTERPRETED = {"scores": 2**21, "length": 2**13}
+_MOST_SIMULATED = {"scores": 2**21, "length": 2**13}
 
 
 def _strata(scope: Scope) -> Iterator[Stratum]:
@@ -141,9 +141,9 @@ def _check(case: SdpaCase, trial: Trial) -> None:
     if max(case.batch, case.heads) > GRID_LIMIT:
         _check_ends(trial, call, axis=0 if case.batch > GRID_LIMIT else 1)
         return
-    too_long = case.queries * case.keys > _MOST_INTERPRETED["scores"] or case.keys > _MOST_INTERPRETED["length"]
-    if too_long and _is_interpreted(trial, call):
-        raise NoRoomError("too long for the interpreter; it runs on a GPU")
+    too_long = case.queries * case.keys > _MOST_SIMULATED["scores"] or case.keys > _MOST_SIMULATED["length"]
+    if too_long and _is_simulated(trial, call):
+        raise NoRoomError("too long for kernels on the CPU; it runs on a GPU")
 
     inferred = call.forward(trial, tracked=False) if trial.scope.foreign and call.leaves else None
     got = call.run(trial)
@@ -154,7 +154,7 @@ def _check(case: SdpaCase, trial: Trial) -> None:
         LAWS[case.law](trial, call, got, lambda: _call(trial, case, Values(case.seed + 1)))
 
 
-def _is_interpreted(trial: Trial, call: Call) -> bool:
+def _is_simulated(trial: Trial, call: Call) -> bool:
     if not trial.simulates:
         return False
     start = tuple(tensor.detach()[..., :128, :].contiguous() for tensor in call.arguments)
@@ -164,11 +164,11 @@ def _is_interpreted(trial: Trial, call: Call) -> bool:
 
 
 def _check_ends(trial: Trial, call: Call, axis: int) -> None:
-    """Of very many items or heads, hold the first and the last to the model. Interpreted, only their programs run."""
+    """Of very many items or heads, hold the first and the last to the model. On a CPU only their programs run."""
     with _runtime.watching(end_programs=2) if trial.simulates else nullcontext(_runtime.Work()) as work:
         got = call.run(trial)
     if work.launches and trial.scope.foreign:
-        raise NoRoomError("the grid is within CUDA's limits, but has too many programs to interpret")
+        raise NoRoomError("the grid is within CUDA's limits, but has too many programs for a CPU")
     count, kept = call.arguments[0].shape[axis], 1 if work.launches else 32
     ends = [*range(kept), *range(count - kept, count)]
 
