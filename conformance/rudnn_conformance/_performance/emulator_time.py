@@ -5,7 +5,7 @@ Each pass is a new process, so a warm pass finds its kernels on disk as a second
 
 import multiprocessing
 import tempfile
-from collections import Counter
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from typing import Annotated
 
@@ -21,16 +21,16 @@ from rudnn_conformance._performance.sampling import all_cases, cpu_seconds, samp
 _MOST_TIMES_THE_INTERPRETER = 3.0
 
 
-def seconds_by_suite(target: str, device: str, one_in: int, seed: int, cache: str) -> Counter[str]:
+def seconds_by_suite(target: str, device: str, one_in: int, seed: int, cache: str) -> dict[str, float]:
     triton.knobs.cache.dir = cache
     torch.set_num_threads(1)
-    seconds: Counter[str] = Counter()
+    seconds: dict[str, float] = defaultdict(float)
     for drawn in sample_of(all_cases(Scope(device=target)), one_in, seed):
         started = cpu_seconds()
         verdict = judge(drawn.batch.suite, drawn.case, Scope(device=device))
         if verdict.mismatch:
             raise RuntimeError(f"{drawn.batch.name} fails on {device}: {verdict.mismatch.message}")
-        seconds.update({drawn.batch.suite.name: cpu_seconds() - started})  # type: ignore[dict-item]
+        seconds[drawn.batch.suite.name] += cpu_seconds() - started
     return seconds
 
 
@@ -48,12 +48,12 @@ def main(
             pool.submit(seconds_by_suite, device, where, one_in, seed, cache).result()
             for where in ("cpu", device, device)
         ]
-    rows = [(suite, *(seconds[suite] for seconds in passes)) for suite in passes[0]]
-    rows.append(("all", *(seconds.total() for seconds in passes)))
+    totals = [sum(seconds.values()) for seconds in passes]
+    rows = {suite: [seconds[suite] for seconds in passes] for suite in passes[0]} | {"all": totals}
+    table = [[name, *(f"{seconds:.1f}" for seconds in times)] for name, times in rows.items()]
     typer.echo(f"CPU seconds on one case in {one_in}, for {device} with triton {triton.__version__}")
-    table = [(name, *(f"{seconds:.1f}" for seconds in times)) for name, *times in rows]
-    typer.echo(aligned([("suite", "interpreter", "emulator, cold", "emulator, warm"), *table]))
-    ratio = passes[2].total() / passes[0].total()
+    typer.echo(aligned([["suite", "interpreter", "emulator, cold", "emulator, warm"], *table]))
+    ratio = totals[2] / totals[0]
     typer.echo(f"Warm, the emulator takes {ratio:.2f} times as long; the limit is {_MOST_TIMES_THE_INTERPRETER:g}")
     raise typer.Exit(int(ratio > _MOST_TIMES_THE_INTERPRETER))
 
