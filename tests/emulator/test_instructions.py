@@ -4,9 +4,10 @@ import re
 import subprocess
 
 import pytest
+import torch
 import triton
 
-from rudnn_conformance._emulator import NotEmulatedError
+from rudnn_conformance._emulator import NotEmulatedError, launching
 
 # The result goes to %p0, %rs0, %r0 or %rd0. Operands hold these to begin with:
 PRELUDE = (
@@ -99,11 +100,14 @@ ANSWERS = {
     "sqrt.rn.f32 %r0, 0f40000000;": 0x3FB504F3,
     "rsqrt.approx.f32 %r0, 0f40800000;": 0x3F000000,
     "rcp.rn.f64 %rd0, 0d4010000000000000;": 0x3FD0000000000000,
+    "rcp.approx.ftz.f64 %rd0, 0d4008000000000000;": 0x3FD5555500000000,
+    "rsqrt.approx.ftz.f64 %rd0, 0d40100000FFFFFFFF;": 0x3FE0000000000000,
     "ex2.approx.f32 %r0, 0fC3020000;": 0x00080000,
     "ex2.approx.ftz.f32 %r0, 0fC3020000;": 0,
     "lg2.approx.f32 %r0, 0f41000000;": 0x40400000,
     "tanh.approx.f32 %r0, 0f3F800000;": 0x3F430000,  # 11 bits of 0x3F42F7D6
     "sin.approx.f32 %r0, 0f33000000;": 0,  # only its absolute error is bounded
+    "cos.approx.f32 %r0, 0f4D000000;": 0x3F800000,  # 2^27, at which a float32 holds only whole turns
     "cos.approx.f32 %r0, 0f00000000;": 0x3F800000,
     "max.f32 %r0, 0f7FC00000, 0fBF800000;": 0xBF800000,
     "max.NaN.f32 %r4, 0f7FC00000, 0fBF800000; setp.nan.f32 %p0, %r4, %r4;": 1,
@@ -144,6 +148,8 @@ ANSWERS = {
     "cvt.rn.f16x2.e4m3x2 %r0, %rs1;": 0x3E000000,
     "st.shared.v2.b32 [shared], {%r1, %r2}; ld.shared.s8 %r0, [shared+1];": 0xFFFFFFC0,
     "st.shared.b16 [shared+2], %rs1; ld.shared.b32 %r0, [global_smem];": 0x3C00FFFF,
+    "{ .local .align 4 .b8 own[8]; mov.b64 %rd1, own; cvta.local.u64 %rd2, %rd1; st.b32 [%rd2+4], 6;"
+    "cvta.to.local.u64 %rd3, %rd2; ld.local.b32 %r0, [%rd3+4]; }": 6,
     "st.global.v2.b32 [mine], {%r1, %r2}; ld.global.nc.b16 %rs0, [mine+4];": 0x4200,
     "atom.global.exch.b32 %r4, [mine], 7; atom.global.cas.b32 %r4, [mine], 7, 9; ld.global.b32 %r0, [mine];": 9,
     "atom.global.exch.b32 %r4, [mine], 7; atom.global.cas.b32 %r4, [mine], 6, 9; ld.global.b32 %r0, [mine];": 7,
@@ -206,6 +212,7 @@ def test_all_of_these_are_real_instructions(kernel_text, tmp_path):
         ("add.sat.s32 %r0, 1, 2;", "add.sat.s32"),  # a known instruction with a modifier that is not
         ("prmt.b32.f4e %r0, 1, 2, 3;", "prmt.b32.f4e"),
         ("mov.u32 %r0, %clock;", "%clock"),
+        ("bar.sync 1, 64;", "128 threads at once at a barrier for 64"),
         ("call.uni slow_path, ();", "slow_path"),
     ],
 )
@@ -213,3 +220,16 @@ def test_what_is_unknown_is_named_and_only_if_it_is_reached(run_ptx, code, named
     with pytest.raises(NotEmulatedError, match=re.escape(named)):
         run_ptx(code)
     assert run_ptx(f"bra past; {code} past: st.global.b32 [mine], 1;") == [1] * 128
+
+
+def test_a_constant_table_ends_in_the_zeros_that_are_left_out(kernel_text):
+    text = kernel_text("ld.global.b64 %rd0, [table]; st.global.b64 [mine], %rd0;")
+    text = text.replace(".visible", ".global .align 8 .b8 table[8] = {1, 2};\n.visible")
+    out = torch.zeros(128, dtype=torch.int64)
+    launching.run(text, "sm_90", (1,), [("out", out)])
+    assert out.tolist() == [0x201] * 128
+
+
+def test_an_error_in_reading_the_ptx_is_not_the_kernels(kernel_text):
+    with pytest.raises(NotEmulatedError, match="IndexError"):
+        launching.run(kernel_text("").replace(".reqntid", ".unheard_of"), "sm_90", (1,), [("out", 0)])

@@ -213,3 +213,54 @@ def test_too_much_shared_memory_is_refused_as_on_a_gpu():
     a, c = torch.zeros(64, 1024), torch.zeros(64, 64)
     with emulating("sm_80", assemble=False), pytest.raises(triton.OutOfResources, match="166912"):
         product[(1,)](a, a, c, 64, 1024, False, num_stages=13)
+
+
+@triton.jit
+def store_tile(out, row):
+    out.store([row, 0], tl.zeros((16, 32), tl.float32))
+
+
+def test_tma_cannot_store_at_a_negative_offset():
+    with emulating("sm_90", assemble=False), pytest.raises(KernelFaultError, match=r"negative offset \[-3, 0\]"):
+        store_tile[(1,)](TensorDescriptor.from_tensor(torch.ones(40, 32), [16, 32]), -3)
+
+
+@triton.jit(noinline=True)
+def sum_and_power(a, b):
+    return a + b, libdevice.pow(a, b)
+
+
+@triton.jit
+def calls(x, out):
+    i = tl.arange(0, 256)
+    total, power = sum_and_power(tl.load(x + 2), tl.load(x + 4))
+    total, power = sum_and_power(total, power)
+    tl.store(out + i, tl.sin(tl.load(x + i)))  # only the lanes with a large angle make a call
+    tl.store(out + 256 + i, total + power)
+
+
+@both_targets
+def test_functions_that_are_not_inlined(target):
+    x, out = torch.arange(256.0).double() / 2, torch.zeros(2, 256).double()
+    x[1::6] *= 1e15
+    with emulating(target, assemble=False):
+        kernel = calls[(1,)](x, out)
+    assert kernel.asm["ptx"].count("call.uni") >= 4
+    torch.testing.assert_close(out, torch.stack([x.sin(), torch.full_like(x, 7)]), rtol=0, atol=1e-15)
+
+
+@triton.jit
+def add_listed(table, out, count):
+    i = tl.arange(0, 128)
+    pointers = tl.load(table + i % 2).to(tl.pointer_type(tl.float32))
+    tl.store(out + i, tl.load(pointers + i // 2, i // 2 < count, 0))
+
+
+def test_pointers_from_a_table_are_held_to_the_tensors_that_it_lists():
+    a, b, out = torch.arange(64.0), torch.arange(40.0) + 100, torch.zeros(64, 2)
+    table = torch.tensor([a.data_ptr(), b.data_ptr()])
+    with emulating("sm_80", assemble=False):
+        add_listed[(1,)](table, out, 40)
+        assert torch.equal(out[:40], torch.stack([a[:40], b], 1))
+        with pytest.raises(NotEmulatedError, match="pointers into no tensor"):
+            add_listed[(1,)](table, out, 41)

@@ -100,7 +100,7 @@ class Instruction:
         if operand == "global_smem":
             return SHARED_START
         if operand in self.entry.local_names:
-            return self.entry.local_names[operand]
+            return self.entry.local_names[operand].start
         if re.fullmatch(r"0[fFdD][0-9a-fA-F]+", operand):
             return int(operand[2:], 16)
         if not re.fullmatch(r"-?(0[xX][0-9a-fA-F]+|0[bB][01]+|0|[1-9]\d*)U?", operand):

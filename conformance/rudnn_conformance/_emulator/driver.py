@@ -16,7 +16,7 @@ from rudnn._runtime.autotuning import autotuner_patches
 from rudnn._runtime.driver import StandIn, driving
 from rudnn._runtime.internals import Patch, patched, private_names
 from rudnn_conformance._emulator import launching
-from rudnn_conformance._emulator.errors import KernelFaultError, NotEmulatedError
+from rudnn_conformance._emulator.errors import KernelFaultError, NotEmulatedError, sparing_the_kernel
 
 _MOST_THREADS = 1024
 
@@ -88,11 +88,12 @@ def _launch(source: Any, metadata: Any, *call: Any) -> None:
 
 def _arguments(source: Any, metadata: Any, values: tuple[Any, ...], programs: int) -> list[tuple[str, Any]]:
     chosen = iter(getattr(metadata, "tensordesc_meta", None) or ())
-    arguments = [
-        parameter
-        for (name, kind), value in zip(source.signature.items(), values, strict=True)
-        for parameter in launching.flattened(name, kind, value, chosen)
-    ]
+    with sparing_the_kernel("arguments of this kind"):
+        arguments = [
+            parameter
+            for (name, kind), value in zip(source.signature.items(), values, strict=True)
+            for parameter in launching.flattened(name, kind, value, chosen)
+        ]
     scratch: torch.Tensor | int = 0
     if size := programs * metadata.global_scratch_size:
         # A GPU launch fails without an allocator too. Its own would ask for GPU memory, so it is not called.

@@ -1,5 +1,7 @@
 """The two ways in which an emulated launch ends early."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Literal
 
 from rudnn_conformance._emulator.ptx import Statement
@@ -23,3 +25,18 @@ class KernelFaultError(Exception):
 
 class NotEmulatedError(Exception):
     """The kernel needs something that the emulator lacks, which says nothing about the kernel."""
+
+
+def unforeseen(what: str, error: Exception) -> NotEmulatedError:
+    """An error in the emulator's own Python is not the kernel's."""
+    return NotEmulatedError(f"{what} ({type(error).__name__}: {error})")
+
+
+@contextlib.contextmanager
+def sparing_the_kernel(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (KernelFaultError, NotEmulatedError):
+        raise
+    except Exception as error:
+        raise unforeseen(what, error) from error

@@ -1,5 +1,6 @@
 """The tensors of one launch. A pointer's top bits name its tensor, so that it is held to that tensor's elements."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Any
@@ -20,6 +21,7 @@ class GlobalMemory:
         self._work, self._whole_buffers, self._races = work, launch.whole_buffers, launch.races
         self._regions: list[Region] = []
         self._windows: dict[tuple[int, int], np.ndarray] = {}
+        self._has_read_tables = False
 
     def add(self, name: str, tensor: torch.Tensor) -> int:
         """The pointer that the kernel gets for this tensor."""
@@ -56,12 +58,16 @@ class GlobalMemory:
         self, addresses: np.ndarray, size: int, alignment: int, verb: str
     ) -> Iterator[tuple[Any, Region, np.ndarray, np.ndarray]]:
         tags = (addresses + _HALF_A_TAG) >> _TAG
+        if np.count_nonzero(tags) < len(tags):
+            addresses = np.where(tags, addresses, self._tagged(addresses, tags == 0, verb))
+            tags = (addresses + _HALF_A_TAG) >> _TAG
         first = int(tags[0])
         mixed = np.count_nonzero(tags != first)
         for tag in np.unique(tags).tolist() if mixed else [first]:
+            if not 0 < tag <= len(self._regions):
+                raise KernelFaultError("address", f"out-of-bounds {verb}: the address points to no tensor")
             which = tags == tag if mixed else slice(None)
-            real = addresses[which] - (tag << _TAG)
-            number = tag - 1 if 0 < tag <= len(self._regions) else self._owner(real, size, tag, verb)
+            real, number = addresses[which] - (tag << _TAG), tag - 1
             region = self._regions[number]
             if not region.holds(real, size):
                 raise KernelFaultError("address", f"out-of-bounds {verb}: {region.explain(real, size)}")
@@ -74,14 +80,31 @@ class GlobalMemory:
                 )
             yield which, region, self._window(number, size), real
 
-    def _owner(self, addresses: np.ndarray, size: int, tag: int, verb: str) -> int:
-        """For a pointer that did not come from an argument, such as one read from a table."""
-        if tag or addresses.min() < 4096:
+    def _tagged(self, addresses: np.ndarray, plain: np.ndarray, verb: str) -> np.ndarray:
+        """A pointer that was read from a table, as in a grouped product, belongs to a tensor that holds its target."""
+        if addresses[plain].min() < 4096:
             raise KernelFaultError("address", f"out-of-bounds {verb}: the address points to no tensor")
-        for number, region in enumerate(self._regions):
-            if region.holds(addresses, size):
-                return number
-        raise NotEmulatedError("pointers to tensors that are not among the kernel's arguments")
+        if not self._has_read_tables:
+            self._add_listed_tensors()
+        addresses, plain = addresses.copy(), plain.copy()
+        for tag, region in enumerate(self._regions, 1):
+            within = plain & (addresses >= region.start) & (addresses < region.start + region.span)
+            if within.any() and region.holds(addresses[within], 1):
+                addresses[within] += tag << _TAG
+                plain &= ~within
+        if plain.any():
+            raise NotEmulatedError("pointers into no tensor that is an argument or is listed in one")
+        return addresses
+
+    def _add_listed_tensors(self) -> None:
+        """Those whose `data_ptr()` stands in an argument. Only Python's list of its objects leads back to them."""
+        tables = [one.tensor for one in self._regions if one.tensor.dtype in (torch.int64, torch.uint64)]
+        listed = {address for table in tables for address in table.flatten().tolist()}
+        live = [one for one in gc.get_objects() if type(one) in (torch.Tensor, torch.nn.Parameter)]
+        found = [one for one in live if one.is_cpu and torch._C._has_storage(one) and one.data_ptr() in listed]
+        for tensor in sorted(found, key=lambda one: -one.numel()):  # of views that start together, the largest
+            self.add("a tensor from a table", tensor)
+        self._has_read_tables = True
 
     def _window(self, number: int, size: int) -> np.ndarray:
         """Item i is the `size` bytes from the region's byte i on."""

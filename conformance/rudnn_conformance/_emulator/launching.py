@@ -12,7 +12,7 @@ import torch
 from rudnn._runtime.watch import WatchedLaunch, Work
 from rudnn_conformance._emulator import instructions, tensor_maps  # noqa: F401  (importing registers the decoders)
 from rudnn_conformance._emulator.decoding import lazy_steps
-from rudnn_conformance._emulator.errors import NotEmulatedError
+from rudnn_conformance._emulator.errors import NotEmulatedError, sparing_the_kernel
 from rudnn_conformance._emulator.formats import FORMATS
 from rudnn_conformance._emulator.global_memory import GlobalMemory
 from rudnn_conformance._emulator.program import Launch, Program
@@ -46,10 +46,25 @@ def run(
     seed: int = 0,
 ) -> None:
     """`arguments` has a name and a value for each parameter in the PTX."""
-    watched, work = WatchedLaunch(grid), Work()
-    entry, steps = load(ptx, target)
+    watched = WatchedLaunch(grid)
+    with sparing_the_kernel("something in this launch"), np.errstate(all="ignore"):
+        launch = _prepare(watched, *load(ptx, target), arguments, shared_bytes, seed)
+        for index in watched.programs():
+            Program(launch, index).run()
+    watched.report(launch.work)
+
+
+def _prepare(
+    watched: WatchedLaunch,
+    entry: Entry,
+    steps: list[Step],
+    arguments: list[tuple[str, Argument | Descriptor]],
+    shared_bytes: int,
+    seed: int,
+) -> Launch:
     if len(arguments) != len(entry.parameters):
         raise NotEmulatedError(f"a kernel that takes {len(entry.parameters)} parameters for {len(arguments)} arguments")
+    work = Work()
     memory = GlobalMemory(watched, work)
     launch = Launch(entry, steps, shared_bytes, watched.grid, memory, work, random.Random(seed))
     arrays = dict(entry.arrays)
@@ -62,10 +77,7 @@ def run(
             number = value if isinstance(value, int) else memory.add(name, value)
             launch.parameters[parameter] = (number % 256**size).to_bytes(size, "little")
     launch.symbols = {name: np.full(LANES, memory.add_bytes(name, data)) for name, data in arrays.items()}
-    with np.errstate(all="ignore"):
-        for index in watched.programs():
-            Program(launch, index).run()
-    watched.report(work)
+    return launch
 
 
 def flattened(name: str, kind: Any, value: Any, chosen: Iterator[dict[str, Any]]) -> Iterator[tuple[str, Any]]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rudnn._runtime import RaceError, Work
-from rudnn_conformance._emulator.errors import KernelFaultError, NotEmulatedError
+from rudnn_conformance._emulator.errors import KernelFaultError, NotEmulatedError, unforeseen
 from rudnn_conformance._emulator.global_memory import GlobalMemory
 from rudnn_conformance._emulator.ordering import Ordering
 from rudnn_conformance._emulator.ptx import Entry
@@ -54,7 +54,7 @@ class Program:
         self.polls = 0  # how often in a row global memory was polled and found unchanged
         self.last_polled = b""
         groups = [self._warp_group(number) for number in range(-(-self.threads // LANES))]
-        self._strands = [Strand(self, group, group.alive) for group in groups]
+        self._strands = [Strand(self, group, group.alive, launch.entry.start) for group in groups]
         self._rejoining: dict[Strand, Rejoin] = {}
 
     def run(self) -> None:
@@ -112,8 +112,7 @@ class Program:
         except NotEmulatedError:
             raise
         except Exception as error:
-            opcode = self.launch.entry.statements[counter].opcode
-            raise NotEmulatedError(f"this use of `{opcode}` ({type(error).__name__}: {error})") from error
+            raise unforeseen(f"this use of `{self.launch.entry.statements[counter].opcode}`", error) from error
         strand.counter = counter
         return outcome
 

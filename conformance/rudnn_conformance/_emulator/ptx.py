@@ -16,7 +16,8 @@ _TOKEN = re.compile(
 )
 _NOISE = re.compile(r"//.*|\.loc\s.*")
 _PARAMETER = re.compile(r"\.param\b[^,]*?\.[bsuf](\d+)\b[^,]*?([$\w]+)(?:\[(\d+)\])?\s*(?:,|$)")
-_ARRAY = re.compile(r"^(?:\.\w+ )?\.(?:global|const) .*\.b8 ([$\w]+)\[\d+\] = \{(.*)\};", re.MULTILINE)
+_ARRAY = re.compile(r"^(?:\.\w+ )?\.(?:global|const) .*\.b8 ([$\w]+)\[(\d+)\](?: = \{(.*)\})?;", re.MULTILINE)
+_FUNCTION = re.compile(r"\.func\s*(\([^)]*\))?\s*([$\w]+)\s*\(([^)]*)\)[^;{]*\{")
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Scope:
 
     parent: "Scope | None" = None
     suffix: str = ""  # makes its registers' names unique
+    function: str = ""  # that it lies in, unless that is the kernel itself
     registers: dict[str, int] = field(default_factory=dict)  # bits, by name or by the stem of a numbered range
     labels: dict[str, int] = field(default_factory=dict)
     branch_tables: dict[str, list[str]] = field(default_factory=dict)
@@ -61,31 +63,53 @@ class Statement:
 
 @dataclass
 class Entry:
-    """The one kernel in a PTX file."""
+    """The one kernel in a PTX file, and the functions that it calls."""
 
     parameters: dict[str, int]  # bytes
     threads: int
     arrays: dict[str, bytes]  # constant tables and texts
     statements: list[Statement] = field(default_factory=list)
-    local_names: dict[str, int] = field(default_factory=dict)  # their offsets in a thread's own memory
+    start: int = 0  # the functions come first, so that lanes which call one are the first to run
+    functions: dict[str, tuple[int, list[str]]] = field(default_factory=dict)  # the start and parameters of each
+    # Where each lies in a thread's own memory, which also holds the arguments and results of calls.
+    local_names: dict[str, range] = field(default_factory=dict)
     local_bytes: int = 0
+
+    def reserve(self, name: str, size: int) -> None:
+        if size > len(self.local_names.get(name, ())):
+            self.local_names[name] = range(self.local_bytes, self.local_bytes + size)
+            self.local_bytes += -(-size // 16) * 16
 
 
 def parse(ptx: str) -> Entry:
     preamble, _, rest = ptx.partition(".entry ")
     head, _, body = rest.partition("{")
-    declared = _PARAMETER.findall(head[head.index("(") + 1 : head.index(")")].strip())
     entry = Entry(
-        parameters={name: int(bits) // 8 * int(count or 1) for bits, name, count in declared},
+        parameters=_sizes_of(head[head.index("(") + 1 : head.index(")")]),
         threads=int(re.findall(r"\.(?:reqntid|maxntid) (\d+)", head)[0]),
-        arrays={name: bytes(map(int, values.split(","))) for name, values in _ARRAY.findall(preamble)},
+        arrays={
+            name: bytes(map(int, re.findall(r"\d+", values))).ljust(int(size), b"\0")  # LLVM leaves out the last zeros
+            for name, size, values in _ARRAY.findall(preamble)
+        },
     )
-    _read_body(entry, body, dict(re.findall(r'\.file\s+(\d+)\s+"(.*?)"', ptx)))
+    files = dict(re.findall(r'\.file\s+(\d+)\s+"(.*?)"', ptx))
+    for function in _FUNCTION.finditer(ptx):
+        name, parameters = function[2], _sizes_of(function[3])
+        for parameter, size in (parameters | _sizes_of((function[1] or "").strip("()"))).items():
+            entry.reserve(parameter, size)
+        entry.functions[name] = len(entry.statements), list(parameters)
+        _read_body(entry, ptx[function.end() :], files, Scope(suffix=f"@{name}", function=name))
+    entry.start = len(entry.statements)
+    _read_body(entry, body, files, Scope())
     return entry
 
 
-def _read_body(entry: Entry, body: str, files: dict[str, str]) -> None:
-    scope, in_assembly = Scope(), False
+def _sizes_of(parameters: str) -> dict[str, int]:
+    return {name: int(bits) // 8 * int(count or 1) for bits, name, count in _PARAMETER.findall(parameters.strip())}
+
+
+def _read_body(entry: Entry, body: str, files: dict[str, str], scope: Scope) -> None:
+    in_assembly = False
     lines: tuple[SourceLine, ...] = ()
     lines_at: dict[str, tuple[SourceLine, ...]] = {}
     for token in _TOKEN.finditer(body):
@@ -108,7 +132,7 @@ def _read_body(entry: Entry, body: str, files: dict[str, str]) -> None:
         elif token["label"]:
             scope.labels[token["label"]] = len(entry.statements)
         elif token["brace"] == "{":
-            scope = Scope(scope, f"@{token.start()}")
+            scope = Scope(scope, f"{scope.suffix}@{token.start()}", scope.function)
         elif token["brace"]:
             if scope.parent is None:
                 return
@@ -116,9 +140,11 @@ def _read_body(entry: Entry, body: str, files: dict[str, str]) -> None:
 
 
 def _declare(entry: Entry, scope: Scope, text: str) -> None:
-    if registers := re.fullmatch(r"\.(?:reg|param)\s*\.(pred|[a-z]+(\d+)(x2)?)\s+([^.]*)", text):
+    if registers := re.fullmatch(r"\.reg\s*\.(pred|[a-z]+(\d+)(x2)?)\s+([^.]*)", text):
         bits = 1 if registers[1] == "pred" else int(registers[2]) * (2 if registers[3] else 1)
         scope.registers |= dict.fromkeys(re.findall(r"([%$\w]+<?)(?:\d+>)?", registers[4]), bits)
     elif local := re.fullmatch(r"\.local .*\.b8\s+(\w+)\[(\d+)\]", text):
-        entry.local_names[local[1]] = entry.local_bytes
-        entry.local_bytes += -(-int(local[2]) // 16) * 16
+        entry.reserve(local[1], int(local[2]))
+    else:
+        for name, size in _sizes_of(text).items():
+            entry.reserve(name, size)

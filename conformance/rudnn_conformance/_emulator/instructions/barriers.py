@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rudnn_conformance._emulator.decoding import Instruction, Reader, decodes
-from rudnn_conformance._emulator.errors import KernelFaultError
+from rudnn_conformance._emulator.errors import KernelFaultError, NotEmulatedError
 from rudnn_conformance._emulator.ordering import Access
 from rudnn_conformance._emulator.strand import LANES, Outcome, Step, Strand, Wait
 from rudnn_conformance._emulator.synchronisers import InFlight, MBarrier
@@ -24,6 +24,8 @@ def _barrier(instruction: Instruction) -> Step:
         rounds, expected = program.synchronisers.rounds, count[0](strand) if count else None
         this = rounds[which]
         this.arrived += len(strand.lanes)
+        if expected and this.arrived > expected:  # which of them meet would depend on timing
+            raise NotEmulatedError(f"{this.arrived} threads at once at a barrier for {expected}")
         program.ordering.release(strand.warps, this.clock)
 
         def has_completed() -> bool:

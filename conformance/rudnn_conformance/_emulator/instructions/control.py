@@ -4,7 +4,9 @@ import numpy as np
 
 from rudnn_conformance._emulator.decoding import Instruction, decodes, items_of
 from rudnn_conformance._emulator.errors import KernelFaultError, NotEmulatedError
-from rudnn_conformance._emulator.strand import Exit, Fork, Outcome, Step, Strand
+from rudnn_conformance._emulator.strand import LANES, Exit, Fork, Outcome, Step, Strand
+
+_NOWHERE = np.full(LANES, -1)
 
 
 @decodes("bra")
@@ -19,19 +21,21 @@ def _branch_by_table(instruction: Instruction) -> Step:
     instruction.option("uni")
     scope, read = instruction.statement.scope, instruction.source(instruction.operands[0], "u32")
     table = np.array([scope.label(name) for name in scope.branch_tables[instruction.operands[1]]])
+    return lambda strand: _jump(strand, table[np.where(strand.active, read(strand), 0)])
 
-    def step(strand: Strand) -> Outcome:
-        targets = table[np.where(strand.active, read(strand), 0)]
-        taken = np.unique(targets[strand.lanes]).tolist()
-        return Fork([(strand.part(strand.active & (targets == target)), target) for target in taken])
 
-    return step
+def _jump(strand: Strand, targets: np.ndarray) -> Outcome:
+    taken = np.unique(targets[strand.lanes]).tolist()
+    return Fork([(strand.part(strand.active & (targets == target)), target) for target in taken])
 
 
 @decodes("ret", "exit")
 def _end(instruction: Instruction) -> Step:
     instruction.option("uni")
-    return lambda _: Exit()
+    function = instruction.statement.scope.function
+    if instruction.name == "exit" or not function:
+        return lambda _: Exit()
+    return lambda strand: _jump(strand, strand.registers[f"return from {function}"])
 
 
 @decodes("trap")
@@ -46,17 +50,48 @@ def _trap(_: Instruction) -> Step:
 def _call(instruction: Instruction) -> Step:
     instruction.option("uni")
     function = next(operand for operand in instruction.operands if not operand.startswith("("))
+    at, slots = instruction.operands.index(function), instruction.entry.local_names
+    results, arguments = (
+        [slots[name] for operand in operands for name in items_of(operand)]
+        for operands in (instruction.operands[:at], instruction.operands[at + 1 :])
+    )
     if function == "vprintf":
         return lambda _: None
-    if function != "__assertfail":
-        raise NotEmulatedError(f"calls of a function that is not inlined (`{function}`)")
-    message = instruction.source(items_of(instruction.operands[-1])[0], "u64")
+    if function == "__assertfail":
+        return lambda strand: _fail(strand, arguments[0])
+    if function not in instruction.entry.functions:
+        raise NotEmulatedError(f"calls of `{function}`, which the PTX does not define")
+    start, parameters = instruction.entry.functions[function]
+    here = next(number for number, one in enumerate(instruction.entry.statements) if one is instruction.statement)
+    if function == instruction.statement.scope.function:
+        raise NotEmulatedError(f"recursive calls of `{function}`")
+    link = f"return from {function}"
 
-    def fail(strand: Strand) -> None:
-        text = strand.program.memory.text_at(int(message(strand)[strand.lanes[0]]))
-        raise KernelFaultError("assertion", f"a device assertion fails: {text}")
+    def step(strand: Strand) -> Outcome:
+        """A function returns to its call, which then takes the result."""
+        back = strand.registers.get(link, _NOWHERE)
+        returned = strand.active & (back == here)
+        if returned.any():
+            for result in results:
+                _pass(strand.part(returned), slots["func_retval0"], result)
+            strand.registers[link] = np.where(returned, -1, back)
+            return _jump(strand, np.where(returned, here + 1, here))
+        for argument, parameter in zip(arguments, parameters, strict=True):
+            _pass(strand, argument, slots[parameter])
+        strand.registers[link] = np.where(strand.active, here, back)
+        return start
 
-    return fail
+    return step
+
+
+def _pass(strand: Strand, origin: range, target: range) -> None:
+    local, size = strand.group.local, min(len(origin), len(target))
+    local[strand.lanes, target.start : target.start + size] = local[strand.lanes, origin.start : origin.start + size]
+
+
+def _fail(strand: Strand, message: range) -> None:
+    address = int.from_bytes(strand.group.local[strand.lanes[0], message[:8]].tobytes(), "little")
+    raise KernelFaultError("assertion", f"a device assertion fails: {strand.program.memory.text_at(address)}")
 
 
 @decodes("setmaxnreg", "prefetch", "nanosleep", "griddepcontrol", "membar", "fence", "cp.async.bulk.prefetch")

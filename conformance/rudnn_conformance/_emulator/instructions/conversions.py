@@ -7,6 +7,7 @@ import numpy as np
 from rudnn_conformance._emulator.decoding import Instruction, decodes, dtype_of
 from rudnn_conformance._emulator.formats import FORMATS, Format, format_of
 from rudnn_conformance._emulator.instructions.floats import rectified, saturated
+from rudnn_conformance._emulator.instructions.memory import LOCAL_WINDOW
 from rudnn_conformance._emulator.strand import Step
 
 Conversion = Callable[[np.ndarray], np.ndarray]
@@ -89,7 +90,6 @@ def _to_integer(whole: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 @decodes("cvta")
 def _convert_address(instruction: Instruction) -> Step:
-    # Local addresses become generic only to be handed to printf, which is not run.
-    instruction.require("global", "param", "const", "local")
-    instruction.option("to")
-    return instruction.elementwise(lambda address: address, instruction.kind, instruction.kind)
+    start = LOCAL_WINDOW if instruction.require("global", "param", "const", "local") == "local" else 0
+    move = np.subtract if instruction.option("to") else np.add
+    return instruction.elementwise(lambda address: move(address, start), instruction.kind, instruction.kind)

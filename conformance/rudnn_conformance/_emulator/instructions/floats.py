@@ -36,8 +36,8 @@ _APPROXIMATE: dict[str, Function] = {
     "rcp": np.reciprocal,
     "div": lambda a, b: np.where(np.abs(b) > 2.0**126, a * np.copysign(0, b), a / b),
     "lg2": lambda x: _to_multiple(np.log2(x), 2.0**-22),
-    "sin": lambda x: _to_multiple(np.sin(x), 2.0**-20),
-    "cos": lambda x: _to_multiple(np.cos(x), 2.0**-20),
+    "sin": lambda x: _to_multiple(np.sin(_reduced(x)), 2.0**-20),
+    "cos": lambda x: _to_multiple(np.cos(_reduced(x)), 2.0**-20),
     "tanh": lambda x: _ELEVEN_BITS.round(np.tanh(x)),
 }
 
@@ -48,6 +48,8 @@ def _arithmetic(instruction: Instruction) -> Step:
     mode = instruction.option("rn", "rz", "rm", "rp", "approx", "full") or "rn"
     if mode == "approx":
         function = _rounded(_APPROXIMATE.get(name) or instruction.refuse(), kind, "rn")
+        if kind == "f64" and "ftz" in instruction.modifiers:
+            function = _composed(_upper_half, function, _upper_half)
     elif name not in _IN_FLOAT64 or (kind == "f64" and mode != "rn"):
         instruction.refuse()
     elif mode in ("rn", "full") and kind in ("f32", "f64"):
@@ -138,6 +140,16 @@ def _fma_float32(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
         if np.count_nonzero(from_c != c) or np.count_nonzero(total - from_c != product):
             total = sum_to_odd(product, c.astype(np.float64))
     return total.astype(np.float32)
+
+
+def _reduced(angles: np.ndarray) -> np.ndarray:
+    """An angle becomes a float32 number of turns, so the error grows with it."""
+    return _F32.round(angles / (2 * np.pi)) * (2 * np.pi)
+
+
+def _upper_half(values: np.ndarray) -> np.ndarray:
+    """All that the fast reciprocals of a float64 read and write."""
+    return (values.view(np.uint64) >> 32 << 32).view(np.float64)
 
 
 def _to_multiple(values: np.ndarray, step: float) -> np.ndarray:

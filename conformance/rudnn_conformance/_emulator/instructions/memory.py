@@ -10,11 +10,12 @@ from rudnn_conformance._emulator.strand import LANE, LANES, Outcome, Step, Stran
 
 HINTS = r"ca|cg|cs|lu|cv|wb|wt|nc|L[12]::.*|v[248]"
 ORDERINGS = r"weak|volatile|relaxed|acquire|release|acq_rel|cta|gpu|sys|cluster"
+LOCAL_WINDOW = 1 << 50  # the generic address of a thread's own memory: above real addresses, below a tensor's tag
 _MOST_POLLS = 2000
 
 
 def space_of(instruction: Instruction, *others: str) -> str:
-    """A generic address is a global one, since cvta is not emulated for shared memory."""
+    """A generic address is a global one or in the local window, since cvta is not emulated for shared memory."""
     space = instruction.option("global", "shared", *others) or "global"
     if instruction.option("L2::cache_hint"):
         instruction.operands.pop()
@@ -57,13 +58,13 @@ def _load(instruction: Instruction) -> Step:
     space, statement = space_of(instruction, "param", "local", "const"), instruction.statement
     target, origin = instruction.operands
     size, write = len(items_of(target)) * bytes_of(instruction.kind), writer_of_rows(instruction, target)
-    if space == "param":
+    if space == "param" and instruction.split_address(origin)[0] not in instruction.entry.local_names:
         return _load_parameter(instruction, size, write)
     address = instruction.address(origin)
 
     def step(strand: Strand) -> Outcome:
         addresses = address(strand).take(strand.lanes)
-        if space == "global":
+        if space == "global" and not _is_local(addresses):
             rows = strand.program.memory.load(addresses, size, atomic=polls)
         elif space == "shared":
             rows = strand.program.shared.load(strand.access(statement), addresses, size)
@@ -91,14 +92,11 @@ def _load_parameter(instruction: Instruction, size: int, write: Callable[[Strand
 def _store(instruction: Instruction) -> Step:
     space, statement = space_of(instruction, "param", "local"), instruction.statement
     target, origin = instruction.operands
-    if space == "param":  # an argument of a call
-        instruction.operands[0] = instruction.split_address(target)[0]
-        return instruction.elementwise(lambda value: value, instruction.kind, instruction.kind)
     address, read = instruction.address(target), reader_of_rows(instruction, origin)
 
     def step(strand: Strand) -> None:
         addresses, rows = address(strand).take(strand.lanes), read(strand)
-        if space == "global":
+        if space == "global" and not _is_local(addresses):
             strand.program.memory.store(addresses, rows)
         elif space == "shared":
             strand.program.shared.store(strand.access(statement), addresses, rows)
@@ -108,7 +106,12 @@ def _store(instruction: Instruction) -> Step:
     return step
 
 
+def _is_local(addresses: np.ndarray) -> bool:
+    return 0 <= int(addresses[0]) - LOCAL_WINDOW < 2**32
+
+
 def _local_bytes(strand: Strand, addresses: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    addresses = addresses - LOCAL_WINDOW * _is_local(addresses)
     if addresses.min() < 0 or addresses.max() + size > strand.group.local.shape[1]:
         raise KernelFaultError("address", "out-of-bounds access to a thread's local memory")
     return strand.lanes[:, None], addresses[:, None] + np.arange(size)

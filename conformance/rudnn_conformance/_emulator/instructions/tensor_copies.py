@@ -53,7 +53,10 @@ def _copy_tiles(instruction: Instruction) -> Step:
                 raise KernelFaultError(
                     "address", "misaligned address: a bulk copy's tile needs a multiple of 128 bytes"
                 )
-            box = tensor_map.locate([int(read(strand)[lane]) for read in coordinates])
+            at = [int(read(strand)[lane]) for read in coordinates]
+            if not loads and min(at) < 0:
+                raise KernelFaultError("address", f"TMA cannot store a tile at the negative offset {at[::-1]}")
+            box = tensor_map.locate(at)
             chunks = swizzled(np.arange(first, first + len(box.inside) * tensor_map.row_bytes, 16), tensor_map.swizzle)
             tile = _Tile(int(strand.group.warp_of[lane]), tensor_map, box, chunks)
             if barrier:
