@@ -76,6 +76,9 @@ ANSWERS = {
     "setp.geu.f32 %p0, 0f7FC00000, 0f3F800000;": 1,
     "setp.nan.f32 %p0, 0f3F800000, 0f7FC00000;": 1,
     "setp.eq.ftz.f32 %p0, 0f00000001, 0f00000000;": 1,
+    "testp.infinite.f64 %p0, 0dFFF0000000000000;": 1,
+    "testp.finite.f32 %p0, 0f7FC00000;": 0,
+    "testp.notanumber.f32 %p0, 0f7FC00000;": 1,
     "setp.lt.bf16 %p0, %rs2, %rs1;": 1,
     "setp.gt.f16x2 %p1|%p0, %r2, %r1;": 1,
     "setp.eq.s32 %p2, 1, 1; setp.lt.and.s32 %p1|%p0, 2, 1, %p2;": 1,
@@ -85,6 +88,9 @@ ANSWERS = {
     "add.rp.f32 %r0, 0f3F800000, 0f00000001;": 0x3F800001,
     "add.rz.f32 %r0, 0f3F800000, 0f80000001;": 0x3F7FFFFF,
     "add.rm.f32 %r0, 0f3F800000, 0fBF800000;": 0x80000000,
+    "add.rz.f64 %rd0, 0d3FDFFFFFFFFFFFFF, 0d3FE0000000000000;": 0x3FEFFFFFFFFFFFFF,
+    "add.rz.f64 %rd0, 0dBFF0000000000000, 0dBCB8000000000000;": 0xBFF0000000000001,
+    "add.rz.f64 %rd0, 0d7FEFFFFFFFFFFFFF, 0d7FEFFFFFFFFFFFFF;": 0x7FEFFFFFFFFFFFFF,
     "add.sat.f32 %r0, 0f3F800000, 0f3F800000;": 0x3F800000,
     "mul.rz.f32 %r0, 0f7F000000, 0f7F000000;": 0x7F7FFFFF,
     "mul.f32 %r0, 0f00800000, 0fBF000000;": 0x80400000,
@@ -150,6 +156,8 @@ ANSWERS = {
     "st.shared.b16 [shared+2], %rs1; ld.shared.b32 %r0, [global_smem];": 0x3C00FFFF,
     "{ .local .align 4 .b8 own[8]; mov.b64 %rd1, own; cvta.local.u64 %rd2, %rd1; st.b32 [%rd2+4], 6;"
     "cvta.to.local.u64 %rd3, %rd2; ld.local.b32 %r0, [%rd3+4]; }": 6,
+    "mov.b64 %rd1, probe_param_0; ld.param.b64 %rd2, [%rd1]; ld.param.b64 %rd3, [probe_param_0];"
+    "setp.eq.b64 %p0, %rd2, %rd3;": 1,
     "st.global.v2.b32 [mine], {%r1, %r2}; ld.global.nc.b16 %rs0, [mine+4];": 0x4200,
     "atom.global.exch.b32 %r4, [mine], 7; atom.global.cas.b32 %r4, [mine], 7, 9; ld.global.b32 %r0, [mine];": 9,
     "atom.global.exch.b32 %r4, [mine], 7; atom.global.cas.b32 %r4, [mine], 6, 9; ld.global.b32 %r0, [mine];": 7,

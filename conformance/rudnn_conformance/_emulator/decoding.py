@@ -92,6 +92,8 @@ class Instruction:
     def register(self, operand: str) -> tuple[str, int] | None:
         if found := self.statement.scope.register(operand):
             return found
+        if operand in self.entry.local_names:
+            return None
         if operand in self.entry.parameters or operand in self.entry.arrays:
             return operand, 64
         return (operand, 32) if _SPECIAL.fullmatch(operand) else None

@@ -96,6 +96,12 @@ def sum_to_odd(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.where(must_move, np.nextafter(total, np.copysign(np.inf, error)), total)
 
 
+def sum_towards_zero(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    total, error = _two_sum(a, b)
+    too_far = (np.sign(error) * np.sign(total) < 0) | (np.isinf(total) & np.isfinite(a) & np.isfinite(b))
+    return np.where(too_far, np.nextafter(total, 0), total)
+
+
 def fma_float64(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     """Rounded once, unless the product overflows or underflows (Boldo and Melquiond, 2008)."""
     (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b

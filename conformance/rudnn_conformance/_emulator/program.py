@@ -78,6 +78,9 @@ class Program:
             special |= {f"%{name}.{axis}": value for axis, value in zip("xyz", values, strict=True)}
         registers = {name: np.full(LANES, value, np.uint32) for name, value in special.items()}
         local = np.full((LANES, self.launch.entry.local_bytes), 0xFF, np.uint8)
+        for name, slot in self.launch.entry.local_names.items():
+            if name in self.launch.parameters:
+                local[:, slot] = np.frombuffer(self.launch.parameters[name], np.uint8)
         return WarpGroup(number, thread < self.threads, registers | self.launch.symbols, local)
 
     def _next(self) -> tuple[Strand, set[int]]:

@@ -71,7 +71,7 @@ class Entry:
     statements: list[Statement] = field(default_factory=list)
     start: int = 0  # the functions come first, so that lanes which call one are the first to run
     functions: dict[str, tuple[int, list[str]]] = field(default_factory=dict)  # the start and parameters of each
-    # Where each lies in a thread's own memory, which also holds the arguments and results of calls.
+    # Where each lies in a thread's own memory, which also holds the parameters that are reached by address.
     local_names: dict[str, range] = field(default_factory=dict)
     local_bytes: int = 0
 
@@ -92,6 +92,9 @@ def parse(ptx: str) -> Entry:
             for name, size, values in _ARRAY.findall(preamble)
         },
     )
+    for name in re.findall(r"mov\.[bu]64\s+\S+, ([$\w]+);", body):
+        if entry.parameters.get(name, 16) <= 8:  # LLVM may choose between two parameters by their addresses
+            entry.reserve(name, entry.parameters[name])
     files = dict(re.findall(r'\.file\s+(\d+)\s+"(.*?)"', ptx))
     for function in _FUNCTION.finditer(ptx):
         name, parameters = function[2], _sizes_of(function[3])

@@ -29,6 +29,7 @@ _FLOAT: dict[str, Comparison] = _ORDERED | {
     "nan": lambda a, b: (a != a) | (b != b),
 }
 _INTEGER = _ORDERED | {"ne": np.not_equal, "lo": np.less, "ls": np.less_equal, "hi": np.greater, "hs": np.greater_equal}
+_CLASSES = {"finite": np.isfinite, "infinite": np.isinf, "notanumber": np.isnan}
 _COMBINATIONS = {"and": np.logical_and, "or": np.logical_or, "xor": np.logical_xor}
 
 
@@ -65,6 +66,11 @@ def _comparison(instruction: Instruction) -> Comparison:
         return floating.flush(floating.decode(raw)) if flushes else floating.decode(raw)
 
     return lambda a, b: compare(values(a), values(b))
+
+
+@decodes("testp")
+def _classify(instruction: Instruction) -> Step:
+    return instruction.elementwise(_CLASSES[instruction.require(*_CLASSES)], "pred", instruction.kind)
 
 
 @decodes("selp")

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rudnn_conformance._emulator.decoding import Instruction, decodes
-from rudnn_conformance._emulator.formats import FORMATS, Format, fma_float64, format_of, sum_to_odd
+from rudnn_conformance._emulator.formats import FORMATS, Format, fma_float64, format_of, sum_to_odd, sum_towards_zero
 from rudnn_conformance._emulator.strand import Step
 
 Function = Callable[..., np.ndarray]
@@ -50,6 +50,8 @@ def _arithmetic(instruction: Instruction) -> Step:
         function = _rounded(_APPROXIMATE.get(name) or instruction.refuse(), kind, "rn")
         if kind == "f64" and "ftz" in instruction.modifiers:
             function = _composed(_upper_half, function, _upper_half)
+    elif (name, mode, kind) == ("add", "rz", "f64"):  # as in libdevice's `round`
+        function = sum_towards_zero
     elif name not in _IN_FLOAT64 or (kind == "f64" and mode != "rn"):
         instruction.refuse()
     elif mode in ("rn", "full") and kind in ("f32", "f64"):

@@ -58,7 +58,7 @@ def _load(instruction: Instruction) -> Step:
     space, statement = space_of(instruction, "param", "local", "const"), instruction.statement
     target, origin = instruction.operands
     size, write = len(items_of(target)) * bytes_of(instruction.kind), writer_of_rows(instruction, target)
-    if space == "param" and instruction.split_address(origin)[0] not in instruction.entry.local_names:
+    if space == "param" and instruction.split_address(origin)[0] in instruction.entry.parameters:
         return _load_parameter(instruction, size, write)
     address = instruction.address(origin)
 
@@ -78,8 +78,6 @@ def _load(instruction: Instruction) -> Step:
 
 def _load_parameter(instruction: Instruction, size: int, write: Callable[[Strand, np.ndarray], None]) -> Step:
     name, offset = instruction.split_address(instruction.operands[1])
-    if name not in instruction.entry.parameters:
-        instruction.refuse()
 
     def step(strand: Strand) -> None:
         value = strand.program.launch.parameters[name][offset : offset + size]
