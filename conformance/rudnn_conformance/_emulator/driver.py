@@ -111,7 +111,7 @@ def _ptx_of(source: Any, metadata: Any) -> str:
     path = next((path for name, path in files.items() if name.endswith(".ptx")), None)
     if path is None:
         raise NotEmulatedError("kernels whose PTX is not in Triton's cache: unset TRITON_STORE_BINARY_ONLY")
-    return Path(path).read_text(encoding="utf-8")
+    return with_source_at(Path(path).read_text(encoding="utf-8"), Path(source.fn.fn.__code__.co_filename))
 
 
 def _without_ptxas() -> list[Patch]:
