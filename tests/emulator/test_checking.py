@@ -89,6 +89,14 @@ def test_a_fault_fails_the_case_even_if_it_is_caught(mine):
     assert next(verdict.mismatch for verdict in verdicts if verdict.mismatch).check == "address"
 
 
+def test_a_kernel_that_was_cached_from_another_file_is_blamed_in_its_own(mine, tmp_path):
+    (tmp_path / "twin.py").write_text(SOURCE)
+    twin = load_subject("twin.py:reads_too_far", str(tmp_path))
+    for name, function in (("mine.py", mine("reads_too_far")), ("twin.py", twin)):
+        with emulating("sm_90"), pytest.raises(KernelFaultError, match=f"at {name}:7"):
+            function(torch.ones(3))
+
+
 def test_the_command_names_the_line_records_the_run_and_replays_it(mine, tmp_path):
     declared = "--dtypes float32 --no-gradients --layouts contiguous"
     result = command(f"check --softmax mine.py:reads_too_far {declared} --device sm_90 -n 1 --history records")

@@ -17,6 +17,7 @@ from rudnn._runtime.driver import StandIn, driving
 from rudnn._runtime.internals import Patch, patched, private_names
 from rudnn_conformance._emulator import launching
 from rudnn_conformance._emulator.errors import KernelFaultError, NotEmulatedError, sparing_the_kernel
+from rudnn_conformance._emulator.ptx import with_source_at
 
 _MOST_THREADS = 1024
 

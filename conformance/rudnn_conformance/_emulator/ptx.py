@@ -107,6 +107,25 @@ def parse(ptx: str) -> Entry:
     return entry
 
 
+def with_source_at(ptx: str, kernel_file: Path) -> str:
+    """Triton's cache goes by a kernel's text, so its PTX may name the files of another copy of that text."""
+    named = re.search(r'\.file\s+1\s+"(.*?)"', ptx)
+    if named is None or Path(named[1]) == kernel_file:
+        return ptx
+    then, now = Path(named[1]).parent, kernel_file.parent
+    while then.name and then.name == now.name:  # up to the folder that was moved or copied
+        then, now = then.parent, now.parent
+
+    def moved(file: re.Match[str]) -> str:
+        path = Path(file[2])
+        if path == Path(named[1]):
+            return f'{file[1]}"{kernel_file}"'
+        guess = now / path.relative_to(then) if path.is_relative_to(then) else path
+        return f'{file[1]}"{guess if guess.is_file() else path}"'
+
+    return re.sub(r'(\.file\s+\d+\s+)"(.*?)"', moved, ptx)
+
+
 def _sizes_of(parameters: str) -> dict[str, int]:
     return {name: int(bits) // 8 * int(count or 1) for bits, name, count in _PARAMETER.findall(parameters.strip())}
 

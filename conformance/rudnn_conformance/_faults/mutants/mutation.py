@@ -28,7 +28,7 @@ class Mutation:
     @cached_property
     def _original(self) -> Any:
         try:
-            return pkgutil.resolve_name(f"rudnn.{self.target}")
+            return inspect.unwrap(pkgutil.resolve_name(f"rudnn.{self.target}"), stop=lambda one: hasattr(one, "fn"))
         except (ImportError, AttributeError) as error:
             raise StaleMutationError(f"rudnn.{self.target} does not exist") from error
 
