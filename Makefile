@@ -18,8 +18,8 @@ test-oldest: .venv-oldest/installed
 
 # A seeded sample of the suites' cases, compiled and emulated, on the newest and the oldest triton.
 test-emulated: .venv/installed .venv-oldest/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto tests/emulator/sample_of_suites.py $(ARGS)
-	OMP_NUM_THREADS=1 $(OLDEST)/pytest -n auto tests/emulator/sample_of_suites.py -k sm_90 $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto tests/conformance/devices/sample_of_suites.py $(ARGS)
+	OMP_NUM_THREADS=1 $(OLDEST)/pytest -n auto tests/conformance/devices/sample_of_suites.py -k sm_90 $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -9,21 +9,21 @@ from functools import cache
 
 import pytest
 
-from rudnn_conformance import _suites
-from rudnn_conformance._engine.batches import Batch
-from rudnn_conformance._engine.candidate import Candidate
-from rudnn_conformance._engine.checker import Checker
-from rudnn_conformance._engine.devices import resolve_device
-from rudnn_conformance._engine.isolation import Isolated
-from rudnn_conformance._engine.job import Job
-from rudnn_conformance._engine.scope import Scope
-from rudnn_conformance._engine.session import RESULT, job_of
+from rudnn_conformance import _operations
+from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._check.batches import Batch
+from rudnn_conformance._check.checker import Checker
+from rudnn_conformance._check.isolation import Isolated
+from rudnn_conformance._check.job import Job
+from rudnn_conformance._check.requests import SuiteRun
+from rudnn_conformance._check.session import RESULT, job_of
+from rudnn_conformance._devices.choosing import resolve_device
 
 
 @cache
 def _default_job() -> Job:
-    scope = Scope(device=resolve_device("auto"))
-    return Job({suite.name: Candidate(suite.name, scope) for suite in _suites.select()})
+    settings = RunSettings(device=resolve_device("auto"))
+    return Job({suite.name: SuiteRun(suite.name, settings) for suite in _operations.select()})
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -48,7 +48,7 @@ def checker(job: Job, pytestconfig: pytest.Config) -> Iterator[Checker]:
 
 
 def test_conforms(batch: Batch, job: Job, checker: Checker, request: pytest.FixtureRequest) -> None:
-    tally = checker.run(job.candidates[batch.suite.name], batch)
+    tally = checker.run(job.suite_runs[batch.suite.name], batch)
     if job_of(request.config):
         request.node.user_properties.append((RESULT, pickle.dumps((batch.series, batch.name, tally))))
     if tally.findings:

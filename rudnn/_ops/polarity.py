@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from rudnn._runtime import Value
 from rudnn.components import Tile
+from rudnn.runtime import Value
 
 
 @triton.jit

@@ -3,9 +3,9 @@
 import triton
 import triton.language as tl
 
-from rudnn._runtime import Component, Value
 from rudnn.components.softmax import RowWise
 from rudnn.components.tile import Tile
+from rudnn.runtime import Component, Value
 
 
 class GroupedRows(Component):

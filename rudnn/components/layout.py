@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import triton
 import triton.language as tl
 
-from rudnn._runtime import Component, Constant, Value
+from rudnn.runtime import Component, Constant, Value
 
 _ROWS_PER_LANE = {"contiguous": 1, "split_rows": 2}
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import triton
 import triton.language as tl
 
-from rudnn._runtime import Component, Constant, Value
 from rudnn.components.layout import EveryPosition, MaskLayout
 from rudnn.components.tile import Tile
+from rudnn.runtime import Component, Constant, Value
 
 # Wider than any sequence, and small enough that positions stay within 32 bits.
 UNBOUNDED = tl.constexpr(2**30)

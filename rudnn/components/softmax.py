@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from rudnn._runtime import Component, Value
+from rudnn.runtime import Component, Value
 
 LOG2_E = tl.constexpr(1.4426950408889634)
 NOTHING = tl.constexpr(float("-inf"))  # a hidden score, and the maximum of a row of them

@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from rudnn._runtime import Component, Value
 from rudnn.components.tile import Tile
+from rudnn.runtime import Component, Value
 
 
 class StridedTile(Component):

@@ -3,9 +3,9 @@
 import triton
 import triton.language as tl
 
-from rudnn._runtime import Component, Value, builtin
 from rudnn.components.layout import EveryPosition
 from rudnn.components.softmax import LOG2_E, NOTHING, RowWise
+from rudnn.runtime import Component, Value, builtin
 
 
 @builtin

@@ -5,9 +5,9 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from rudnn._runtime import Component, Value, builtin, trips_driver
 from rudnn.components._geometry import constant, disguised, geometry
 from rudnn.components._matrix import MatrixView, PagedRows
+from rudnn.runtime import Component, Value, builtin, trips_driver
 
 _VECTOR_BYTES = 16
 _MAX_DESCRIPTOR_RANK = 5

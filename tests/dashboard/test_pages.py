@@ -169,7 +169,7 @@ def test_text_from_records_never_reaches_markup(tmp_path, visit):
             else value
         )
 
-    record = spoil(json.loads((Path(__file__).parents[1] / "history/version_1.json").read_text()))
+    record = spoil(json.loads((Path(__file__).parents[1] / "conformance/history/version_1.json").read_text()))
     for number, command in enumerate(("faults", "check", "check")):
         (tmp_path / f"{number}.json").write_text(json.dumps({**record, "command": command, "part_id": str(number)}))
     for page in PAGES:

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import rudnn_reference as reference
-from rudnn_conformance._engine.statistics import statistical_mismatch
+from rudnn_conformance._judging.statistics import statistical_mismatch
 from rudnn_reference._precision import RELAXED, Precision
 
 LOG2_E = math.log2(math.e)

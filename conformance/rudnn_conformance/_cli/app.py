@@ -16,7 +16,7 @@ from rudnn_conformance._cli.dashboard import dashboard
 from rudnn_conformance._cli.faults import faults
 from rudnn_conformance._cli.replay import replay
 from rudnn_conformance._cli.tune import tune
-from rudnn_conformance._engine.errors import CannotRunError
+from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance.history import HistoryError
 
 COMMANDS: tuple[Callable[..., None], ...] = (

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from rudnn_conformance._cli import options, terminal
-from rudnn_conformance._cli.reporting import reported
+from rudnn_conformance._cli import options
+from rudnn_conformance._reporting import terminal
+from rudnn_conformance._reporting.recorded import reported
 from rudnn_conformance.history import Recorder, Series, start_run
 
 
@@ -35,11 +36,11 @@ def bench(
     options.require_writable("--junit", junit)
     options.require_writable("--benchmark-json", benchmark_json)
 
-    from rudnn_conformance._engine.processes import start_server
+    from rudnn_conformance._workers.processes import start_server
 
     start_server()
 
-    from rudnn_conformance._engine.devices import gpu_name
+    from rudnn_conformance._devices.choosing import gpu_name
     from rudnn_conformance._performance.bench import BenchRun
     from rudnn_conformance._performance.counting import counted_workloads
     from rudnn_conformance._performance.reports import bench_report

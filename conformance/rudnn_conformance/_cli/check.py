@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 import typer
 
+from rudnn_conformance._cases.supports import DTYPE_NAMES, FEATURES, LAYOUTS, Supports
 from rudnn_conformance._cli import options
-from rudnn_conformance._engine.errors import CannotRunError
-from rudnn_conformance._engine.supports import DTYPE_NAMES, FEATURES, LAYOUTS, Supports
+from rudnn_conformance._errors import CannotRunError
 
 
 class Precision(StrEnum):
@@ -82,18 +82,18 @@ def check(
     _refuse_conflicts(suites or [], specs, inputs, supports)
     part = _parse_shard(shard)
 
-    from rudnn_conformance._engine.processes import start_server
+    from rudnn_conformance._workers.processes import start_server
 
     if workers in (None, 1) or specs:  # else only the workers need one
         start_server()
 
+    from rudnn_conformance._cases.case import unusual_fields
+    from rudnn_conformance._cases.settings import RunSettings
+    from rudnn_conformance._check.job import Job
+    from rudnn_conformance._check.requests import SuiteRun
     from rudnn_conformance._cli.check_run import run_job
-    from rudnn_conformance._engine.candidate import Candidate
-    from rudnn_conformance._engine.case import unusual_fields
-    from rudnn_conformance._engine.job import Job
-    from rudnn_conformance._engine.scope import Scope
 
-    scope = Scope(
+    settings = RunSettings(
         profile=profile.value,
         seed=seed,
         device=options.chosen_device(device, own_kernels=not specs),
@@ -103,33 +103,35 @@ def check(
     )
     with options.bad_arguments():
         subjects = _specs_by_suite(suites or [], specs, inputs)
-    candidates = {name: Candidate(name, scope, spec, str(Path.cwd())) for name, spec in subjects.items()}
+    suite_runs = {name: SuiteRun(name, settings, spec, str(Path.cwd())) for name, spec in subjects.items()}
     if workers is None:
         # Only these runs are long enough to pay for starting workers. On a GPU they would compete for its memory.
-        is_long = not inputs and (scope.emulated or (scope.device == "cpu" and not (suites or specs)))
+        is_long = not inputs and (settings.emulated or (settings.device == "cpu" and not (suites or specs)))
         workers = options.FEW_WORKERS if is_long else 1
-    job = Job(candidates, str(inputs.resolve()) if inputs else "", part, workers, timeout, deadline)
+    job = Job(suite_runs, str(inputs.resolve()) if inputs else "", part, workers, timeout, deadline)
 
     selection = [*dict.fromkeys(suites or []), *(f"--{operation} {spec}" for operation, spec in specs.items())]
     selection += [f"--inputs {_plain_path(inputs)}"] if inputs else []
-    selection += [f"--device {scope.emulated}"] if scope.emulated else []
-    selection += [] if scope.precision == ("relaxed" if specs else "strict") else [f"--precision {scope.precision}"]
+    selection += [f"--device {settings.emulated}"] if settings.emulated else []
+    selection += (
+        [] if settings.precision == ("relaxed" if specs else "strict") else [f"--precision {settings.precision}"]
+    )
     selection += [f"{name}={value}" for name, value in unusual_fields(supports).items()]
-    raise typer.Exit(run_job(job, scope, selection, history, junit))
+    raise typer.Exit(run_job(job, settings, selection, history, junit))
 
 
 def _specs_by_suite(suites: list[str], specs: dict[str, str], inputs: Path | None) -> dict[str, str]:
     """The suites to run, each with its SPEC; an empty one stands for rudnn's own kernel."""
-    from rudnn_conformance import _suites
+    from rudnn_conformance import _operations
 
     if inputs:
-        from rudnn_conformance._suites.capture_files import operation_in
+        from rudnn_conformance._operations.shared.capture_files import operation_in
 
         specs = specs or {operation_in(str(inputs)): ""}
-        return {_suites.CAPTURED_PREFIX + operation: spec for operation, spec in specs.items()}
+        return {_operations.CAPTURED_PREFIX + operation: spec for operation, spec in specs.items()}
     if specs:
-        return {_suites.for_operation(operation).name: spec for operation, spec in specs.items()}
-    return {suite.name: "" for suite in _suites.select(suites)}
+        return {_operations.for_operation(operation).name: spec for operation, spec in specs.items()}
+    return {suite.name: "" for suite in _operations.select(suites)}
 
 
 def _plain_spec(spec: str) -> str:

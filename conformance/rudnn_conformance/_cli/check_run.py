@@ -9,41 +9,42 @@ from pathlib import Path
 import torch
 import typer
 
-from rudnn import _runtime
-from rudnn_conformance._cli import options, terminal
+from rudnn import runtime
+from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._cases.values import GENERATOR_VERSION
+from rudnn_conformance._check.batches import SeriesKey
+from rudnn_conformance._check.checker import Checker
+from rudnn_conformance._check.isolation import Isolated
+from rudnn_conformance._check.job import Job
+from rudnn_conformance._check.precompile import precompile
+from rudnn_conformance._check.report import Report
+from rudnn_conformance._check.session import run_pytest
+from rudnn_conformance._check.tally import Tally
+from rudnn_conformance._cli import options
 from rudnn_conformance._cli.check_junit import entries_of
-from rudnn_conformance._cli.junit import write_junit
-from rudnn_conformance._engine.batches import SeriesKey
-from rudnn_conformance._engine.checker import Checker
-from rudnn_conformance._engine.devices import describe, gpu_name
-from rudnn_conformance._engine.isolation import Isolated
-from rudnn_conformance._engine.job import Job
-from rudnn_conformance._engine.precompile import precompile
-from rudnn_conformance._engine.report import Report
-from rudnn_conformance._engine.scope import Scope
-from rudnn_conformance._engine.session import run_pytest
-from rudnn_conformance._engine.tally import Tally
-from rudnn_conformance._engine.values import GENERATOR_VERSION
-from rudnn_conformance._suites import CAPTURED_PREFIX, describe_capture
+from rudnn_conformance._devices.choosing import describe, gpu_name
+from rudnn_conformance._operations import CAPTURED_PREFIX, describe_capture
+from rudnn_conformance._reporting import terminal
+from rudnn_conformance._reporting.junit import write_junit
 from rudnn_conformance.history import Recorder, start_run
 
 _SAVE_EVERY_SECONDS = 2
 _MOST_COMPILERS = 32  # more would cost memory, and leave each too few cases to pay for its start
 
 
-def run_job(job: Job, scope: Scope, selection: list[str], history: Path, junit: Path | None) -> int:
+def run_job(job: Job, settings: RunSettings, selection: list[str], history: Path, junit: Path | None) -> int:
     """The exit status."""
     with options.bad_arguments():
-        whole_run = Report(job.candidates, job.all_batches)
-        report = Report(job.candidates, job.batches, is_shard=job.shard[1] > 1)
+        whole_run = Report(job.suite_runs, job.all_batches)
+        report = Report(job.suite_runs, job.batches, is_shard=job.shard[1] > 1)
     _refuse_what_would_fail_late(job, junit)
-    gpu = gpu_name(scope.device)
+    gpu = gpu_name(settings.device)
     run = start_run(
         "check",
         gpu=gpu,
         selection=selection,
-        profile=scope.profile,
-        seed=scope.seed,
+        profile=settings.profile,
+        seed=settings.seed,
         generator=GENERATOR_VERSION,
         shard=job.shard,
     )
@@ -52,13 +53,15 @@ def run_job(job: Job, scope: Scope, selection: list[str], history: Path, junit: 
     recorder.add(*(dataclasses.replace(series, reason=elsewhere) for series in whole_run.all_series()))
     recorder.add(*report.all_series())
 
-    where = describe(scope.device)
-    typer.echo(f"Checking {where} ({scope.profile} profile, seed {scope.seed}, cases: {report.missed()})", err=True)
-    for suite in job.candidates if job.inputs else ():
-        terminal.show(describe_capture(suite.removeprefix(CAPTURED_PREFIX), job.inputs, scope))
+    where = describe(settings.device)
+    typer.echo(
+        f"Checking {where} ({settings.profile} profile, seed {settings.seed}, cases: {report.missed()})", err=True
+    )
+    for suite in job.suite_runs if job.inputs else ():
+        terminal.show(describe_capture(suite.removeprefix(CAPTURED_PREFIX), job.inputs, settings))
     errors: list[str] = []
     try:
-        if gpu and not scope.foreign:
+        if gpu and not settings.foreign:
             _compile_first(job)
         errors = _run_batches(job, report, recorder)
     finally:
@@ -75,16 +78,16 @@ def run_job(job: Job, scope: Scope, selection: list[str], history: Path, junit: 
 
 def _refuse_what_would_fail_late(job: Job, junit: Path | None) -> None:
     with closing(Isolated(job.timeout)) as isolated:
-        for candidate in job.candidates.values():
-            if candidate.spec:
-                isolated.load(candidate)
+        for suite_run in job.suite_runs.values():
+            if suite_run.spec:
+                isolated.load(suite_run)
     options.require_writable("--junit", junit)
 
 
 def _compile_first(job: Job) -> None:
     cores = min(len(os.sched_getaffinity(0)), _MOST_COMPILERS)
     typer.echo(f"Compiling their kernels on {cores} cores", err=True)
-    precompile(job, _runtime.target_of(torch.device("cuda", 0)), cores)
+    precompile(job, runtime.target_of(torch.device("cuda", 0)), cores)
 
 
 def _run_batches(job: Job, report: Report, recorder: Recorder) -> list[str]:
@@ -108,7 +111,7 @@ def _run_batches(job: Job, report: Report, recorder: Recorder) -> list[str]:
         with closing(Isolated(job.timeout)) as isolated:
             checker = Checker(isolated.judge, job.deadline)
             for batch in () if errors else report.added_batches():
-                on_batch(batch.series, batch.name, checker.run(job.candidates[batch.suite.name], batch))
+                on_batch(batch.series, batch.name, checker.run(job.suite_runs[batch.suite.name], batch))
     if errors:
         terminal.show(
             f"rudnn's own code failed on {len(errors)} batches, which count as not run. The first:\n{errors[0]}\n"

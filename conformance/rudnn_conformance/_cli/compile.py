@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from rudnn_conformance._cli import options, terminal
-from rudnn_conformance._cli.reporting import reported
+from rudnn_conformance._cli import options
+from rudnn_conformance._reporting import terminal
+from rudnn_conformance._reporting.recorded import reported
 from rudnn_conformance.history import Recorder, start_run
 
 
@@ -36,12 +37,12 @@ def compile(
     """
     options.require_writable("--junit", junit)
 
-    from rudnn_conformance._engine.processes import start_server
+    from rudnn_conformance._workers.processes import start_server
 
     start_server()
 
-    from rudnn._runtime import TARGETS, compile_only
-    from rudnn_conformance._engine.errors import CannotRunError
+    from rudnn.runtime import TARGETS, compile_only
+    from rudnn_conformance._errors import CannotRunError
     from rudnn_conformance._performance.reports import compile_report
     from rudnn_conformance._performance.series import name_of
     from rudnn_conformance._performance.sweep import compile_jobs, run_jobs

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from rudnn_conformance._cli import options
-from rudnn_conformance._engine.errors import CannotRunError
+from rudnn_conformance._errors import CannotRunError
 
 
 def dashboard(

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from rudnn_conformance._cli import options, terminal
-from rudnn_conformance._cli.reporting import reported
+from rudnn_conformance._cli import options
 from rudnn_conformance._faults.cpu_kernels import pin_cpu_kernels
+from rudnn_conformance._reporting import terminal
+from rudnn_conformance._reporting.recorded import reported
 from rudnn_conformance.history import Recorder, start_run
 
 
@@ -37,17 +38,17 @@ def faults(
     """
     options.require_writable("--junit", junit)
 
-    from rudnn_conformance._engine.processes import start_server
+    from rudnn_conformance._workers.processes import start_server
 
     pin_cpu_kernels()
     start_server()
 
-    from rudnn_conformance._engine.devices import gpu_name
-    from rudnn_conformance._engine.report import aligned
-    from rudnn_conformance._engine.values import GENERATOR_VERSION
-    from rudnn_conformance._engine.workers import JobError, Pool
+    from rudnn_conformance._cases.values import GENERATOR_VERSION
+    from rudnn_conformance._devices.choosing import gpu_name
     from rudnn_conformance._faults import catalogue, study
     from rudnn_conformance._faults.report import study_report
+    from rudnn_conformance._reporting.tables import aligned
+    from rudnn_conformance._workers.pool import JobError, Pool
 
     chosen = options.chosen_device(device)
     counts = {True: seeds, False: seeds if correct_seeds is None else correct_seeds}

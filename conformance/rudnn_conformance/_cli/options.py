@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rudnn_conformance._engine.errors import CannotRunError
+from rudnn_conformance._errors import CannotRunError
 
 
 class Device(StrEnum):
@@ -93,7 +93,7 @@ def require_writable(flag: str, path: Path | None) -> None:
 
 def chosen_device(device: Device | CheckDevice, *, own_kernels: bool = True) -> str:
     """With "auto" resolved. Imports torch."""
-    from rudnn_conformance._engine.devices import resolve_device
+    from rudnn_conformance._devices.choosing import resolve_device
 
     with bad_arguments():
         return resolve_device(device, own_kernels=own_kernels)

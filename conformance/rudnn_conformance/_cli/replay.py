@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from rudnn_conformance._cli import options
-from rudnn_conformance._engine.errors import CannotRunError
+from rudnn_conformance._errors import CannotRunError
 
 
 def replay(
@@ -22,43 +22,43 @@ def replay(
     timeout: options.TimeoutOption = None,
 ) -> None:
     """Rerun one case. This imports and calls the function that the case names."""
-    from rudnn_conformance._engine.processes import start_server
+    from rudnn_conformance._workers.processes import start_server
 
     start_server()
 
-    from rudnn_conformance import _suites
-    from rudnn_conformance._cli import terminal
-    from rudnn_conformance._engine.candidate import Candidate, Request
-    from rudnn_conformance._engine.findings import Finding
-    from rudnn_conformance._engine.isolation import Isolated, SuiteError
-    from rudnn_conformance._engine.replay import document, read_case
+    from rudnn_conformance import _operations
+    from rudnn_conformance._check.findings import Finding
+    from rudnn_conformance._check.isolation import Isolated, SuiteError
+    from rudnn_conformance._check.replay import document, read_case
+    from rudnn_conformance._check.requests import CaseRequest, SuiteRun
+    from rudnn_conformance._reporting import terminal
 
-    candidate, description = read_case(case, options.chosen_device(device, own_kernels=False))
-    options.chosen_device(device, own_kernels=not (subject or candidate.scope.foreign))
+    suite_run, description = read_case(case, options.chosen_device(device, own_kernels=False))
+    options.chosen_device(device, own_kernels=not (subject or suite_run.settings.foreign))
     if subject:
-        if _suites.named(candidate.suite).subject is None:
-            raise CannotRunError(f"--subject does not apply: {candidate.suite} checks a component, not a function")
-        candidate = Candidate(
-            candidate.suite, dataclasses.replace(candidate.scope, foreign=True), subject, str(Path.cwd())
+        if _operations.named(suite_run.suite).subject is None:
+            raise CannotRunError(f"--subject does not apply: {suite_run.suite} checks a component, not a function")
+        suite_run = SuiteRun(
+            suite_run.suite, dataclasses.replace(suite_run.settings, foreign=True), subject, str(Path.cwd())
         )
-    elif candidate.scope.foreign and not candidate.spec:
+    elif suite_run.settings.foreign and not suite_run.spec:
         raise CannotRunError("this case was found on a function without an importable name: give it with --subject")
     if save:
         try:
-            save.write_text(json.dumps(document(candidate, description), indent=2) + "\n", encoding="utf-8")
+            save.write_text(json.dumps(document(suite_run, description), indent=2) + "\n", encoding="utf-8")
         except OSError as error:
             raise CannotRunError(f"--save {save} cannot be written: {error.strerror}") from error
 
-    scope = candidate.scope
-    where = f"emulated {scope.emulated}" if scope.emulated else scope.device
-    terminal.show(f"Replaying {candidate.suite} on {candidate.subject_name} ({where}, {scope.precision})")
+    settings = suite_run.settings
+    where = f"emulated {settings.emulated}" if settings.emulated else settings.device
+    terminal.show(f"Replaying {suite_run.suite} on {suite_run.subject_name} ({where}, {settings.precision})")
     with closing(Isolated(timeout)) as isolated:
         try:
-            verdict = isolated.judge(Request(candidate, description))
+            verdict = isolated.judge(CaseRequest(suite_run, description))
         except SuiteError as error:
             raise CannotRunError(f"this case describes no call that the suite can make: {error}") from error
     if verdict.mismatch:
-        terminal.show(f"FAILED: {Finding(candidate, description, verdict.mismatch)}")
+        terminal.show(f"FAILED: {Finding(suite_run, description, verdict.mismatch)}")
         raise typer.Exit(1)
     if verdict.outcome != "passed":
         raise CannotRunError(f"the case was {verdict.outcome.replace('_', ' ')}: {verdict.reason}")

@@ -5,8 +5,8 @@ from contextlib import closing
 import typer
 
 from rudnn_conformance._cli import options
-from rudnn_conformance._cli.reporting import reported
-from rudnn_conformance._engine.errors import CannotRunError
+from rudnn_conformance._errors import CannotRunError
+from rudnn_conformance._reporting.recorded import reported
 from rudnn_conformance.history import Recorder, start_run
 
 
@@ -33,14 +33,14 @@ def tune(
 
     import torch
 
-    from rudnn._runtime import target_of
-    from rudnn._runtime.tuned import extend_table, table_path
-    from rudnn_conformance._engine.devices import gpu_name
-    from rudnn_conformance._engine.workers import Pool, Worker
+    from rudnn.runtime import target_of
+    from rudnn.runtime.tuned import extend_table, table_path
+    from rudnn_conformance._devices.choosing import gpu_name
     from rudnn_conformance._performance.reports import tune_report
     from rudnn_conformance._performance.series import name_of
     from rudnn_conformance._performance.tuning import Tuner
     from rudnn_conformance._performance.workloads import benchmarks, by_name, matching
+    from rudnn_conformance._workers.pool import Pool, Worker
     from rudnn_conformance.history._text import counted
 
     table = table_path()

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import cache, partial
 
-from rudnn_conformance import _suites
+from rudnn_conformance import _operations
 from rudnn_conformance._faults import correct
 from rudnn_conformance._faults.mutants import components, kernels, mutation
 from rudnn_conformance._faults.specimen import CORRECT, Function, Specimen
@@ -22,7 +22,7 @@ def every_specimen() -> Iterator[Specimen]:
     yield from mutation.specimens("component mutation", components.BY_SUITE)
     yield from mutation.specimens("kernel mutation", kernels.BY_SUITE)
     for operation, (function, kinds) in _SOUND.items():
-        suite = _suites.for_operation(operation).name
+        suite = _operations.for_operation(operation).name
         yield from deviation.specimens(suite, function, kinds)
         sound = (f"the faults' {operation}, with no fault", partial(function, None, {}), "strict")
         for name, subject, precision in (sound, *correct.FUNCTIONS[operation]):

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from rudnn_conformance._faults.specimen import Function
 from rudnn_conformance._faults.torch_faults.products import padding_of
-from rudnn_conformance._suites.attention.sdpa import math_backend
+from rudnn_conformance._operations.attention.sdpa import math_backend
 
 # From (q, k, v, bias, scale, input type) to the output. Heads are repeated, and hidden keys have a bias of −inf.
 Core = Callable[[Tensor, Tensor, Tensor, Tensor, float, torch.dtype], Tensor]

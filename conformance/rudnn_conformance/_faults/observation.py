@@ -7,24 +7,24 @@ from functools import lru_cache
 from itertools import count
 from typing import Any
 
-from rudnn_conformance._engine.case import Case
-from rudnn_conformance._engine.judge import judge
-from rudnn_conformance._engine.scope import Scope
-from rudnn_conformance._engine.suite import Suite
-from rudnn_conformance._engine.trial import Model, Trial, TrialOverError
-from rudnn_conformance._engine.verdict import Mismatch, Verdict
+from rudnn_conformance._cases.case import Case
+from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._faults.specimen import Function
 from rudnn_conformance._faults.tolerances import Distances
+from rudnn_conformance._judging.judge import judge
+from rudnn_conformance._judging.suite import Suite
+from rudnn_conformance._judging.trial import Model, Trial, TrialOverError
+from rudnn_conformance._judging.verdict import Mismatch, Verdict
 
 
-def observed(suite: Suite, case: Case, scope: Scope, subject: Function | None) -> tuple[Verdict, Distances]:
+def observed(suite: Suite, case: Case, settings: RunSettings, subject: Function | None) -> tuple[Verdict, Distances]:
     """The verdict rests on the suite's first alarm. The distances cover the results that come after it too."""
     distances = Distances()
     alarms: list[Mismatch] = []
 
     def check(case: Case, trial: Trial) -> None:
-        if scope.foreign:
-            _share_models(trial, _models_of(suite.name, case, scope.device), alarms)
+        if settings.foreign:
+            _share_models(trial, _models_of(suite.name, case, settings.device), alarms)
         for name in ("require", "exact", "bounded"):
             setattr(trial, name, _going_on(getattr(trial, name), trial, alarms))
         try:
@@ -34,7 +34,7 @@ def observed(suite: Suite, case: Case, scope: Scope, subject: Function | None) -
                 raise
 
     whole = dataclasses.replace(suite, check=check)
-    verdict = judge(whole, case, scope, subject, classify=False, explain=False, observer=distances.note)
+    verdict = judge(whole, case, settings, subject, classify=False, explain=False, observer=distances.note)
     distances.broken = _is_seen_by_any_test(verdict.mismatch)
     return dataclasses.replace(verdict, outcome="failed", mismatch=alarms[0]) if alarms else verdict, distances
 

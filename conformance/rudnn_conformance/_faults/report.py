@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
-from rudnn_conformance._engine.report import aligned
+from rudnn_conformance._reporting.tables import aligned
 from rudnn_conformance.history import Detection, Series
 
 _JUDGES: dict[str, Callable[[Detection], bool | None]] = {

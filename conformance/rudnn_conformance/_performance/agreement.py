@@ -7,15 +7,15 @@ from typing import Annotated
 import torch
 import typer
 
-from rudnn import _runtime
+from rudnn import runtime
+from rudnn_conformance._cases.settings import EMULATED, RunSettings
+from rudnn_conformance._check.checker import OUT_OF_TIME
 from rudnn_conformance._cli import options
-from rudnn_conformance._engine.checker import OUT_OF_TIME
-from rudnn_conformance._engine.devices import evidence_of, gpu_name, resolve_device
-from rudnn_conformance._engine.judge import judge
-from rudnn_conformance._engine.report import aligned
-from rudnn_conformance._engine.scope import EMULATED, Scope
-from rudnn_conformance._engine.verdict import Verdict
+from rudnn_conformance._devices.choosing import evidence_of, gpu_name, resolve_device
+from rudnn_conformance._judging.judge import judge
+from rudnn_conformance._judging.verdict import Verdict
 from rudnn_conformance._performance.sampling import DrawnCase, all_cases
+from rudnn_conformance._reporting.tables import aligned
 from rudnn_conformance.history import Failure, Outcome, Recorder, Series, start_run
 
 SUBJECT = "rudnn beside its emulation"
@@ -39,13 +39,13 @@ class Results:
             results.exact.append(exact.cpu().double().flatten())
 
         results = cls()
-        results.verdict = judge(drawn.batch.suite, drawn.case, Scope(device=device), observer=observe)
+        results.verdict = judge(drawn.batch.suite, drawn.case, RunSettings(device=device), observer=observe)
         return results
 
 
 def chosen_cases() -> list[DrawnCase]:
     """The fixed case of each operation and type: the check has just compiled it, and its values round."""
-    tracked = [drawn for drawn in all_cases(Scope(), _SUITES) if drawn.batch.stratum.tracked]
+    tracked = [drawn for drawn in all_cases(RunSettings(), _SUITES) if drawn.batch.stratum.tracked]
     first = {(drawn.case.dtype, _SUITES.index(drawn.batch.suite.name)): drawn for drawn in reversed(tracked)}
     return [first[key] for key in sorted(first)]
 
@@ -77,7 +77,7 @@ def main(
     except ValueError as error:
         typer.echo(str(error), err=True)
         raise typer.Exit(2) from error
-    target = _runtime.target_of(torch.device(where)).name
+    target = runtime.target_of(torch.device(where)).name
     if target not in EMULATED:
         typer.echo(f"There is nothing to compare: {target} is not emulated.")
         return

@@ -8,8 +8,8 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from rudnn_conformance._engine.comparisons import bound_mismatch, error_ratios, relative_rms_error
-from rudnn_conformance._engine.poison import poisoned_allocations
+from rudnn_conformance._devices.poison import poisoned_allocations
+from rudnn_conformance._judging.comparisons import bound_mismatch, error_ratios, relative_rms_error
 from rudnn_conformance._performance import timing
 from rudnn_conformance._performance.timing import Results, Samples, Timed
 from rudnn_conformance._performance.workloads.base import Contender, Workload, take, zero_outside

@@ -11,16 +11,16 @@ from typing import Any
 
 import pytest
 
-from rudnn_conformance._engine.devices import evidence_of
-from rudnn_conformance._engine.errors import CannotRunError
-from rudnn_conformance._engine.isolated_pytest import isolated_pytest
-from rudnn_conformance._engine.workers import JobError, OutOfTimeError, Pool, Worker
+from rudnn_conformance._devices.choosing import evidence_of
+from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._performance import counting
 from rudnn_conformance._performance.building import plan_text
+from rudnn_conformance._performance.isolated_pytest import isolated_pytest
 from rudnn_conformance._performance.measuring import Measurement, measure, peer_names, warm_caches
 from rudnn_conformance._performance.series import blank_of, judged
 from rudnn_conformance._performance.targets import NOT_RUN, standing
 from rudnn_conformance._performance.workloads.base import FLEX, SUBJECT, Workload
+from rudnn_conformance._workers.pool import JobError, OutOfTimeError, Pool, Worker
 from rudnn_conformance.history import Failure, Peer, Series, Timing
 
 _WARMING_SHARE = 0.45  # of a time limit

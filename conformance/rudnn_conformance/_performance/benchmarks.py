@@ -4,7 +4,7 @@ from typing import Any
 
 import pytest
 
-from rudnn_conformance._engine.devices import evidence_of
+from rudnn_conformance._devices.choosing import evidence_of
 from rudnn_conformance._performance.bench import BenchRun
 from rudnn_conformance._performance.workloads import by_name
 from rudnn_conformance._performance.workloads.base import SUBJECT

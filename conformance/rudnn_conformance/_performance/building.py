@@ -5,11 +5,11 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from rudnn._runtime import Build, Plan, Target, compile_only
-from rudnn_conformance import _suites
-from rudnn_conformance._engine.case import Case
-from rudnn_conformance._engine.judge import compile_case
-from rudnn_conformance._engine.scope import Scope
+from rudnn.runtime import Build, Plan, Target, compile_only
+from rudnn_conformance import _operations
+from rudnn_conformance._cases.case import Case
+from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._judging.judge import compile_case
 from rudnn_conformance._performance.arena import Arena
 from rudnn_conformance._performance.flat import flat_attention
 from rudnn_conformance._performance.loops import instructions_per_product
@@ -69,7 +69,7 @@ class DrawnJob:
 
     def run(self) -> list[Series]:
         # Whether it fits is not asked: a case may force a plan that no planner would choose.
-        builds = compile_case(_suites.named(self.suite), self.case, Scope(), self.target)
+        builds = compile_case(_operations.named(self.suite), self.case, RunSettings(), self.target)
         binaries = {build.variant: inspected(build) for build in builds}.values()
         hazards = [hazard for build in binaries for hazard in hazards_of(build)]
         failures = [dataclasses.replace(hazard, case=repr(self.case)) for hazard in hazards]

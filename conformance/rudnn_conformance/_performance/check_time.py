@@ -16,15 +16,15 @@ from typing import Annotated, Any
 import triton
 import typer
 
-from rudnn_conformance import _suites
-from rudnn_conformance._engine.batches import Batch, draw_batches
-from rudnn_conformance._engine.judge import compile_case, judge
-from rudnn_conformance._engine.scope import Scope
+from rudnn_conformance import _operations
+from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._check.batches import Batch, draw_batches
+from rudnn_conformance._judging.judge import compile_case, judge
 from rudnn_conformance._performance import gpu_run
 from rudnn_conformance._performance.building import TUNED_TARGET
 from rudnn_conformance._performance.sampling import DrawnCase, cpu_seconds, sample_of
 
-_SCOPE = Scope(device="cuda")
+_SETTINGS = RunSettings(device="cuda")
 _MOST_OF_SHARE = 0.7
 _STARTS = 4  # in turn: the command, the server of its compilers, pytest's workers, and their servers
 # Allowances for what needs a GPU. Triton 3.6 compiles a launcher in 0.2 to 0.4 s for about every third variant.
@@ -42,7 +42,7 @@ def work_of(batches: Sequence[Batch]) -> list[CaseWork]:
     work = []
     for batch in batches:
         for draw in batch.draws:
-            builds = compile_case(batch.suite, draw.case, _SCOPE, TUNED_TARGET, dry_run=True)
+            builds = compile_case(batch.suite, draw.case, _SETTINGS, TUNED_TARGET, dry_run=True)
             kernels = {build.variant: build.kernel for build in builds if build.variant not in seen}
             seen.update(kernels)
             work.append(CaseWork(batch, draw.case, kernels))
@@ -63,7 +63,7 @@ def compile_seconds(sample: Sequence[CaseWork]) -> list[list[tuple[str, float]]]
     with tempfile.TemporaryDirectory() as cache, triton.knobs.cache.scope(), triton.knobs.compilation.scope():
         triton.knobs.cache.dir, triton.knobs.compilation.listener = cache, compiled
         for work in sample:
-            builds = compile_case(work.batch.suite, work.case, _SCOPE, TUNED_TARGET)
+            builds = compile_case(work.batch.suite, work.case, _SETTINGS, TUNED_TARGET)
             binaries = {build.variant: build.compiled.hash for build in builds}
             timed.append([(kernel, by_binary[binaries[variant]]) for variant, kernel in work.kernels.items()])
     return timed
@@ -72,7 +72,7 @@ def compile_seconds(sample: Sequence[CaseWork]) -> list[list[tuple[str, float]]]
 def running_seconds(work: CaseWork) -> float:
     """The interpreter stands in for the GPU, and the models run on the CPU."""
     started = cpu_seconds()
-    judge(work.batch.suite, work.case, dataclasses.replace(_SCOPE, device="cpu"))
+    judge(work.batch.suite, work.case, dataclasses.replace(_SETTINGS, device="cpu"))
     return cpu_seconds() - started
 
 
@@ -99,7 +99,7 @@ def main(
     seed: Annotated[int, typer.Option(help="Chooses the sample.")] = 0,
 ) -> None:
     """Estimate the time of the check in `make gpu`. Exit status 1: it needs more than 70% of its share."""
-    batches = [batch for suite in _suites.select() for batch in draw_batches(suite, _SCOPE)]
+    batches = [batch for suite in _operations.select() for batch in draw_batches(suite, _SETTINGS)]
     starting = cpu_seconds()
     work = work_of(batches)
     naming = cpu_seconds() - starting

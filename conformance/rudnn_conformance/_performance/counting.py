@@ -6,7 +6,7 @@ from functools import partial
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
-from rudnn._runtime import Plan, checked_interpreter, recorded_plans
+from rudnn.runtime import Plan, checked_interpreter, recorded_plans
 from rudnn_conformance._performance.arena import Arena
 from rudnn_conformance._performance.series import blank_of, judged
 from rudnn_conformance._performance.workloads.attention import Attention

@@ -13,10 +13,10 @@ import torch
 import triton
 import typer
 
-from rudnn_conformance._engine.judge import judge
-from rudnn_conformance._engine.report import aligned
-from rudnn_conformance._engine.scope import EMULATED, Scope
+from rudnn_conformance._cases.settings import EMULATED, RunSettings
+from rudnn_conformance._judging.judge import judge
 from rudnn_conformance._performance.sampling import all_cases, cpu_seconds, sample_of
+from rudnn_conformance._reporting.tables import aligned
 
 _MOST_TIMES_THE_INTERPRETER = 3.0
 
@@ -25,9 +25,9 @@ def seconds_by_suite(target: str, device: str, one_in: int, seed: int, cache: st
     triton.knobs.cache.dir = cache
     torch.set_num_threads(1)
     seconds: dict[str, float] = defaultdict(float)
-    for drawn in sample_of(all_cases(Scope(device=target)), one_in, seed):
+    for drawn in sample_of(all_cases(RunSettings(device=target)), one_in, seed):
         started = cpu_seconds()
-        verdict = judge(drawn.batch.suite, drawn.case, Scope(device=device))
+        verdict = judge(drawn.batch.suite, drawn.case, RunSettings(device=device))
         if verdict.mismatch:
             raise RuntimeError(f"{drawn.batch.name} fails on {device}: {verdict.mismatch.message}")
         seconds[drawn.batch.suite.name] += cpu_seconds() - started

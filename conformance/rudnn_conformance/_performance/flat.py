@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from rudnn._runtime import Plan, launch
+from rudnn.runtime import Plan, launch
 
 
 def flat_attention(q: Tensor, k: Tensor, v: Tensor, plan: Plan) -> Tensor:

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 import torch
 
-from rudnn._runtime import Plan, recorded_plans
-from rudnn_conformance._engine.conditions import pinned_tf32
-from rudnn_conformance._engine.workers import announce
+from rudnn.runtime import Plan, recorded_plans
+from rudnn_conformance._devices.conditions import pinned_tf32
 from rudnn_conformance._performance.arena import Arena, Entry
 from rudnn_conformance._performance.timing import Samples
 from rudnn_conformance._performance.workloads.base import COPY, FLEX, SUBJECT, Workload
+from rudnn_conformance._workers.pool import announce
 from rudnn_conformance.history import Failure, Peer
 
 _PATIENCE = {"cuda": 60.0, "cpu": 900.0}  # seconds for one contender, compiling included

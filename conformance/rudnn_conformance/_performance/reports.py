@@ -4,13 +4,13 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from rudnn_conformance._engine.report import aligned
 from rudnn_conformance._performance.building import FLAT_FIGURE, LOOP_FIGURE
 from rudnn_conformance._performance.counting import EXCESS
 from rudnn_conformance._performance.series import name_of
 from rudnn_conformance._performance.targets import FIRST_TARGET, GOAL, speed_ratio
 from rudnn_conformance._performance.variants import VARIANTS
 from rudnn_conformance._performance.workloads.base import SUBJECT
+from rudnn_conformance._reporting.tables import aligned
 from rudnn_conformance.history import Peer, Series
 from rudnn_conformance.history._text import duration
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from rudnn._runtime import Build
+from rudnn.runtime import Build
 from rudnn_conformance._performance.hazards import overwrites_in_flight
 from rudnn_conformance._performance.loops import product_loops
 from rudnn_conformance._performance.workloads.base import Workload

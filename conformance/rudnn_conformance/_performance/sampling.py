@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from rudnn_conformance import _suites
-from rudnn_conformance._engine.batches import Batch, draw_batches
-from rudnn_conformance._engine.case import Case
-from rudnn_conformance._engine.scope import Scope
+from rudnn_conformance import _operations
+from rudnn_conformance._cases.case import Case
+from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._check.batches import Batch, draw_batches
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class DrawnCase:
 Drawn = TypeVar("Drawn", bound=DrawnCase)
 
 
-def all_cases(scope: Scope, suites: Sequence[str] = ()) -> list[DrawnCase]:
-    batches = (batch for suite in _suites.select(suites) for batch in draw_batches(suite, scope))
+def all_cases(settings: RunSettings, suites: Sequence[str] = ()) -> list[DrawnCase]:
+    batches = (batch for suite in _operations.select(suites) for batch in draw_batches(suite, settings))
     return [DrawnCase(batch, draw.case) for batch in batches for draw in batch.draws]
 
 

@@ -3,14 +3,14 @@
 import random
 from collections.abc import Iterator, Sequence
 
-from rudnn_conformance import _suites
-from rudnn_conformance._engine.batches import drawn_cases
-from rudnn_conformance._engine.scope import Scope
-from rudnn_conformance._engine.workers import JobError, Pool
+from rudnn_conformance import _operations
+from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._check.batches import drawn_cases
 from rudnn_conformance._performance.building import CONSUMER_TARGETS, TUNED_TARGET, DrawnJob, WorkloadJob, is_dense_half
 from rudnn_conformance._performance.series import judged
 from rudnn_conformance._performance.variants import RecompileJob, recompile_jobs
 from rudnn_conformance._performance.workloads import benchmarks, matching, plan_probes
+from rudnn_conformance._workers.pool import JobError, Pool
 from rudnn_conformance.history import Failure, Series
 
 CompileJob = WorkloadJob | DrawnJob | RecompileJob
@@ -44,8 +44,8 @@ def compile_jobs(patterns: Sequence[str], targets: Sequence[str], profile: str, 
 def drawn_jobs(targets: Sequence[str], per_suite: int, seed: int) -> Iterator[DrawnJob]:
     """A seeded sample of the cases that `rudnn check` runs, dealt out to the targets in turn."""
     dealer, turn = random.Random(seed), seed
-    for suite in _suites.select() if per_suite else ():
-        cases = drawn_cases(suite, Scope(seed=seed))
+    for suite in _operations.select() if per_suite else ():
+        cases = drawn_cases(suite, RunSettings(seed=seed))
         for number, case in enumerate(dealer.sample(cases, min(per_suite, len(cases))), 1):
             turn += 1
             yield DrawnJob(suite.name, case, number, targets[turn % len(targets)])

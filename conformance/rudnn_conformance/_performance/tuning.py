@@ -14,9 +14,8 @@ from itertools import product
 from typing import Any
 from unittest import mock
 
-from rudnn._runtime import Plan, Target, compile_only, recorded_plans
-from rudnn._runtime.tuned import Table, loaded_table, table_key
-from rudnn_conformance._engine.workers import JobError, OutOfTimeError, Pool, Worker
+from rudnn.runtime import Plan, Target, compile_only, recorded_plans
+from rudnn.runtime.tuned import Table, loaded_table, table_key
 from rudnn_conformance._performance.arena import Arena
 from rudnn_conformance._performance.building import builds_of, inspected, plan_text
 from rudnn_conformance._performance.measuring import arena_for, begin
@@ -24,6 +23,7 @@ from rudnn_conformance._performance.requirements import hazards_of
 from rudnn_conformance._performance.series import blank_of, judged
 from rudnn_conformance._performance.timing import Results, Timed
 from rudnn_conformance._performance.workloads.base import Workload
+from rudnn_conformance._workers.pool import JobError, OutOfTimeError, Pool, Worker
 from rudnn_conformance.history import Failure, Series, Timing
 
 _MOST_STEPS = 4

@@ -11,8 +11,8 @@ from rudnn._ops.attention.operands import Operands, loadable, with_packed_mask, 
 from rudnn._ops.attention.plans import Problem, bias_gradient_plan, key_gradient_plan, query_gradient_plan
 from rudnn._ops.attention.tile_gradients import SINK_GRADIENT, attention_backward_rows
 from rudnn._ops.sizes import cdiv
-from rudnn._runtime import Plan, launch, shrinks_to_fit, target_of
 from rudnn.components import TensorOutput, TensorQuery
+from rudnn.runtime import Plan, launch, shrinks_to_fit, target_of
 
 
 def allocate(call: Call, wanted: list[bool]) -> dict[str, Tensor]:

@@ -9,9 +9,9 @@ from rudnn._ops.attention.tile_gradients import RowTerms, Weights
 from rudnn._ops.attention.tiling import locate_keys, locate_queries
 from rudnn._ops.attention.visibility import Visibility
 from rudnn._ops.attention.walks import RangeWalk
-from rudnn._runtime import Value
 from rudnn.components import TensorKey, TensorOutput, TensorQuery, TensorValue, Tile
 from rudnn.components.layout import EveryPosition
+from rudnn.runtime import Value
 
 
 @triton.jit(do_not_specialize=["heads", "group", "row_tiles", "band"])

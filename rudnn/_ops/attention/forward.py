@@ -17,9 +17,9 @@ from rudnn._ops.attention.scoring import Scoring, dropout_keeps
 from rudnn._ops.attention.sequence import Sequence
 from rudnn._ops.attention.tiling import locate_queries
 from rudnn._ops.attention.visibility import Visibility
-from rudnn._runtime import Value, launch, shrinks_to_fit, target_of
 from rudnn.components import RowWise, SoftmaxState, TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue, Tile
 from rudnn.components.softmax import NOTHING
+from rudnn.runtime import Value, launch, shrinks_to_fit, target_of
 
 
 def allocate(call: Call) -> tuple[Tensor, Tensor, Tensor]:

@@ -11,9 +11,9 @@ from torch import Tensor
 from rudnn._ops.arguments import forbid_double_backward, require_tensor
 from rudnn._ops.attention.checks import MAX_HEAD_SIZE, require_equal, require_shape
 from rudnn._ops.sizes import cdiv, next_power_of_2
-from rudnn._runtime import Plan, Value, launch
 from rudnn.components import RowWise, SoftmaxState, TensorOutput, TensorValue, Tile
 from rudnn.components.softmax import NOTHING
+from rudnn.runtime import Plan, Value, launch
 
 _CELLS_PER_PROGRAM = 4096
 

@@ -14,9 +14,9 @@ from rudnn._ops.attention.sequence import Lengths
 from rudnn._ops.attention.tiling import Tiling
 from rudnn._ops.attention.walks import LIST_HEADER, list_tiles
 from rudnn._ops.sizes import cdiv
-from rudnn._runtime import Plan, launch, target_of
 from rudnn.components import MaskConfig, MaskLayout, TensorMask, TensorOutput, TensorQuery
 from rudnn.components._geometry import disguised
+from rudnn.runtime import Plan, launch, target_of
 
 # A scale in this range can be applied inside the exponent without overflow or underflow changing a weight.
 _FOLDABLE_SCALES = (2.0**-60, 2.0**60)

@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 
 from rudnn._ops.attention.call import Call
-from rudnn._runtime import Value
-from rudnn._runtime.offline import is_compiling_only
+from rudnn.runtime import Value
+from rudnn.runtime.offline import is_compiling_only
 
 _ENTRIES_PER_STEP = tl.constexpr(512)
 

@@ -8,8 +8,8 @@ import torch
 from rudnn._ops.arguments import tf32_allowed
 from rudnn._ops.attention.call import Call
 from rudnn._ops.sizes import cdiv, next_power_of_2
-from rudnn._runtime import Plan, Target, planner
 from rudnn.components.views import loads_whole_vectors
+from rudnn.runtime import Plan, Target, planner
 
 _FEW_QUERIES = 32  # up to here the keys' memory traffic decides, and a group's heads share a tile
 _KEYS_WORTH_PACKING = 512  # below this, preparing a mask costs more launches than its empty tiles cost time

@@ -10,8 +10,8 @@ from torch import Tensor
 from rudnn._ops.arguments import require_tensor
 from rudnn._ops.polarity import load_hidden
 from rudnn._ops.sizes import cdiv
-from rudnn._runtime import Plan, Value, launch
 from rudnn.components import TensorMask, TensorOutput, Tile
+from rudnn.runtime import Plan, Value, launch
 
 BLOCK = tl.constexpr(16)  # the side of a block: the smallest tile
 WORD = tl.constexpr(32)

@@ -7,9 +7,9 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 from rudnn._ops.attention.sequence import Sequence
-from rudnn._runtime import Component, Value
 from rudnn.components import LogicalTileMask, TensorMask, Tile
 from rudnn.components.layout import EveryPosition
+from rudnn.runtime import Component, Value
 
 _ROUNDS = tl.constexpr(7)  # the fewest with which Philox 4×32 passes BigCrush
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from rudnn._runtime import Component, Value
 from rudnn.components import TensorMask
+from rudnn.runtime import Component, Value
 
 
 class Lengths(NamedTuple):

@@ -4,9 +4,9 @@ import triton
 import triton.language as tl
 
 from rudnn._ops.attention.scoring import Scoring, spread
-from rudnn._runtime import Component, Value
 from rudnn.components import RowWise, TensorOutput, TensorValue, Tile
 from rudnn.components.softmax import LOG2_E, NOTHING
+from rudnn.runtime import Component, Value
 
 # What `attention_backward_rows` notes of each row, by column. A weight is exp(score − SHIFT) · 2^LOG2_SHARE, and its
 # score's gradient is weight · (the weight's gradient − DELTA).

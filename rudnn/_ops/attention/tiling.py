@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 
 from rudnn._ops.attention.sequence import find_sequence
-from rudnn._runtime import Constant, Value
 from rudnn.components import MaskConfig, TileKind
+from rudnn.runtime import Constant, Value
 
 
 @dataclass(frozen=True)

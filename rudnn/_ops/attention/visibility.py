@@ -7,8 +7,8 @@ from rudnn._ops.attention.prepared import unpack_hidden
 from rudnn._ops.attention.sequence import Sequence
 from rudnn._ops.attention.walks import ListWalk, RangeWalk
 from rudnn._ops.polarity import load_hidden
-from rudnn._runtime import Component, Value
 from rudnn.components import LogicalTileMask, MaskTile, TensorMask
+from rudnn.runtime import Component, Value
 
 
 class Visibility(Component):

@@ -5,8 +5,8 @@ import triton.language as tl
 
 from rudnn._ops.attention.prepared import BLOCK, SOME_HIDDEN, SOME_KEPT
 from rudnn._ops.attention.sequence import Sequence
-from rudnn._runtime import Component, Value
 from rudnn.components import LogicalTileMask, MaskTile, TensorMask, TensorOutput
+from rudnn.runtime import Component, Value
 
 LIST_HEADER = tl.constexpr(2)  # a list starts with its counts of interior and of edge tiles
 _TILES_PER_STEP = tl.constexpr(128)

@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 
 from rudnn._ops.gemm.patches import PatchConfig, PatchView
-from rudnn._runtime import Component, Constant, Value
 from rudnn.components import BiasGlobalReader, StageMemoryConfig, TensorKey, TensorMask, TensorOutput, TensorQuery, Tile
+from rudnn.runtime import Component, Constant, Value
 
 # Programs that run together take this many row tiles, column by column, so that both operands stay in L2.
 BAND = tl.constexpr(8)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import triton
 import triton.language as tl
 
-from rudnn._runtime import Component, Constant, Value
 from rudnn.components import Tile
+from rudnn.runtime import Component, Constant, Value
 
 
 @dataclass(frozen=True)

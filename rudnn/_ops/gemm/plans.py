@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from rudnn._ops.sizes import cdiv, next_power_of_2
-from rudnn._runtime import Plan, Target, planner
+from rudnn.runtime import Plan, Target, planner
 
 # Below this many steps over k for each split, the second kernel costs more than the split saves.
 _STEPS_PER_SPLIT = 8

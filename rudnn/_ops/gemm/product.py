@@ -6,8 +6,8 @@ from rudnn._ops.gemm.kernels import product_kernel, sum_splits_kernel
 from rudnn._ops.gemm.operands import Operand
 from rudnn._ops.gemm.plans import Product, coarse, is_persistent, plan_product
 from rudnn._ops.sizes import cdiv
-from rudnn._runtime import Plan, launch, shrinks_to_fit, target_of
 from rudnn.components import TensorKey, TensorMask, TensorOutput, TensorQuery, TileKind
+from rudnn.runtime import Plan, launch, shrinks_to_fit, target_of
 
 # Small tiles, because a product is split only when its output is small.
 _SUM_PLAN = Plan(rows=16, cols=64)

@@ -11,9 +11,9 @@ from rudnn._ops.arguments import forbid_double_backward, require_broadcast, requ
 from rudnn._ops.sizes import cdiv, next_power_of_2, require_indexable
 from rudnn._ops.softmax.kernels import softmax_backward_kernel, softmax_kernel
 from rudnn._ops.softmax.plans import Rows, plan_softmax, plan_softmax_backward
-from rudnn._runtime import Plan, Target, launch, shrinks_to_fit, target_of
 from rudnn.components import TensorQuery
 from rudnn.components.views import widest_vector
+from rudnn.runtime import Plan, Target, launch, shrinks_to_fit, target_of
 
 
 def softmax(x: torch.Tensor, dim: int = -1, *, scale: float = 1.0, mask: torch.Tensor | None = None) -> torch.Tensor:

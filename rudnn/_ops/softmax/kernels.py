@@ -4,8 +4,8 @@ import triton
 import triton.language as tl
 
 from rudnn._ops.polarity import load_hidden
-from rudnn._runtime import Value
 from rudnn.components import MaskConfig, MaskLayout, MaskTile, SoftmaxState, TensorMask, TensorOutput, TensorQuery, Tile
+from rudnn.runtime import Value
 
 
 @triton.jit

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rudnn._runtime import Plan, Target, planner
+from rudnn.runtime import Plan, Target, planner
 
 _SMALLEST_TILE = 2048  # fewer cells a program would leave too few bytes in flight
 

@@ -1,0 +1,1 @@
+"""How a case is described and drawn. Nothing here runs a subject."""

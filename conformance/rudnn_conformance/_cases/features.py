@@ -1,0 +1,45 @@
+"""What a function was held to and never checked on. Features are named as a report shows them."""
+
+from collections.abc import Collection
+
+from rudnn_conformance._cases.layout import Layout
+from rudnn_conformance._cases.supports import Supports
+
+_SHAPES = ("ranks", "empty")
+_FEATURES_OF = {
+    "attention": ("mask", "bias", "causal", "scale", "dropout", "gqa", "cross", "value_size", *_SHAPES),
+    "linear": ("bias", *_SHAPES),
+    "conv2d": ("bias", "stride", "padding", "dilation", "groups", *_SHAPES),
+    "softmax": ("dim", "mask", "scale", *_SHAPES),
+}
+
+
+def head_size_feature(size: int) -> str:
+    return f"head size {size}"
+
+
+def layout_features(layout: Layout, rank: int) -> list[str]:
+    innermost = layout.order[-1] if layout.order else rank - 1
+    kinds = {
+        "transposed": bool(layout.order) and innermost == rank - 1,
+        "sliced": any(layout.gaps),
+        "strided": layout.step != 1 or innermost != rank - 1,
+        "broadcast": layout.repeated is not None,
+        "misaligned": layout.offset != 0,
+        "huge": layout.huge is not None,
+    }
+    return [f"{kind} layout" for kind, holds in kinds.items() if holds]
+
+
+def expected_features(operation: str, supports: Supports, sent: Collection[str]) -> dict[str, bool]:
+    """Each that `supports` holds for this operation, and whether the user declared it explicitly."""
+    # A run sends only a sample of a long list of head sizes.
+    head_sizes = [name for name in map(head_size_feature, supports.head_sizes or ()) if name in sent]
+    by_field = {
+        "features": [name for name in _FEATURES_OF[operation] if name in supports.features],
+        "gradients": ["gradients"] * supports.gradients,
+        "dtypes": supports.dtypes,
+        "head_sizes": head_sizes,
+        "layouts": [f"{kind} layout" for kind in supports.layouts if kind != "contiguous"],
+    }
+    return {name: field in supports.explicit for field, names in by_field.items() for name in names}

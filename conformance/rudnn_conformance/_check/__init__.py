@@ -1,0 +1,1 @@
+"""A whole check: drawing cases, shrinking failures, telling them apart, and replaying them."""

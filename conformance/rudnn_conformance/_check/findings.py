@@ -1,0 +1,95 @@
+"""Distinct failures: which failing cases are one fault seen again, and which are news."""
+
+import bisect
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rudnn_conformance._cases.case import Case
+from rudnn_conformance._check.replay import replay_command
+from rudnn_conformance._check.requests import SuiteRun
+from rudnn_conformance._judging.verdict import Mismatch
+from rudnn_conformance.history import Failure
+
+_SIZE_CLASSES = (32, 512)  # a fault that needs several tiles, or a long row, is not one that shows in a tiny case
+_DECLARE = (
+    "If this input is out of scope, raise NotImplementedError for it, or declare what is supported: "
+    "Supports(...) in Python, or --dtypes, --head-sizes, --features, --layouts and --no-gradients."
+)
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A case with its details left out: its traits, and how large each of its sizes roughly is."""
+
+    traits: frozenset[str]
+    sizes: Counter[str]
+
+    @classmethod
+    def of(cls, case: Case) -> "Outline":
+        sizes: Counter[str] = Counter()
+        for name, value in vars(case).items():
+            numbers = [item for item in (value if isinstance(value, tuple) else (value,)) if type(item) is int]
+            if numbers and name not in ("seed", "autotune"):
+                sizes[name] = bisect.bisect_left(_SIZE_CLASSES, max(numbers))
+        # The two half types count as one, since shrinking turns one into the other.
+        return cls(frozenset(trait.replace("bfloat16", "float16") for trait in case.traits()), sizes)
+
+    def __le__(self, other: "Outline") -> bool:
+        return self.traits <= other.traits and self.sizes <= other.sizes
+
+    def __and__(self, other: "Outline") -> "Outline":
+        return Outline(self.traits & other.traits, self.sizes & other.sizes)
+
+
+@dataclass(frozen=True)
+class Finding:
+    suite_run: SuiteRun
+    case: Case
+    mismatch: Mismatch
+
+    def explains(self, other: "Finding") -> bool:
+        """Whether `other` fails in the same way, on a case that has everything that this one needed."""
+        hints = set(other.mismatch.hints)
+        return (
+            (self.suite_run, self.mismatch.kind) == (other.suite_run, other.mismatch.kind)
+            and (not hints or not hints.isdisjoint(self.mismatch.hints))
+            and (self.mismatch.located or Outline.of(self.case) <= Outline.of(other.case))
+        )
+
+    def as_failure(self) -> Failure:
+        mismatch = self.mismatch
+        may_be_refusal = mismatch.check == "exception" and not mismatch.out_of_bounds
+        advice = (_DECLARE,) if may_be_refusal and self.suite_run.settings.foreign else ()
+        timeout = f" --timeout {mismatch.timeout:g}" if mismatch.timeout else ""
+        return Failure(
+            check=mismatch.check,
+            message=mismatch.message,
+            case=str(self.case) or "every field at its default",
+            replay=replay_command(self.suite_run, self.case) + timeout,
+            diagnosis=" ".join(mismatch.hints + advice),
+            worst=mismatch.worst,
+            heat_map=mismatch.heat_map,
+        )
+
+    def __str__(self) -> str:
+        failure = self.as_failure()
+        lines = [f"{self.suite_run.suite} fails the {failure.check} check", f"  {failure.message}"]
+        lines.append(f"  case: {failure.case}")
+        if failure.diagnosis:
+            lines.append(f"  hint: {failure.diagnosis}")
+        return "\n".join([*lines, f"  {failure.replay}"])
+
+
+def distinct(findings: Iterable[Finding]) -> list[Finding]:
+    """The simplest finding of each fault."""
+    kept: list[Finding] = []
+    for finding in sorted(findings, key=_simplicity):
+        if not any(known.explains(finding) for known in kept):
+            kept.append(finding)
+    return kept
+
+
+def _simplicity(finding: Finding) -> tuple[object, ...]:
+    outline, spelt = Outline.of(finding.case), str(finding.case)
+    return len(outline.traits), outline.sizes.total(), not finding.mismatch.hints, len(spelt), spelt

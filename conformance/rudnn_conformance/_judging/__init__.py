@@ -1,0 +1,1 @@
+"""One case on one subject: its tensors, its calls and its verdict."""

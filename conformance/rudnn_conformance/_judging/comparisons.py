@@ -1,0 +1,89 @@
+"""Element by element: a result against exact values, or against a model's bound."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as functional
+
+from rudnn_conformance._judging.verdict import Mismatch
+from rudnn_conformance.history import Element, HeatMap
+from rudnn_reference._ball import Ball
+
+_HEAT_CELLS = 64
+
+
+def signature_mismatch(name: str, got: Any, like: torch.Tensor, dtype: torch.dtype | None) -> Mismatch | None:
+    if not isinstance(got, torch.Tensor):
+        return Mismatch("signature", name, f"{name} is a {type(got).__name__}, expected a tensor", "type")
+    if got.shape != like.shape:
+        return Mismatch("signature", name, f"{name} has shape {[*got.shape]}, expected {[*like.shape]}", "shape")
+    if dtype is not None and got.dtype != dtype:
+        return Mismatch("signature", name, f"{name} has type {got.dtype}, expected {dtype}", "dtype")
+    return None
+
+
+def exact_mismatch(name: str, got: torch.Tensor, expected: torch.Tensor, check: str) -> Mismatch | None:
+    """±0 are equal, and so are all NaNs."""
+    expected = expected.to(got.device)
+    if got.is_floating_point() or expected.is_floating_point():
+        got, expected = got.double(), expected.double()
+    wrong = ~_equal(got, expected)
+    if not wrong.any():
+        return None
+    distance = (got.double() - expected.double()).abs().nan_to_num(math.inf)
+    return _worst_element(check, name, got, expected, None, torch.where(wrong, 2 + distance, 0.0))
+
+
+def error_ratios(got: torch.Tensor, ball: Ball) -> torch.Tensor:
+    """Error / bound for each element: infinite for a NaN that the model does not give."""
+    values = got.to(ball.mid)
+    ratios = ((values - ball.mid).abs() / ball.rad).nan_to_num(math.inf, math.inf)
+    may_overflow = values.isinf() & (ball.mid * values.sign() + ball.rad > torch.finfo(got.dtype).max)
+    return ratios.masked_fill(_equal(values, ball.mid) | may_overflow, 0)
+
+
+def bound_mismatch(name: str, got: torch.Tensor, ball: Ball, ratios: torch.Tensor, check: str) -> Mismatch | None:
+    return _worst_element(check, name, got, ball.mid, ball.rad, ratios) if (ratios > 1).any() else None
+
+
+def count_wide(ball: Ball) -> int:
+    """How many elements have a bound above every value of their tensor, so that any plausible result passes."""
+    peak = float(ball.mid.nan_to_num(0, 0, 0).abs().max()) if ball.mid.numel() else 0.0
+    all_zero = peak < 2.0**-40  # up to the model's own rounding; any finite bound then says something
+    return int((ball.rad.expand_as(ball.mid) > (1.0 if all_zero else peak)).sum())
+
+
+def relative_rms_error(got: torch.Tensor, ball: Ball) -> float | None:
+    finite = ball.mid.isfinite()
+    ratio = float((got.to(ball.mid) - ball.mid)[finite].norm() / ball.mid[finite].norm())
+    return ratio if math.isfinite(ratio) else None
+
+
+def _equal(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    return (first == second) | (first.isnan() & second.isnan())
+
+
+def _worst_element(
+    check: str, name: str, got: torch.Tensor, expected: torch.Tensor, bound: torch.Tensor | None, ratios: torch.Tensor
+) -> Mismatch:
+    index = tuple(int(position) for position in np.unravel_index(int(ratios.argmax()), ratios.shape))
+    radius = 0.0 if bound is None else float(bound.expand_as(ratios)[index])
+    worst = Element(index, float(got[index]), float(expected[index]), radius)
+    message = f"{name}{list(index) or ''}: got {worst.got:.9g}, expected {worst.expected:.9g}"
+    message += " exactly" if bound is None else f", bound {radius:.3g} (error / bound {ratios[index]:.3g})"
+    message += f"; {int((ratios > 1).sum())} of {ratios.numel()} elements are wrong"
+    symptom = "" if math.isfinite(worst.got) else "not finite"
+    title = f"{name}[{', '.join([*map(str, index[:-2]), ':', ':'])}]" if ratios.ndim > 2 else name
+    return Mismatch(check, name, message, symptom, worst=worst, heat_map=_heat_map(ratios[index[:-2]], title))
+
+
+def _heat_map(ratios: torch.Tensor, title: str) -> HeatMap:
+    ratios = torch.atleast_2d(ratios)
+    rows, cols = ratios.shape
+    # A cell's sides are powers of two, so that none straddles a tile's edge.
+    high, wide = (1 << (math.ceil(size / _HEAT_CELLS) - 1).bit_length() for size in (rows, cols))
+    pooled = functional.max_pool2d(ratios[None], (high, wide), ceil_mode=True)[0]
+    cells = tuple(tuple(round(cell, 2) for cell in row) for row in pooled.tolist())
+    return HeatMap(cells, (rows, cols), (high, wide), title=title)

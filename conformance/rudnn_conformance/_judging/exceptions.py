@@ -1,0 +1,90 @@
+"""What an exception from the subject means: a refusal, a gap in the interpreter, no backward pass, or a failure."""
+
+import dis
+import re
+import traceback
+from functools import partial
+from types import FrameType
+from typing import Any
+
+from rudnn import runtime
+from rudnn_conformance._judging.frames import Frame, telling_frame
+from rudnn_conformance._judging.verdict import NOT_INTERPRETED, Mismatch, Verdict
+
+_NEVER_THEIRS = ("torch", "triton", "numpy")
+_NO_DERIVATIVE = re.compile(  # for a Function, a custom operator and a built-in one
+    r"implement either the backward or vjp|no autograd formula was registered|derivative for .* is not implemented"
+)
+_NO_REFUSAL = "A NotImplementedError counts as unsupported only where a raise statement of your own code starts it."
+
+
+def refusal(error: BaseException, subject: Any) -> Verdict | None:
+    """The verdict "unsupported", if a `raise NotImplementedError` in the subject's own code is behind `error`."""
+    if not isinstance(error, NotImplementedError):
+        return None
+    frame, instruction = _origin(error)
+    # torch's native code leaves no frame, so what it raises seems to come from the line that called it.
+    if dis.opname[frame.f_code.co_code[instruction]] != "RAISE_VARARGS" or not _belongs_to(subject, frame):
+        return None
+    return Verdict("unsupported", reason=str(error) or "NotImplementedError")
+
+
+def interpreter_gap(error: BaseException) -> Verdict | None:
+    """The verdict "not run", if the interpreter met something in a kernel that it cannot do."""
+    for link in _chain(error):
+        if isinstance(link, NotImplementedError) and _module_of(_origin(link)[0]) == "triton.runtime.interpreter":
+            lacking = str(link).removesuffix(" not supported in interpreter mode")
+            return Verdict("not_run", reason=f"{NOT_INTERPRETED} {lacking}; try --device sm_90")
+    return None
+
+
+def lacks_backward(error: BaseException) -> bool:
+    return isinstance(error, RuntimeError) and bool(_NO_DERIVATIVE.search(str(error)))
+
+
+def mismatch_of(error: BaseException, foreign: bool) -> Mismatch:
+    chain = _chain(error)
+    stack = [entry for link in chain for entry in traceback.extract_tb(link.__traceback__)]
+    frame = telling_frame([Frame(entry.filename, entry.lineno or 0, entry.name) for entry in reversed(stack)])
+    said = f"{type(error).__name__}: {str(error)[:2000]}".removesuffix(": ")
+    wording = re.sub(r"b?float|[\W\d]", "", said)  # whatever the sizes and types that it names
+    raced = any(isinstance(link, runtime.RaceError) for link in chain)
+    strayed = "illegal memory access" in said or any(isinstance(link, runtime.OutOfBoundsError) for link in chain)
+    helps = frame.is_theirs or not foreign  # a call that their signature refuses has no frame of theirs
+    message = f"{said} (at {frame.place}){frame.quotation}" if helps else said
+    hints = (_NO_REFUSAL,) if foreign and isinstance(error, NotImplementedError) else ()
+    symptom = f"{wording} at {frame.place}"
+    return Mismatch(
+        "race" if raced else "exception", "call", message, symptom, hints, located=True, out_of_bounds=strayed
+    )
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    while (cause := chain[-1].__cause__) and cause not in chain:  # Triton wraps what a kernel raises
+        chain.append(cause)
+    return chain
+
+
+def _origin(error: BaseException) -> tuple[FrameType, int]:
+    """The innermost frame, and the offset of the instruction that raised."""
+    entry = error.__traceback__
+    assert entry is not None
+    while entry.tb_next:
+        entry = entry.tb_next
+    return entry.tb_frame, entry.tb_lasti
+
+
+def _belongs_to(subject: Any, frame: FrameType) -> bool:
+    """The subject's own package does, and so do the user's files. Any other installed package does not."""
+    while isinstance(subject, partial):
+        subject = subject.func
+    package = _module_of(frame).partition(".")[0]
+    if package == str(getattr(subject, "__module__", "")).partition(".")[0]:
+        return package not in _NEVER_THEIRS
+    place = Frame(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+    return place.is_theirs and not place.is_installed
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))

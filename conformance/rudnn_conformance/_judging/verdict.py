@@ -1,0 +1,46 @@
+"""What came of one case."""
+
+from dataclasses import dataclass, field
+
+from rudnn.runtime.autotuning import Attempt
+from rudnn_conformance._cases.settings import PRECISIONS
+from rudnn_conformance.history import Element, HeatMap, Outcome
+
+# A run is incomplete if the reason why a case was not run opens with one of these.
+OUT_OF_TIME = "the time limit was reached"
+NOT_INTERPRETED = "the interpreter lacks"
+NOT_EMULATED = "the emulator lacks"
+TOO_WIDE = "the bounds are too wide to prove anything"
+GIVEN_UP = (OUT_OF_TIME, NOT_INTERPRETED, NOT_EMULATED, TOO_WIDE)
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    check: str  # exact, bound, statistics, law, signature, memory, exception, crash, hang, or an emulator's fault
+    output: str  # the result or input that it concerns
+    message: str
+    symptom: str = ""  # tells failures of one check and output apart: "not finite", an exception's type
+    hints: tuple[str, ...] = ()  # known mistakes and other conventions that give the same result
+    worst: Element | None = None
+    heat_map: HeatMap | None = None
+    timeout: float | None = None  # of a hang: the seconds that its replay should wait
+    located: bool = False  # the symptom names a source line, which says enough to tell it from other failures
+    out_of_bounds: bool = False  # of an exception: a kernel went outside its tensors, which is no way to decline
+
+    @property
+    def kind(self) -> tuple[str, str, str]:
+        return self.check, self.output, self.symptom
+
+
+@dataclass
+class Verdict:
+    outcome: Outcome = "passed"
+    mismatch: Mismatch | None = None
+    reason: str = ""  # why the case was unsupported or not run
+    worst_ratio: float | None = None  # the largest error / bound; None if no result had a bound
+    rms_error: float | None = None  # of the first bounded result, relative to that result's RMS
+    elements: int = 0  # how many were held to a bound
+    wide: int = 0  # how many of those had a bound too wide to prove anything
+    classes: set[str] = field(default_factory=lambda: set(PRECISIONS))  # precision classes not seen to fail
+    features: set[str] = field(default_factory=set)  # those that the subject was sent, whatever came of it
+    attempts: list[Attempt] = field(default_factory=list)  # of the subject's autotuned kernels

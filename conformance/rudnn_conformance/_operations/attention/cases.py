@@ -1,0 +1,136 @@
+"""Descriptions of attention calls. The words in them are keys of the tables in `regimes` and `masks`."""
+
+from dataclasses import dataclass
+
+from rudnn_conformance._cases.case import Case
+from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
+
+USUAL_AXES = ("bh", "bh", "bh")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionCase(Case):
+    """What every form of attention has.
+
+    Axes are spelled by letter: b batch, h head, q query, k key, o an outer batch axis of size 2, and 1 for an axis
+    that broadcasts. So "b1qk" is one mask for all heads, and "qk" a mask of rank 2.
+    """
+
+    batch: int = 1
+    key_heads: int = 1
+    group: int = 1  # query heads per key head
+    queries: int = 1
+    keys: int = 1
+    head_size: int = 16
+    value_size: int | None = None  # None is the head size
+    scores: str = "normal"
+    values: str = "normal"
+    upstream: str = "normal"  # the gradient that arrives at the output
+    causal: bool = False
+    align: str = "upper_left"
+    scale: float | None = None
+    mask: str = ""  # the pattern of hidden keys
+    mask_as: str = "boolean"  # or what a bias holds at those keys: "-inf", "lowest" or "deep"
+    mask_axes: str = "bhqk"
+    empty_rows: bool = False  # the mask hides some rows wholly; otherwise it hides none wholly
+    loud: bool = False  # keys that no query sees hold enormous finite values
+    bias: str = ""
+    float32_bias: bool = False
+    dropout_p: float = 0.0
+    gradients: tuple[str, ...] = ()  # the inputs that need one
+    q_layout: Layout = CONTIGUOUS
+    k_layout: Layout = CONTIGUOUS
+    v_layout: Layout = CONTIGUOUS
+    mask_layout: Layout = CONTIGUOUS
+    upstream_layout: Layout = CONTIGUOUS
+    law: str = ""  # a key of `laws.LAWS`, checked once the results are within their bounds
+
+    @property
+    def heads(self) -> int:
+        return self.key_heads * self.group
+
+    @property
+    def width(self) -> int:
+        return self.value_size or self.head_size
+
+    @property
+    def has_bias(self) -> bool:
+        return bool(self.bias) or (bool(self.mask) and self.mask_as != "boolean")
+
+    @property
+    def has_deep_rows(self) -> bool:
+        """Whether all that some row sees lies under a huge finite bias."""
+        return self.bias == "depths" or (self.empty_rows and self.mask_as in ("lowest", "deep"))
+
+    def shape_of(self, axes: str) -> tuple[int, ...]:
+        sizes = {"o": 2, "b": self.batch, "h": self.heads, "q": self.queries, "k": self.keys, "1": 1}
+        return tuple(sizes[letter] for letter in axes)
+
+    def strict_only(self) -> bool:
+        overflows = self.scores in ("past float16", "far powers") or (self.float32_bias and self.has_deep_rows)
+        # Autograd through a float16 `weights / total` forms weights / total², which underflows in so long a row.
+        underflows = self.values == "echo" and self.dtype == "float16"
+        return overflows or underflows or self.scores == "huge"
+
+    def traits(self) -> frozenset[str]:
+        sized = {
+            "several items": self.batch > 1,
+            "several heads": self.heads > 1,
+            "grouped": self.group > 1,
+            "unequal lengths": self.causal and self.queries != self.keys,
+            "odd head size": self.head_size & (self.head_size - 1),
+            "value size": self.value_size,
+            "empty": 0 in (self.batch, self.queries, self.keys),
+        }
+        return super().traits() | {name for name, holds in sized.items() if holds}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SdpaCase(AttentionCase):
+    axes: tuple[str, str, str] = USUAL_AXES  # the leading axes of q, k and v
+    value_heads: int | None = None  # None is the number of key heads
+    enable_gqa: bool = False  # pass it even though each query head has a key head of its own
+    aliased: bool = False  # q, k and v are one tensor
+    packed: str = ""  # those of q, k and v that are parts of one buffer, in their order there. It has k's layout
+    packed_axis: int = 0  # along which they are joined
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptionsCase(AttentionCase):
+    """For `rudnn.attention`."""
+
+    window: tuple[int | None, int | None] | None = None
+    key_lengths: str = ""  # "ragged", "some zero" or "out of range"
+    softcap: float | None = None
+    alibi: str = ""  # the slopes' axes
+    sinks: str = ""  # "normal" or "extreme"
+    lse: str = ""  # "returned", "differentiated", or "differentiated alone"
+    bias_axes: str | None = None  # None is the mask's
+    small_layout: Layout = CONTIGUOUS  # of lengths, block tables, slopes and sinks
+    prepared: bool = False  # the mask goes through prepare_mask
+    unseen_nan: bool = False  # keys that the window or causality hides from every query hold NaN
+
+
+@dataclass(frozen=True, kw_only=True)
+class VarlenCase(OptionsCase):
+    """`batch` sequences, of at most `queries` queries and `keys` keys."""
+
+    sequences: str = "ragged"  # or "same" for queries and keys, "some empty", "out of range", "disordered"
+    spare_tokens: int = 0  # after the last sequence
+    max_seqlens: tuple[int, int] | None = None  # the hints; None is the longest lengths plus the spare tokens
+
+
+@dataclass(frozen=True, kw_only=True)
+class PagedCase(OptionsCase):
+    page_size: int = 16
+    pages: str = "shuffled"  # or "shared" between items, "out of range", "one missing" or "freed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class MergeCase(Case):
+    parts: int = 1
+    rows: tuple[int, ...] = (1,)  # the LSE's shape
+    width: int = 16
+    lses: str = "normal"  # or "far apart", "rising", "some empty", "some +inf", "lowest"
+    gradients: tuple[str, ...] = ()  # "outputs", "lses"
+    strided: bool = False

@@ -1,0 +1,77 @@
+"""The suite for `rudnn.merge_attention`."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from hypothesis import strategies as st
+
+import rudnn
+import rudnn_reference
+from rudnn_conformance._cases import strategies
+from rudnn_conformance._cases.layout import Layout
+from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._judging.suite import Stratum, Suite
+from rudnn_conformance._judging.trial import Trial
+from rudnn_conformance._operations.attention import options
+from rudnn_conformance._operations.attention.calls import Call
+from rudnn_conformance._operations.attention.cases import MergeCase
+from rudnn_conformance._operations.attention.drawing import one
+
+
+def _strata(settings: RunSettings) -> Iterator[Stratum]:
+    for lses in ("normal", "far apart", "some empty", "lowest", "some +inf"):
+        cases = st.builds(
+            MergeCase,
+            seed=strategies.seeds,
+            dtype=one(*settings.supports.dtypes),
+            parts=strategies.between(1, 5) if lses == "normal" else one(2, 3, 4, 9),
+            rows=one((5,), (2, 3), (2, 2, 19), (0, 2)) if lses == "normal" else one((9,), (2, 3, 7)),
+            width=one(16, 1, 24, 80, 256),
+            lses=st.just(lses),
+            gradients=one((), ("outputs", "lses"), ("outputs", "lses"), ("outputs",), ("lses",)),
+            strided=st.booleans(),
+        )
+        yield Stratum(f"LSEs: {lses}", cases, count=3)
+    both = MergeCase(parts=3, rows=(2, 9), lses="some empty", gradients=("outputs", "lses"))
+    for name, case in (
+        ("both gradients", both),
+        ("many parts", replace(both, parts=131, rows=(3,), lses="rising")),
+        ("both gradients beside +inf", replace(both, lses="some +inf")),
+    ):
+        yield Stratum(
+            name, st.builds(replace, st.just(case), seed=strategies.seeds, dtype=one(*settings.supports.dtypes))
+        )
+
+
+def _check(case: MergeCase, trial: Trial) -> None:
+    values, shape = trial.values, (case.parts, *case.rows)
+    lses = values.normal("lses", shape) * (150 if case.lses == "far apart" else 2)
+    if case.lses == "rising":  # so that the maximum grows with every part
+        lses = lses.sort(0).values
+    outputs = values.normal("outputs", (*shape, case.width))
+    if case.lses in ("some empty", "some +inf", "lowest"):
+        low = values.booleans("low", shape) | values.booleans("low rows", case.rows, 0.25)
+        lses[low] = torch.finfo(torch.float32).min if case.lses == "lowest" else -math.inf
+        if case.lses == "some +inf":  # the parts may come from kernels of both conventions
+            lses[low & values.booleans("marked +inf", shape, 0.75)] = math.inf
+        outputs[lses.isinf()] = math.nan  # an empty part need never have been written
+    layout = Layout(step=2 if case.strided else 1)
+    stacked = trial.place("outputs", outputs, layout), trial.place("lses", lses, layout, dtype=torch.float32)
+    leaves = {
+        f"d{name}": tensor for name, tensor in zip(("outputs", "lses"), stacked, strict=True) if name in case.gradients
+    }
+    upstream = {
+        "out": trial.place("grad_out", values.normal("grad_out", outputs.shape[1:]), layout),
+        "lse": trial.place("grad_lse", values.normal("grad_lse", case.rows), layout, dtype=torch.float32),
+    }
+    call = Call(rudnn_reference.merge_attention, stacked, {}, leaves, upstream if leaves else {})
+    for leaf in leaves.values():
+        leaf.requires_grad_()
+    with trial.running():
+        got = dict(zip(("out", "lse"), trial.subject(*(list(parts) for parts in stacked)), strict=True))
+    options.hold_with_lse(trial, call, got | call.backward(trial, got))
+
+
+MERGE = Suite("merge_attention", MergeCase, _strata, _check, rudnn.merge_attention)

@@ -1,0 +1,129 @@
+"""Known mistakes and other conventions, each as the call that a subject with that mistake in effect computes."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from rudnn_conformance._operations.attention.calls import Call
+from rudnn_reference._ball import Ball
+from rudnn_reference._precision import Precision
+
+Mistake = tuple[str, Call]
+_LONGEST_TELLING_ROW = 256
+
+
+def known_mistakes(call: Call) -> Iterator[Mistake]:
+    """For a dense call, in the spelling of `scaled_dot_product_attention` or of `attention`."""
+    for family in (_causal, _mask, _bias, _scale, _heads, _lse):
+        yield from family(call)
+    # In a long row, a few keys too many or too few move the result as little as TF32 does.
+    if call.arguments[0].dtype == torch.float32 and call.arguments[1].shape[-2] <= _LONGEST_TELLING_ROW:
+        sentence = "The error is small enough for float32 products computed in TF32. If that is intended, declare tf32."
+        yield sentence, replace(call, reference=partial(_in_tf32, call))
+
+
+def _given(call: Call, *names: str, floating: bool | None = None) -> str | None:
+    """Under which of these names the call has an option."""
+    for name in names:
+        value = (call.options | call.for_model).get(name)
+        if value is True or (isinstance(value, torch.Tensor) and floating in (None, value.is_floating_point())):
+            return name
+    return None
+
+
+def _causal(call: Call) -> Iterator[Mistake]:
+    if not (name := _given(call, "is_causal", "causal")):
+        return
+    q, k, *_ = call.arguments
+    ignored = call.with_options(**{name: False})
+    yield "The causal mask is ignored.", ignored
+    lower_right = (call.options | call.for_model).get("align") == "lower_right"
+    if q.shape[-2] != k.shape[-2]:
+        other, words = ("upper_left", "upper-left") if lower_right else ("lower_right", "lower-right")
+        sentence = f"The causal mask is aligned {words}. If that is intended, declare align={other!r}."
+        yield sentence, call.telling_model(align=other)
+    if not _given(call, "attn_mask", "mask", "key_lengths"):
+        every = torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool, device=q.device)
+        offset = k.shape[-2] - q.shape[-2] if lower_right else 0
+        for sentence, keep in (
+            ("The causal mask is off by one: it hides a query's own key.", every.tril(offset - 1)),
+            ("The causal mask is off by one: a query sees the key after its own.", every.tril(offset + 1)),
+            ("The causal mask is transposed: a query sees the keys after its own.", every.triu(offset)),
+        ):
+            yield sentence, ignored.with_options(**{"attn_mask" if name == "is_causal" else "mask": keep})
+
+
+def _mask(call: Call) -> Iterator[Mistake]:
+    if not (name := _given(call, "attn_mask", "mask", floating=False)):
+        return
+    mask = (call.options | call.for_model)[name]
+    yield "The mask is ignored.", call.telling_model(**{name: None})
+    yield "The mask is inverted: True must keep a key, not hide it.", call.telling_model(**{name: ~mask})
+    if name == "attn_mask":
+        yield "The boolean mask is added to the scores as 0 and 1.", call.with_options(attn_mask=mask.float())
+        lowest = torch.where(mask, 0, torch.finfo(torch.float32).min)
+        sentence = "Keys are hidden by a finite number, so a row with no visible key gives the mean of V, not 0."
+        yield sentence, call.with_options(attn_mask=lowest)
+
+
+def _bias(call: Call) -> Iterator[Mistake]:
+    if not (name := _given(call, "attn_mask", "bias", floating=True)):
+        return
+    bias = call.options[name].detach().float()
+    yield "The bias is ignored.", call.with_options(**{name: torch.zeros_like(bias)})
+    if _scale_of(call) > 0:
+        yield "The bias is added before the scale, not after.", call.with_options(**{name: bias * _scale_of(call)})
+    sentence = "The bias is added to scores in base 2 without being multiplied by log2(e)."
+    yield sentence, call.with_options(**{name: bias * math.log(2)})
+
+
+def _scale_of(call: Call) -> float:
+    scale = call.options.get("scale")
+    return 1 / math.sqrt(call.arguments[0].shape[-1]) if scale is None else scale
+
+
+def _scale(call: Call) -> Iterator[Mistake]:
+    size, width, right = call.arguments[0].shape[-1], call.arguments[2].shape[-1], _scale_of(call)
+    mistaken = {
+        "The scale argument is ignored.": 1 / math.sqrt(size),
+        "The scores are not scaled.": 1.0,
+        "The scores are scaled twice.": right * right,
+        "The scale is taken from the head size padded to a power of two.": 1 / math.sqrt(1 << (size - 1).bit_length()),
+        "The scale is taken from V's head size, not from Q's.": 1 / math.sqrt(width),
+        "The softmax is in base 2: exp2 is used without the factor log2(e).": right * math.log(2),
+        "The factor log2(e) of a base-2 softmax is applied, but exp is used.": right / math.log(2),
+    }
+    seen = {right}
+    for sentence, scale in mistaken.items():
+        if scale not in seen:
+            seen.add(scale)
+            yield sentence, call.with_options(scale=scale)
+
+
+def _heads(call: Call) -> Iterator[Mistake]:
+    q, k, v = (tensor.detach() for tensor in call.arguments)
+    if min(q.ndim, k.ndim, v.ndim) < 3 or not 1 < k.shape[-3] == v.shape[-3] < q.shape[-3]:
+        return
+    heads = torch.arange(q.shape[-3], device=q.device)
+    for sentence, read in (
+        ("Heads are grouped otherwise: query head h reads key head h % Hkv, not h // (Hq / Hkv).", heads % k.shape[-3]),
+        ("Heads are grouped otherwise: every query head reads the first key head.", heads * 0),
+    ):
+        yield sentence, replace(call, arguments=(q, k.index_select(-3, read), v.index_select(-3, read)), upstream={})
+
+
+def _lse(call: Call) -> Iterator[Mistake]:
+    if call.options.get("return_lse"):
+        yield "The LSE is in base 2, not base e.", replace(call, reference=partial(_returns_base_2, call))
+
+
+def _returns_base_2(call: Call, *arguments: Any, **options: Any) -> dict[str, Ball]:
+    return {"lse": call.reference(*arguments, **options)["lse"] * math.log2(math.e)}
+
+
+def _in_tf32(call: Call, *arguments: Any, precision: Precision, **options: Any) -> dict[str, Ball]:
+    return call.reference(*arguments, precision=replace(precision, tf32=True), **options)

@@ -1,0 +1,196 @@
+"""The suite for any function with the signature of torch's scaled_dot_product_attention."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from itertools import zip_longest
+from typing import Any
+
+import torch
+import torch.nn.functional as functional
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import rudnn
+import rudnn_reference
+from rudnn import runtime
+from rudnn_conformance._cases.layout import NoRoomError
+from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._cases.strategies import GRID_LIMIT
+from rudnn_conformance._cases.supports import Supports
+from rudnn_conformance._cases.values import Values
+from rudnn_conformance._judging.suite import Stratum, Suite
+from rudnn_conformance._judging.trial import Trial
+from rudnn_conformance._operations.attention import dropout, kinds, tensors
+from rudnn_conformance._operations.attention.calls import Call, located
+from rudnn_conformance._operations.attention.cases import USUAL_AXES, SdpaCase
+from rudnn_conformance._operations.attention.drawing import settled, strata_of, with_all_features
+from rudnn_conformance._operations.attention.laws import LAWS
+from rudnn_conformance._operations.attention.mistakes import known_mistakes
+
+_MOST_MODELLED_SCORES = 2**18  # past this, the model takes a sample of the rows
+_TELLING_ROWS = (0, 1, 2, 3, 31, 32, 63, 64, 127, 128, 191, 192, 255, 256, 511, 512)  # the first, and at tiles' edges
+_MOST_SIMULATED = {"scores": 2**21, "length": 2**13}
+
+
+def _strata(settings: RunSettings) -> Iterator[Stratum]:
+    settings = with_all_features(settings)
+    settle = partial(_valid, supports=settings.supports, foreign=settings.foreign)
+    yield from strata_of(kinds.sdpa_kinds(settings), settings, SdpaCase, settle)
+    for name, case in kinds.tracked_cases(settings):
+        yield Stratum.fixed(name, settle(case), tracked=True)
+
+
+def _valid(case: SdpaCase, supports: Supports, foreign: bool) -> SdpaCase:
+    """The nearest case that torch's math backend accepts and that the subject declares."""
+    plain, features = SdpaCase(), set(supports.features)
+    fields_of = {
+        "causal": ("causal",),
+        "scale": ("scale",),
+        "gqa": ("group", "enable_gqa", "value_heads"),
+        "value_size": ("value_size",),
+        "ranks": ("axes", "value_heads"),
+        "dropout": ("dropout_p",),
+        "bias": ("bias", "mask_as"),
+    }
+    dropped = [name for feature, names in fields_of.items() if feature not in features for name in names]
+    dropped += [] if supports.gradients else ["gradients"]
+    dropped += [] if features & {"mask", "bias"} else ["mask"]
+    case = replace(case, **{name: getattr(plain, name) for name in dropped})
+    if case.mask_as == "boolean" and (case.bias or "mask" not in features):
+        case = replace(case, mask_as="-inf")
+    if case.mask_as in ("boolean", "-inf") and not supports.empty_rows:
+        case = replace(case, empty_rows=False)
+    if foreign and (case.mask or case.bias):
+        case = replace(case, causal=False)  # torch's backends disagree on the pair
+    align = supports.align if case.causal else plain.align
+    overhangs = align == "lower_right" and case.queries > case.keys and not supports.empty_rows
+    if "cross" not in features or overhangs or case.aliased or "q" in case.packed:
+        case = replace(case, queries=case.keys)
+    if case.aliased:
+        case = replace(case, group=1, value_size=None)
+    if not case.packed:
+        case = replace(case, packed_axis=plain.packed_axis)
+    return settled(_with_valid_axes(replace(case, align=align), features))
+
+
+def _with_valid_axes(case: SdpaCase, features: set[str]) -> SdpaCase:
+    axes = case.axes
+    if case.group > 1 and not all(spelled.endswith("h") for spelled in axes):
+        case = replace(case, group=1)
+    if "gqa" not in features and axes[0].endswith("h") and not all(spelled.endswith("h") for spelled in axes):
+        axes = USUAL_AXES
+    if case.value_heads and (case.heads % case.value_heads or case.value_heads == case.key_heads):
+        case = replace(case, value_heads=None)
+    # A mask broadcasts to the scores, so it has no axis that both q and k lack. Letters pair up from the right.
+    scored = [max(pair) for pair in zip_longest(axes[0][::-1], axes[1][::-1], fillvalue="1")]
+    leading = "".join(min(pair) for pair in zip(scored, case.mask_axes[:-2][::-1], strict=False))[::-1]
+    mask_axes = leading + case.mask_axes[-2:]
+    return replace(case, axes=axes, mask_axes=mask_axes if "ranks" in features else mask_axes.rjust(4, "1"))
+
+
+def _call(trial: Trial, case: SdpaCase, values: Values) -> Call:
+    mask, bias = tensors.boolean_mask(trial, case, values), tensors.bias(trial, case, values, case.mask_axes)
+    attn_mask = bias if mask is None else mask
+    heads = (case.heads, case.key_heads, case.value_heads or case.key_heads)
+    leading = [
+        replace(case, key_heads=count, group=1).shape_of(axes) for count, axes in zip(heads, case.axes, strict=True)
+    ]
+    shapes = [
+        (*leading[0], case.queries, case.head_size),
+        (*leading[1], case.keys, case.head_size),
+        (*leading[2], case.keys, case.width),
+    ]
+    made = dict(zip("qkv", tensors.operands(case, values, shapes, attn_mask), strict=True))
+    packed = tensors.packed(trial, case, made)
+    q, k, v = (
+        packed[name] if name in packed else tensors.placed(trial, case, name, made[name], shape)
+        for name, shape in zip("qkv", shapes, strict=True)
+    )
+    if case.aliased:  # with gradients, each role needs a leaf of its own
+        q, v = (k.detach(), k.detach()) if case.gradients else (k, k)
+
+    enable_gqa = case.enable_gqa or case.group > 1 or case.value_heads is not None
+    given = {"attn_mask": attn_mask, "dropout_p": case.dropout_p or None, "is_causal": case.causal or None}
+    given |= {"scale": case.scale, "enable_gqa": enable_gqa or None}
+    rows = _sampled_rows(case, values)
+    out_shape = (*(leading[0] if enable_gqa else torch.broadcast_shapes(*leading)), case.queries, case.width)
+    call = Call(
+        rudnn_reference.scaled_dot_product_attention,
+        (q, k, v),
+        {name: value for name, value in given.items() if value is not None},
+        tensors.leaves(case, q=q, k=k, v=v, bias=bias),
+        {"out": tensors.upstream(trial, case, values, out_shape, rows)} if case.gradients else {},
+        {"align": case.align, "rows": rows},
+        case.seed if case.dropout_p else None,
+    )
+    return call.telling_model(dropout_keep=dropout.kept_pattern(trial, call)) if case.dropout_p else call
+
+
+def _sampled_rows(case: SdpaCase, values: Values) -> Tensor | None:
+    if case.queries < 64 or case.batch * case.heads * case.queries * case.keys <= _MOST_MODELLED_SCORES:
+        return None
+    anywhere = values.integers("rows", (96 if case.statistical else 12,), 0, case.queries - 1)
+    last = torch.arange(case.queries - 12, case.queries)
+    return torch.cat([torch.tensor(_TELLING_ROWS), anywhere, last]).clamp(0, case.queries - 1).unique()
+
+
+def _check(case: SdpaCase, trial: Trial) -> None:
+    call = _call(trial, case, trial.values)
+    if max(case.batch, case.heads) > GRID_LIMIT:
+        _check_ends(trial, call, axis=0 if case.batch > GRID_LIMIT else 1)
+        return
+    too_long = case.queries * case.keys > _MOST_SIMULATED["scores"] or case.keys > _MOST_SIMULATED["length"]
+    if too_long and _is_simulated(trial, call):
+        raise NoRoomError("too long for kernels on the CPU; it runs on a GPU")
+
+    inferred = call.forward(trial, tracked=False) if trial.settings.foreign and call.leaves else None
+    got = call.run(trial)
+    call.hold(trial, got, known_mistakes(call))
+    if inferred and not torch.equal(inferred["out"], got["out"]):  # inference often takes another path
+        replace(call, upstream={}).hold(trial, inferred)
+    if case.law:
+        LAWS[case.law](trial, call, got, lambda: _call(trial, case, Values(case.seed + 1)))
+
+
+def _is_simulated(trial: Trial, call: Call) -> bool:
+    if not trial.simulates:
+        return False
+    start = tuple(tensor.detach()[..., :128, :].contiguous() for tensor in call.arguments)
+    with runtime.watching(end_programs=1) as work:
+        Call(call.reference, start).forward(trial)
+    return work.launches > 0
+
+
+def _check_ends(trial: Trial, call: Call, axis: int) -> None:
+    """Of very many items or heads, hold the first and the last to the model. On a CPU only their programs run."""
+    with runtime.watching(end_programs=2) if trial.simulates else nullcontext(runtime.Work()) as work:
+        got = call.run(trial)
+    if work.launches and trial.settings.foreign:
+        raise NoRoomError("the grid is within CUDA's limits, but has too many programs for a CPU")
+    count, kept = call.arguments[0].shape[axis], 1 if work.launches else 32
+    ends = [*range(kept), *range(count - kept, count)]
+
+    def at_ends(named: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {name: tensor[(slice(None),) * axis + (ends,)] for name, tensor in named.items()}
+
+    arguments = tuple(at_ends(dict(zip("qkv", call.arguments, strict=True))).values())
+    with located(trial, {name: {axis: ends} for name in got}):
+        replace(call, arguments=arguments, upstream=at_ends(call.upstream)).hold(trial, at_ends(got))
+
+
+def math_backend(*arguments: Any, **options: Any) -> Tensor:
+    with sdpa_kernel(SDPBackend.MATH):
+        return functional.scaled_dot_product_attention(*arguments, **options)
+
+
+SDPA = Suite(
+    "scaled_dot_product_attention",
+    SdpaCase,
+    _strata,
+    _check,
+    subject=rudnn.scaled_dot_product_attention,
+    operation="attention",
+    peers={"torch": functional.scaled_dot_product_attention, "torch math": math_backend},
+)

@@ -1,0 +1,23 @@
+"""Tile against its model: products, row operations and copies, each through a probe of its own."""
+
+from collections.abc import Iterator
+
+from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._judging.suite import Stratum, Suite
+from rudnn_conformance._judging.trial import Trial
+from rudnn_conformance._operations.components.tile import copies, products, rows
+from rudnn_conformance._operations.components.tile.case import TileCase
+
+_PROBES = {"rows": rows, "products": products, "copies": copies}
+
+
+def check(case: TileCase, trial: Trial) -> None:
+    _PROBES[case.probe].check(case, trial)
+
+
+def strata(settings: RunSettings) -> Iterator[Stratum]:
+    for probe in _PROBES.values():
+        yield from probe.strata(settings)
+
+
+SUITE = Suite("tile", TileCase, strata, check)

@@ -1,0 +1,23 @@
+"""TensorQuery and its siblings against their models: as buffers of vectors, and as matrices of tiles."""
+
+from collections.abc import Iterator
+
+from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._judging.suite import Stratum, Suite
+from rudnn_conformance._judging.trial import Trial
+from rudnn_conformance._operations.components.views import matrices, vectors
+from rudnn_conformance._operations.components.views.case import ViewCase
+
+_PROBES = {"vectors": vectors, "matrices": matrices}
+
+
+def check(case: ViewCase, trial: Trial) -> None:
+    _PROBES[case.probe].check(case, trial)
+
+
+def strata(settings: RunSettings) -> Iterator[Stratum]:
+    for probe in _PROBES.values():
+        yield from probe.strata(settings)
+
+
+SUITE = Suite("views", ViewCase, strata, check)

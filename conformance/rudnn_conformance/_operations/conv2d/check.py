@@ -1,0 +1,104 @@
+"""One case of conv2d."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional
+
+import rudnn_reference
+from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT
+from rudnn_conformance._judging.call import OperationModel, changing, forward_only
+from rudnn_conformance._judging.trial import Trial
+from rudnn_conformance._operations.shared.products import ProductCase, Shapes, check_product, make_call
+from rudnn_reference._ball import Ball
+from rudnn_reference._ops.conv2d import Patches
+
+DEFAULTS: dict[str, Any] = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conv2dCase(ProductCase):
+    batch: int | None = 1  # None for an input without that axis
+    channels: int = 1  # of the input, in each group
+    filters: int = 1  # channels of the output, in each group
+    image: tuple[int, int] = (1, 1)  # at least; it grows until the kernel fits
+    kernel: tuple[int, int] = (1, 1)
+    stride: int | tuple[int, ...] = 1
+    padding: int | tuple[int, ...] | str = 0
+    dilation: int | tuple[int, ...] = 1
+    groups: int = 1
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those that differ from torch's defaults: a subject need not accept what it does not declare."""
+        return {name: getattr(self, name) for name, default in DEFAULTS.items() if getattr(self, name) != default}
+
+    @property
+    def patches(self) -> Patches:
+        drawn = Patches.of(self.image, self.kernel, **self.options)
+        axes = zip(drawn.image, drawn.padded, drawn.kernel, drawn.dilation, strict=True)
+        image = [size + max(0, gap * (taps - 1) + 1 - padded) for size, padded, taps, gap in axes]
+        return Patches.of(image, self.kernel, **self.options)
+
+    def traits(self) -> frozenset[str]:
+        return super().traits() - {"image"} | self.options.keys()
+
+
+def check(case: Conv2dCase, trial: Trial) -> None:
+    patches, outputs = case.patches, case.groups * case.filters
+    batch = () if case.batch is None else (case.batch,)
+    shapes = Shapes(
+        input=(*batch, case.groups * case.channels, *patches.image),
+        weight=(outputs, case.channels, *case.kernel),
+        bias=(outputs,),
+        out=(*batch, outputs, *patches.output),
+        channel_axis=-3,
+    )
+    subject, model = partial(trial.subject, **case.options), partial(rudnn_reference.conv2d, **case.options)
+    trial.sends(ranks=case.batch is None, **dict.fromkeys(case.options, True))
+    call = make_call(case, trial, shapes, subject, model, _mistakes(case, model))
+    if (case.batch or 0) >= PAST_GRID_LIMIT:
+        call.check_ends(case, trial)
+    else:
+        check_product(call, case, trial)
+
+
+def _mistakes(case: Conv2dCase, model: OperationModel) -> dict[str, OperationModel]:
+    patches = case.patches
+    left, right, top, bottom = patches.margins
+
+    def padded(margins: tuple[int, ...], mode: str = "constant") -> OperationModel:
+        return changing(model, "input", lambda input: functional.pad(input, margins, mode), padding=0)
+
+    def undilated(**inputs: Any) -> Mapping[str, Ball]:
+        out = model(**inputs, dilation=1)["out"] if case.padding != "same" else None
+        return {} if out is None else {"out": out[..., : patches.output[0], : patches.output[1]]}
+
+    def first_group(input: Tensor) -> Tensor:
+        return input[..., : case.channels, :, :].tile(case.groups, 1, 1)
+
+    def interleaved(input: Tensor) -> Tensor:
+        return input.unflatten(-3, (case.channels, case.groups)).transpose(-3, -4).flatten(-4, -3)
+
+    mistakes = {}
+    if case.kernel != (1, 1):
+        sentence = "The kernel is flipped, as in a true convolution; torch's conv2d is a cross-correlation."
+        mistakes[sentence] = changing(model, "weight", lambda weight: weight.flip(2, 3))
+        if case.kernel[0] == case.kernel[1]:
+            mistakes["The kernel's height and width are swapped."] = changing(model, "weight", lambda weight: weight.mT)
+    if patches.dilation != (1, 1):
+        mistakes["The dilation is ignored."] = forward_only(undilated)
+    if case.groups > 1:
+        mistakes["Every group reads the first group's channels."] = changing(model, "input", first_group)
+        mistakes["The groups' channels are read interleaved, not in blocks."] = changing(model, "input", interleaved)
+    if any(patches.margins) and case.batch != 0:
+        mistakes["The padding repeats the edge instead of being zero."] = padded(patches.margins, "replicate")
+        mistakes["All padding lies after the image."] = padded((0, left + right, 0, top + bottom))
+    if patches.before != patches.after:
+        mistakes['The odd pixel of "same" padding lies before the image; torch puts it after.'] = padded(
+            (right, left, bottom, top)
+        )
+    return mistakes

@@ -1,0 +1,86 @@
+"""The convolutions of real networks, scaled down, as other people's kernels are likely to tell them apart."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+from rudnn_conformance._cases.layout import Layout
+from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._judging.suite import Stratum
+from rudnn_conformance._operations.conv2d.check import DEFAULTS, Conv2dCase
+from rudnn_conformance._operations.shared.crossing import Choice, crossed
+from rudnn_conformance._operations.shared.drawing import Fields
+from rudnn_conformance._operations.shared.product_strata import BIASES, passes
+
+
+class _Layer(NamedTuple):
+    channels: int  # this and `filters` are those of one group
+    filters: int
+    image: tuple[int, int]
+    kernel: tuple[int, int]
+    stride: int | tuple[int, int] = 1
+    padding: int | tuple[int, int] = 0
+    dilation: int = 1
+    groups: int = 1
+
+
+_LAYERS = {
+    "7 × 7 stem": _Layer(3, 16, (32, 32), (7, 7), stride=2, padding=3),
+    "patch embedding": _Layer(3, 32, (32, 48), (16, 16), stride=16),
+    "2 × 2 downsampling": _Layer(32, 64, (12, 12), (2, 2), stride=2),
+    "3 × 3 block": _Layer(64, 64, (8, 8), (3, 3), padding=1),
+    "3 × 3 downsampling": _Layer(32, 64, (14, 14), (3, 3), stride=2, padding=1),
+    "3 × 3 to an image": _Layer(8, 3, (16, 66), (3, 3), padding=1),
+    "3 × 3 unpadded": _Layer(128, 32, (6, 6), (3, 3)),
+    "atrous block": _Layer(32, 32, (10, 10), (3, 3), padding=4, dilation=4),
+    "bottleneck": _Layer(256, 128, (8, 8), (1, 1)),
+    "shortcut": _Layer(64, 128, (10, 10), (1, 1), stride=2),
+    "grouped block": _Layer(8, 8, (8, 8), (3, 3), padding=1, groups=4),
+    "depthwise downsampling": _Layer(1, 1, (14, 14), (3, 3), stride=2, padding=1, groups=32),
+    "depthwise 3 × 3": _Layer(1, 1, (8, 8), (3, 3), padding=1, groups=64),
+    "depthwise 7 × 7": _Layer(1, 1, (8, 36), (7, 7), padding=3, groups=8),
+    "sequence": _Layer(32, 32, (1, 130), (1, 5), padding=(0, 2)),
+}
+
+_NHWC = (0, 2, 3, 1)
+
+
+def _activations(name: str, layout: Layout, *needs: str, weight: tuple[int, ...] = ()) -> Choice:
+    return Choice(name, {"input_layout": layout, "grad_layout": layout, "weight_layout": Layout(order=weight)}, needs)
+
+
+_LAYOUTS = (
+    Choice("contiguous", {}),
+    _activations("all channels last", Layout(order=_NHWC), "strided", weight=_NHWC),
+    _activations("images channels last", Layout(order=_NHWC), "strided"),
+)
+_RARER_LAYOUTS = (
+    _activations("cropped", Layout(gaps=(0, 8, 2, 2)), "sliced"),
+    _activations("some channels, last", Layout(order=_NHWC, gaps=(0, 8, 0, 0)), "sliced", "strided", weight=_NHWC),
+    _activations("some channels", Layout(gaps=(0, 8, 0, 0)), "sliced"),
+    _activations("misaligned channels last", Layout(order=_NHWC, offset=1), "misaligned", "strided"),
+)
+
+
+def layer_strata(settings: RunSettings) -> Iterator[Stratum]:
+    features = settings.supports.features
+    for turn, (name, layer) in enumerate(_LAYERS.items()):
+        if all(getattr(layer, option) == default or option in features for option, default in DEFAULTS.items()):
+            make, sizes = partial(Conv2dCase, **layer._asdict(), regime="integers"), _sizes(layer)
+            layouts = (*_LAYOUTS, _RARER_LAYOUTS[turn % 4])
+            yield from crossed(settings, name, make, (sizes, layouts, passes(turn), BIASES), turn)
+            if turn % 3 == 0:
+                yield from crossed(settings, f"{name} again", partial(make, again=True), [sizes[:1]], turn)
+
+
+def _sizes(layer: _Layer) -> list[Choice]:
+    height, width = layer.image
+    taller = height + (height > 1)
+    # Colour channels, and a depthwise layer's single one, stay as they are.
+    widths = {name: getattr(layer, name) for name in ("channels", "filters", "groups")}
+    ragged: Fields = {name: size + 3 for name, size in widths.items() if size > 4}
+    return [
+        Choice("even", {"batch": 2}),
+        Choice("odd image", {"batch": 3 if height * width < 100 else 2, "image": (taller, width + 1)}),
+        Choice("odd channels", {"batch": 1, "image": (height, width + 3), **ragged}),
+    ]

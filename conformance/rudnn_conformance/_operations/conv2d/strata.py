@@ -1,0 +1,179 @@
+"""The kinds of case that every run of conv2d reaches."""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from hypothesis import strategies as st
+
+from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
+from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, between, lengths
+from rudnn_conformance._judging.suite import Stratum
+from rudnn_conformance._operations.conv2d.check import DEFAULTS, Conv2dCase
+from rudnn_conformance._operations.conv2d.layers import layer_strata
+from rudnn_conformance._operations.shared import drawing, product_strata
+from rudnn_conformance._operations.shared.drawing import Cases, Fields, drawn
+
+_TENSOR_LAYOUTS = ("input_layout", "weight_layout", "grad_layout")
+_PLAIN: Fields = dict.fromkeys(_TENSOR_LAYOUTS, CONTIGUOUS)
+_CHANNELS_LAST = Layout(order=(0, 2, 3, 1))
+
+# Each option as one number, and as a pair of different ones.
+_EVEN = {"stride": between(2, 3), "padding": between(1, 2), "dilation": between(2, 3)}
+_UNEVEN = {
+    "stride": st.sampled_from([(2, 1), (1, 2), (3, 2), (2, 4)]),
+    "padding": st.sampled_from([(1, 0), (0, 1), (2, 1), (1, 3)]),
+    "dilation": st.sampled_from([(2, 1), (1, 2), (3, 2)]),
+}
+_IN_USE = {name: st.one_of(_EVEN[name], _UNEVEN[name]) for name in _EVEN} | {"groups": between(2, 3)}
+
+# Layers that networks are made of, and that other kernels therefore give paths of their own.
+_LAYERS: dict[str, Fields] = {
+    "1 × 1": {"kernel": (1, 1)},
+    "1 × 1, stride 2": {"kernel": (1, 1), "stride": 2},
+    "1 × 1, padded": {"kernel": (1, 1), "padding": 1},
+    "1 × 1, grouped": {"kernel": (1, 1), "groups": 2},
+    "3 × 3": {"kernel": (3, 3), "padding": 1},
+    "3 × 3, stride 2": {"kernel": (3, 3), "padding": 1, "stride": 2},
+    "3 × 3, dilated": {"kernel": (3, 3), "padding": 2, "dilation": 2},
+    "5 × 5": {"kernel": (5, 5), "padding": 2},
+    "7 × 7, stride 2": {"kernel": (7, 7), "padding": 3, "stride": 2},
+    "4 × 4 patches": {"kernel": (4, 4), "stride": 4},
+}
+
+
+def _pairs(low: int, high: int) -> st.SearchStrategy[tuple[int, int]]:
+    return st.tuples(between(low, high), between(low, high))
+
+
+def strata(settings: RunSettings) -> Iterator[Stratum]:
+    supports = settings.supports
+    complete: Fields = {"bias": "bias" in supports.features, "gradients": product_strata.every_gradient(settings)}
+    declared = [name for name in DEFAULTS if name in supports.features]
+    options = {name: st.one_of(st.just(DEFAULTS[name]), _IN_USE[name]) for name in declared}
+
+    def cases(few: bool = False, **pinned: Any) -> st.SearchStrategy[Conv2dCase]:
+        channels = between(2, 3) if few else lengths(1, 20 if settings.foreign else 9)
+        fields = {
+            "batch": between(1 + few, 3 if settings.foreign else 2),
+            "channels": channels,
+            "filters": channels,
+            "image": _pairs(3, 4) if few else _pairs(1, 10 if settings.foreign else 7),
+            "kernel": _pairs(1 + few, 3 - few),
+        }
+        fields |= dict.fromkeys(_TENSOR_LAYOUTS, drawing.any_layout(settings, 4)) | ({} if few else options)
+        return drawing.pinning(Conv2dCase, product_strata.shared_fields(settings) | fields | pinned)
+
+    exact = partial(cases, **complete, regime="integers")
+    yield from drawn(settings, "any", cases(), 2)
+    yield from _options(settings, exact, declared)
+    yield from _shapes(settings, exact)
+    for name, layer_options in _LAYERS.items():
+        if settings.foreign and layer_options.keys() - {"kernel"} <= {*declared}:
+            common = exact(**DEFAULTS | layer_options, image=_pairs(8, 13), channels=st.sampled_from((3, 8, 16)))
+            yield from drawn(settings, name, common, foreign=1)
+            # Small integers show no loss of precision, so the same layer gets random data, on whole tiles of channels.
+            whole: Fields = {"batch": 1, "channels": 64, "filters": 64, "image": (8, 8), "gradients": ()}
+            sampled = cases(**DEFAULTS | layer_options, **whole, **_PLAIN, regime="normal", statistical=True)
+            yield from drawn(settings, f"errors of {name}", sampled, foreign=1)
+    deep = {"channels": between(96, 140), "kernel": (2, 2), "image": _pairs(2, 3), "batch": 1, "filters": between(1, 4)}
+    yield from product_strata.shared_strata(settings, cases, 4, deep | DEFAULTS, _fives)
+    if "strided" in supports.layouts:
+        aligned = st.sampled_from((16, 32))  # so that a kernel may take its wide loads
+        layouts: Fields = dict.fromkeys(_TENSOR_LAYOUTS, _CHANNELS_LAST)
+        yield from drawn(settings, "channels last", exact(**layouts, channels=aligned, filters=aligned, groups=1))
+        for field in _TENSOR_LAYOUTS[: 2 + supports.gradients]:
+            alone = exact(**_PLAIN | {field: _CHANNELS_LAST}, few=True)
+            yield from drawn(settings, f"channels last, the {field.removesuffix('_layout')} alone", alone, foreign=1)
+        if settings.foreign:
+            whole = {"batch": 2, "channels": 64, "filters": 64, "image": (8, 8), "kernel": (1, 1)}
+            sampled = cases(**complete, **DEFAULTS, **whole, **layouts, regime="normal")
+            yield from drawn(settings, "channels last, random data", sampled, foreign=1)
+    if "ranks" in supports.features:
+        layouts = dict.fromkeys(("input_layout", "grad_layout"), drawing.any_layout(settings, 3))
+        yield from drawn(settings, "no batch axis", exact(batch=None, **layouts))
+    if "empty" in supports.features:
+        yield Stratum("empty batch", exact(batch=0), 3 if settings.foreign else 1)
+    if settings.foreign:
+        yield from layer_strata(settings)
+
+    # Rows of the last axis are the samples of the statistics, so each result needs a good many.
+    layer = partial(Conv2dCase, channels=96, filters=32, image=(8, 12), kernel=(3, 3), bias=complete["bias"])
+    yield from drawing.tracked(settings, "3 × 3, 96 to 32 channels", layer, ())
+    if supports.gradients:
+        shape: Fields = {"batch": 1, "channels": 4, "filters": 32, "image": (18, 34), "kernel": (3, 3)}
+        sampled = cases(**complete, **shape, **_PLAIN, **DEFAULTS, regime="normal", statistical=True, plan=())
+        yield from drawn(settings, "errors of the gradients", sampled, foreign=1)
+
+
+def _fives(tensor: str) -> Fields:
+    kernel = (5, 5) if tensor == "weight" else (1, 2)
+    return DEFAULTS | {"batch": 5, "channels": 5, "filters": 5, "image": (5, 6), "kernel": kernel, "plan": ()}
+
+
+def _options(settings: RunSettings, cases: Cases, declared: list[str]) -> Iterator[Stratum]:
+    roomy = partial(cases, image=_pairs(7, 10), kernel=_pairs(2, 3), channels=between(2, 4), filters=between(2, 4))
+    for name in declared:
+        if name != "groups":
+            yield from drawn(settings, f"{name} that differs by axis", roomy(**{name: _UNEVEN[name]}))
+            far = cases(few=True, batch=1, image=_pairs(19, 21), plan=(), **{name: between(9, 18)})
+            if settings.foreign:
+                yield from drawn(settings, f"large {name}", far, foreign=1)
+    # Each subset of the options may have a path of its own. rudnn's kernels have one, which takes them all.
+    sizes = range(1, len(declared) + 1) if settings.foreign else [len(declared)]
+    for chosen in (chosen for size in sizes for chosen in itertools.combinations(declared, size)):
+        pinned = DEFAULTS | {name: _IN_USE[name] for name in chosen}
+        yield Stratum(" and ".join(chosen), roomy(**pinned), 3 if settings.foreign else 2)
+    if "padding" in declared:
+        even_side = st.sampled_from([(2, 2), (2, 3), (3, 4), (4, 1)])
+        yield from drawn(
+            settings, '"same" padding, uneven', roomy(padding="same", stride=1, dilation=1, kernel=even_side)
+        )
+        yield from drawn(settings, '"same" padding', roomy(padding="same", stride=1))
+        yield Stratum('"valid" padding', roomy(padding="valid"))
+        yield from drawn(
+            settings, "padding wider than the kernel", cases(padding=between(3, 4), image=_pairs(1, 2), few=True)
+        )
+    if "stride" in declared:
+        yield from drawn(
+            settings, "stride wider than the kernel", roomy(stride=between(3, 4), kernel=_pairs(1, 2), dilation=1)
+        )
+    if "groups" in declared:
+        wide = cases(
+            groups=2, channels=between(33, 40), filters=between(33, 40), image=_pairs(2, 4), kernel=(1, 2), plan=()
+        )
+        yield from drawn(settings, "groups wider than a tile", wide, foreign=1)
+        yield Stratum(
+            "many groups", cases(few=True, groups=between(33, 40), channels=1, batch=1, gradients=(), plan=())
+        )
+        yield from drawn(settings, "depthwise", roomy(groups=between(2, 5), channels=1, filters=1))
+        yield from drawn(settings, "depthwise with a multiplier", roomy(groups=between(2, 3), channels=1))
+
+
+def _shapes(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
+    few = between(1, 3)
+    thin = partial(cases, channels=few, filters=few, plan=())
+    yield from drawn(settings, "1 × 1 kernel", cases(kernel=(1, 1), image=_pairs(2, 7)))
+    yield from drawn(settings, "large kernel", thin(kernel=_pairs(4, 7), image=_pairs(7, 10)))
+    # Patch embeddings, and sequences run as images, go past any number of taps that a kernel might unroll.
+    long, short = between(33, 70), between(1, 2)
+    for name, sides in (("8 to 16", _pairs(8, 16)), ("tall", st.tuples(long, short)), ("wide", st.tuples(short, long))):
+        alone = thin(kernel=sides, image=_pairs(1, 3), channels=short, batch=1, **DEFAULTS)
+        yield from drawn(settings, f"kernel, {name}", alone, foreign=1)
+    square = between(2, 6).flatmap(lambda size: cases(channels=size, filters=size, image=(size, size), kernel=(2, 2)))
+    yield from drawn(settings, "equal sizes", square)
+    yield from drawn(settings, "one output pixel", thin(image=(1, 1), kernel=_pairs(2, 3), padding=0))
+    small = {"image": _pairs(2, 4), "kernel": _pairs(1, 2), "groups": 1}
+    for name in ("channels", "filters"):
+        yield from drawn(settings, f"{name} past a tile", thin(**small, **{name: lengths(129, 200)}))
+    yield from drawn(
+        settings, "pixels past 1,024", thin(image=_pairs(34, 40), kernel=_pairs(1, 2), batch=1, stride=1, groups=1)
+    )
+    for name, image in (("wide", st.tuples(few, lengths(129, 300))), ("tall", st.tuples(lengths(129, 300), few))):
+        yield Stratum(f"{name} image", thin(image=image, batch=1, groups=1), 3 if settings.foreign else 1)
+    yield from drawn(settings, "many small images", thin(**small, batch=between(5, 33)))
+    many = {"batch": PAST_GRID_LIMIT, "channels": 1, "filters": 1, "image": (1, 1), "kernel": (1, 1)}
+    if "huge" in settings.supports.layouts:
+        yield Stratum("batch past a grid's limit", thin(**many, **_PLAIN, **DEFAULTS, gradients=()))

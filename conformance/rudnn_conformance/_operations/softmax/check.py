@@ -1,0 +1,146 @@
+"""One case of softmax."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+import rudnn_reference
+from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
+from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT
+from rudnn_conformance._judging import call as calls
+from rudnn_conformance._judging.call import Call, CallCase, OperationModel, forward_only
+from rudnn_conformance._judging.trial import Trial
+from rudnn_conformance._operations.softmax import rows
+from rudnn_reference._ball import Ball
+from rudnn_reference._ops.softmax import row_sums
+from rudnn_reference._precision import CLASSES
+
+
+@dataclass(frozen=True, kw_only=True)
+class SoftmaxCase(CallCase):
+    others: tuple[int, ...] = (1,)  # the input's shape without the axis `dim`
+    length: int | None = 1  # None for an input with no axes
+    dim: int = -1
+    regime: str = "normal"
+    hidden: str = ""  # the pattern of entries that are hidden, by −inf unless `mask`
+    # These two go to a subject with a parameter of that name. For any other, they are worked into the input.
+    mask: bool = False
+    scale: float = 1.0
+    mask_shared: int | None = None  # an axis of `others` that the mask broadcasts along
+    x_layout: Layout = CONTIGUOUS
+    mask_layout: Layout = CONTIGUOUS
+
+    def strict_only(self) -> bool:
+        """Eager code writes the sum of the exponentials to the input type, where it may not fit."""
+        return self.regime == "equal" and (self.length or 1) > torch.finfo(self.torch_dtype).max
+
+    def traits(self) -> frozenset[str]:
+        return super().traits() - {"others"} | ({"dim"} if self.dim != -1 else set())
+
+
+def check(case: SoftmaxCase, trial: Trial) -> None:
+    shape = (*case.others, 1 if case.length is None else case.length)
+    accepted = parameters_of(trial.subject)
+
+    def placed(name: str, values: Tensor, layout: Layout, **options: Any) -> Tensor:
+        return trial.place(name, turned(values), layout, **options)
+
+    def turned(values: Tensor) -> Tensor:
+        return values.reshape(()) if case.length is None else values.movedim(-1, case.dim)
+
+    x, layout = rows.scores(case.regime, shape, case.torch_dtype, trial.values), case.x_layout
+    options: dict[str, Any] = {}
+    if case.scale != 1 and "scale" in accepted:
+        options["scale"] = case.scale
+    elif case.scale != 1:
+        x = x * case.scale
+    if case.hidden:
+        # torch.softmax gives NaN for a row of −inf, so zeros are asked only of a subject that takes a mask.
+        pattern = "some" if case.hidden == "whole rows" and "mask" not in accepted else case.hidden
+        keep = rows.visible(
+            pattern, tuple(1 if axis == case.mask_shared else size for axis, size in enumerate(shape)), trial.values
+        )
+        if case.mask and "mask" in accepted:
+            options["mask"] = placed("mask", keep, case.mask_layout)
+            x = x.where(keep, x + 200) if case.regime == "normal" else x  # values under the mask must not matter
+        else:
+            x = x.where(keep, -math.inf)
+            if layout.repeated == case.dim % len(shape):  # that would repeat a −inf over its whole row
+                layout = CONTIGUOUS
+    inputs = {"x": placed("x", x, layout, writable=case.again)}
+    grad_out = calls.upstream(case, trial, turned(trial.values.normal("grad_out", shape) + 1))
+
+    trial.sends(
+        ranks=inputs["x"].ndim != 2, dim=case.dim % len(shape) != len(shape) - 1, **dict.fromkeys(options, True)
+    )
+    model = partial(rudnn_reference.softmax, dim=case.dim, **options)
+    mistakes = _mistakes(model, inputs["x"], case.dim, options)
+    call = Call(with_dim(trial.subject, case.dim, options), model, inputs, grad_out, mistakes)
+    if case.others[:1] >= (PAST_GRID_LIMIT,):
+        call.check_ends(case, trial)
+        return
+    out = call.check(case, trial)["out"].detach()
+    if not (case.again or case.statistical):
+        check_sums(out, inputs["x"], case.dim, options, trial)
+
+
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:  # torch's own functions do not tell
+        return {}
+
+
+def with_dim(subject: Callable[..., Tensor], dim: int, options: Mapping[str, Any]) -> Callable[[Tensor], Tensor]:
+    """A subject may take the input alone, as long as it is asked only for the last axis."""
+    kinds = [parameter.kind for parameter in parameters_of(subject).values()]
+    if dim == -1 and kinds == [inspect.Parameter.POSITIONAL_OR_KEYWORD]:
+        return subject
+    if "dim" in parameters_of(subject):
+        return partial(subject, dim=dim, **options)
+    return lambda x: subject(x, dim, **options)
+
+
+def check_sums(out: Tensor, x: Tensor, dim: int, options: Mapping[str, Any], trial: Trial) -> None:
+    """Errors in the scores may move each weight far, but they cannot move a row's sum."""
+    name = "the sum of a row"
+
+    def model(precision: str) -> dict[str, Ball]:
+        return {name: row_sums(x, dim, **options, precision=CLASSES[precision])}
+
+    trial.bounded({name: out.double().sum(dim)}, model, dtypes={name: torch.float64}, check="law")
+
+
+def _mistakes(model: OperationModel, x: Tensor, dim: int, options: Mapping[str, Any]) -> dict[str, OperationModel]:
+    scale, length = options.get("scale", 1.0), x.shape[dim] if x.ndim else 1
+
+    def zeros_counted(count: int) -> OperationModel:
+        def padded(x: Tensor, **arguments: Any) -> dict[str, Ball]:
+            out = model(functional.pad(x.movedim(dim, -1), (0, count)), **arguments, dim=-1)["out"]
+            return {"out": out[..., :length].map(lambda part: part.movedim(-1, dim))}
+
+        return forward_only(padded)
+
+    mistakes = {"The exponentials are in base 2.": forward_only(partial(model, scale=scale * math.log(2)))}
+    for axis in range(x.ndim):
+        if axis != dim % x.ndim:
+            mistakes[f"The softmax is taken along axis {axis}."] = forward_only(partial(model, dim=axis))
+    if "scale" in options:
+        mistakes["The scale is ignored."] = forward_only(partial(model, scale=1.0))
+        if scale:
+            mistakes["The scale divides, as a temperature does."] = forward_only(partial(model, scale=1 / scale))
+    if "mask" in options:
+        mistakes["The mask is inverted: True must keep."] = forward_only(partial(model, mask=~options["mask"]))
+        mistakes["The mask is ignored."] = forward_only(partial(model, mask=None))
+    elif x.ndim:
+        tiles = (16, 32, 64, 128, 1 << (length - 1).bit_length())
+        for count in {-length % tile for tile in tiles} - {0}:
+            mistakes[f"The row is padded with {count} zeros, which count in the sum."] = zeros_counted(count)
+    return mistakes

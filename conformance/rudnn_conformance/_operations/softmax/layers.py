@@ -1,0 +1,68 @@
+"""The softmaxes of real models, scaled down, as other people's kernels are likely to tell them apart."""
+
+from collections.abc import Iterator
+
+from rudnn_conformance._cases.layout import Layout
+from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._judging.suite import Stratum
+from rudnn_conformance._operations.shared.crossing import Choice, Factor, crossed, declared
+from rudnn_conformance._operations.softmax.check import SoftmaxCase
+
+# `dim`, and three shapes: powers of two, then even sizes, then odd ones.
+_LAYERS: dict[str, tuple[int, tuple[tuple[int, ...], ...]]] = {
+    "router": (-1, ((2048, 8), (1030, 60), (1027, 15))),
+    "classifier": (-1, ((128, 256), (36, 1000), (65, 365))),
+    "wide rows": (-1, ((16, 2048), (10, 3000), (9, 4099))),
+    "small vocabulary": (-1, ((2, 16_384), (4, 10_000), (3, 12_289))),
+    "vocabulary": (-1, ((1, 65_536), (2, 32_000), (1, 50_257))),
+    "attention scores": (-1, ((2, 2, 64, 64), (2, 4, 20, 200), (3, 3, 33, 77))),
+    "decoding scores": (-1, ((2, 8, 1, 1024), (2, 4, 1, 1500), (3, 5, 1, 577))),
+    "segmentation": (1, ((2, 8, 32, 32), (2, 150, 10, 12), (1, 21, 33, 35))),
+    "pooling over time": (1, ((2, 128, 64), (2, 1030, 12), (3, 77, 131))),
+    "columns": (0, ((128, 256), (20, 1030), (1031, 33))),
+}
+_VALUES = (Choice("wide", {"regime": "wide"}), Choice("all negative", {"regime": "all negative"}))
+_HIDDEN = (
+    Choice("−inf in front", {"hidden": "front"}),
+    Choice("scaled and masked", {"hidden": "back", "mask": True, "scale": 0.125, "mask_shared": 0}, ("mask", "scale")),
+)
+_PASSES = (Choice("inference", {}), Choice("training", {"gradients": ("x",)}, ("gradients",)))
+_AGAIN = Choice("called again", {"again": True})
+# Rows of odd length start off alignment, and a lost first entry shows only if it holds the weight.
+_PEAK_FIRST = Choice("peak first", {"regime": "peak first"})
+_SHARED_GRADIENT = Choice(
+    "shared gradient", {"gradients": ("x",), "grad_layout": Layout(repeated=0)}, ("gradients", "broadcast")
+)
+
+
+def layer_strata(settings: RunSettings) -> Iterator[Stratum]:
+    for turn, (name, (dim, shapes)) in enumerate(_LAYERS.items()):
+        rank = len(shapes[0])
+        needs = ("ranks",) * (rank != 2) + ("dim",) * (dim != -1)
+        sizes = [_size(shape, dim, needs) for shape in shapes]
+        hidden = declared(settings, _HIDDEN)
+        values = (*_VALUES, hidden[turn % len(hidden)])
+        yield from crossed(settings, name, SoftmaxCase, (sizes, _layouts(rank, turn), values, _PASSES), turn)
+        other = _SHARED_GRADIENT if turn % 2 else _AGAIN
+        yield from crossed(settings, name, SoftmaxCase, ([sizes[turn % 3]], [other]), turn)
+        if dim == -1:
+            yield from crossed(settings, name, SoftmaxCase, (sizes[2:], [_PEAK_FIRST]), turn)
+
+
+def _size(shape: tuple[int, ...], dim: int, needs: tuple[str, ...]) -> Choice:
+    others = tuple(size for axis, size in enumerate(shape) if axis != dim % len(shape))
+    return Choice(" × ".join(map(str, shape)), {"others": others, "length": shape[dim], "dim": dim}, needs)
+
+
+def _layouts(rank: int, turn: int) -> Factor:
+    def both(name: str, layout: Layout, kind: str) -> Choice:
+        return Choice(name, {"x_layout": layout, "grad_layout": layout}, (kind,))
+
+    permuted = Layout(order=(1, 0) if rank == 2 else (0, *range(2, rank), 1))  # channels last, for images
+    swapped = Layout(order=(*range(rank - 3), rank - 2, rank - 3, rank - 1))
+    return (
+        Choice("contiguous", {}),
+        both("permuted", permuted, "strided"),
+        both("sliced", Layout(gaps=(*[1] * (rank - 1), (8, 3)[turn % 2])), "sliced"),
+        both("transposed", swapped, "transposed") if rank > 2 else both("misaligned", Layout(offset=1), "misaligned"),
+    )

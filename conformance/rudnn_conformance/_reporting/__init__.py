@@ -1,0 +1,1 @@
+"""What every command shows and leaves behind: tables, a verdict, JUnit and an exit status."""

@@ -1,0 +1,57 @@
+"""The one way that rudnn starts a kernel."""
+
+import functools
+import warnings
+from typing import Any
+
+import torch
+import triton
+
+from rudnn.runtime import interpreter, offline
+from rudnn.runtime.arguments import require_flat, tensors_in
+from rudnn.runtime.cache_keys import settle_key
+from rudnn.runtime.driver import executes_on_cpu
+from rudnn.runtime.internals import TRITON_LOCK
+from rudnn.runtime.plans import Plan
+from rudnn.runtime.targets import target_of
+
+
+def launch(kernel: Any, grid: tuple[int, ...], plan: Plan, *args: Any, **keywords: Any) -> None:
+    """Run `kernel` where its tensors are: compiled on their GPU and current stream, or interpreted on the CPU."""
+    if 0 in grid:
+        return
+    arguments = (*args, *keywords.values())
+    device = next(tensors_in(arguments)).device
+    # Without fusion a GPU rounds where the interpreter does. Kernels call `tl.fma` where they want it.
+    options = {"num_warps": plan.warps, "num_stages": plan.stages, "enable_fp_fusion": False}
+    if offline.is_compiling_only():
+        require_flat(arguments)
+        offline.build(kernel, grid, plan, args, keywords | options)
+    elif device.type == "cuda":
+        target_of(device)  # refuses a GPU that is too old, also for a kernel without a planner
+        with TRITON_LOCK, torch.cuda.device(device):
+            torch.cuda.set_device(device)  # gives a new thread the CUDA context that making a descriptor needs
+            _start(kernel, grid, args, keywords | options)
+    elif device.type == "cpu" and executes_on_cpu():
+        require_flat(arguments)
+        with TRITON_LOCK:
+            _start(kernel, grid, args, keywords | options)
+    elif device.type == "cpu":
+        require_flat(arguments)
+        if not interpreter.is_checking():
+            _warn_of_slowness()
+        interpreter.run(kernel, grid, args, keywords)
+    else:
+        raise ValueError(f"rudnn runs on CUDA and CPU tensors, got tensors on {device}")
+
+
+def _start(kernel: Any, grid: tuple[int, ...], args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    if triton.knobs.runtime.interpret:
+        raise RuntimeError("rudnn cannot run CUDA tensors while TRITON_INTERPRET is set: unset it, or use CPU tensors")
+    settle_key(kernel)
+    kernel[grid](*args, **keywords)
+
+
+@functools.cache
+def _warn_of_slowness() -> None:
+    warnings.warn("rudnn is interpreting its kernels because the tensors are on the CPU; this is slow", stacklevel=3)

@@ -1,0 +1,61 @@
+"""The table of plans that `rudnn tune` found faster than the planners' own."""
+
+import functools
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from rudnn.runtime.targets import Target
+
+_VERSION = 1
+_TUNABLE = {"rows", "cols", "depth", "warps", "stages", "descriptors", "splits"}
+
+Table = dict[str, dict[str, int]]
+
+
+def table_path() -> Path:
+    return Path(os.environ.get("RUDNN_PLANS") or "~/.cache/rudnn/plans.json").expanduser()
+
+
+def table_key(kernel: str, problem: Any, target: Target) -> str:
+    return f"{target.name}/{target.multiprocessors} {kernel} {problem!r}"
+
+
+def read_table(path: Path) -> Table:
+    if not path.exists():
+        return {}
+    try:
+        document = json.loads(path.read_bytes())
+        if document["version"] != _VERSION:
+            raise ValueError(f"its version is {document['version']!r}, and this rudnn reads {_VERSION}")
+        for fields in document["plans"].values():
+            for name, value in fields.items():
+                if name not in _TUNABLE or not isinstance(value, int):
+                    raise ValueError(f"{name}={value!r} is not part of a plan")
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is not a table of tuned plans ({error}). Delete it, or set RUDNN_PLANS.") from error
+    return document["plans"]
+
+
+def extend_table(path: Path, plans: Table) -> None:
+    """Add the tunable fields of these plans to the table at `path`, atomically."""
+    added = {key: {name: fields[name] for name in _TUNABLE & fields.keys()} for key, fields in plans.items()}
+    text = json.dumps({"version": _VERSION, "plans": read_table(path) | added}, indent=1, sort_keys=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        draft.write_text(text)
+        draft.replace(path)
+    loaded_table.cache_clear()
+
+
+@functools.cache
+def loaded_table() -> Table:
+    return read_table(table_path())
+
+
+def tuned_fields(kernel: str, problem: Any, target: Target) -> dict[str, Any] | None:
+    table = loaded_table()
+    return table.get(table_key(kernel, problem, target)) if table else None

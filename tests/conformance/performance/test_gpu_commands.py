@@ -1,0 +1,75 @@
+"""The branches of `rudnn bench` and `rudnn tune` that only a GPU takes, on a pretend one with a made-up clock."""
+
+import dataclasses
+import json
+import threading
+
+import pytest
+import torch
+import torch._dynamo  # first, since it cannot be imported while torch.Generator is replaced
+from typer.testing import CliRunner
+
+from rudnn.runtime import TARGETS, recorded_plans, targets
+from rudnn.runtime.tuned import loaded_table
+from rudnn_conformance._cli.app import app
+from rudnn_conformance._performance import measuring, timing, tuning, workloads
+from rudnn_conformance._workers import pool as workers
+from rudnn_conformance.history import read_run
+
+
+@pytest.fixture
+def run_on_pretend_gpu(helper, monkeypatch, tmp_path):
+    jobs, one_at_a_time, generator = [], threading.Lock(), torch.Generator()
+
+    def call(worker, function, *arguments):
+        jobs.append(function)
+        with one_at_a_time, helper("pretend_gpu").PretendGpu():
+            return function(*arguments)
+
+    def device_seconds(calls, effort, seed):
+        """A peer takes 10 µs; rudnn 8 µs, or 4 with a tile of 256 columns."""
+        samples = {}
+        for name, timed in calls.items():
+            with recorded_plans() as choices:
+                timed()
+            samples[name] = [(4e-6 if choices[0].plan.cols == 256 else 8e-6) if choices else 10e-6] * 9
+        return samples
+
+    memory = {"requested_bytes.all.current": 2**30, "requested_bytes.all.peak": 2**30 + 2**21}
+    answers = {"is_available": True, "get_device_name": "Pretend H100", "memory_stats": memory}
+    for name in (*answers, "synchronize", "empty_cache", "reset_peak_memory_stats"):
+        monkeypatch.setattr(torch.cuda, name, lambda *_, name=name: answers.get(name))
+    monkeypatch.setattr(torch, "Generator", lambda device=None: generator)
+    monkeypatch.setattr(targets, "_gpu_target", lambda device: TARGETS["sm_90"])
+    monkeypatch.setattr(timing, "device_seconds", device_seconds)
+    monkeypatch.setattr(workers.Worker, "call", call)
+    softmax = workloads.by_name(workloads.benchmarks())["softmax/rows/4096"]
+    monkeypatch.setattr(workloads, "benchmarks", lambda: [dataclasses.replace(softmax, rows=2, length=512)])
+    monkeypatch.setenv("RUDNN_PLANS", str(tmp_path / "plans.json"))
+    loaded_table.cache_clear()
+
+    def run(*arguments):
+        result = CliRunner().invoke(app, [*arguments, "--device", "cuda", "-n", "2", "--history", str(tmp_path / "h")])
+        assert result.exit_code == 0, result.output
+        return result.output, read_run(max((tmp_path / "h").iterdir())), jobs
+
+    yield run
+    loaded_table.cache_clear()
+
+
+def test_bench_compiles_first_and_shows_rates_and_targets(run_on_pretend_gpu):
+    output, run, jobs = run_on_pretend_gpu("bench")
+    [series] = run.series
+    assert jobs == [measuring.warm_caches, measuring.measure]
+    assert (run.hardware, series.evidence, series.timing.median) == ("Pretend H100", "gpu", 8e-6)
+    assert series.peak_bytes == 2**21 - 2 * 512 * 2
+    assert series.figures == pytest.approx({"share of first target": 1.25, "share of goal": 1.25 / 0.9})
+    assert all(text in output for text in ("GB/s", "first target: 1× torch: met at 1.25×", "1 of 1 met"))
+
+
+def test_tune_records_its_gain_and_writes_the_table(run_on_pretend_gpu, monkeypatch, tmp_path):
+    monkeypatch.setattr(tuning, "neighbours", lambda plan: [dataclasses.replace(plan, cols=plan.cols // 2)])
+    output, run, _ = run_on_pretend_gpu("tune")
+    assert run.series[0].figures == {"speed-up": 2}
+    assert "1 faster plan" in output
+    assert [plan["cols"] for plan in json.loads((tmp_path / "plans.json").read_text())["plans"].values()] == [256]
