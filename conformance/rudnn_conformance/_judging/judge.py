@@ -59,7 +59,7 @@ def _without_gradients(trial: Trial) -> tuple[Case, RunSettings] | None:
 
 
 def judge_request(request: CaseRequest, suite: Suite, subject: Any, **options: Any) -> Verdict:
-    settings = request.candidate.settings
+    settings = request.suite_run.settings
     if request.peer:  # torch's own, which has no kernel to emulate
         subject, settings = (
             suite.peers[request.peer],
