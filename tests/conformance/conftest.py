@@ -9,8 +9,9 @@ from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import between, layouts, seeds
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.judge import judge
-from rudnn_conformance._judging.suite import Stratum, Suite
+from rudnn_conformance._judging.suite import Suite
 from rudnn_reference._ball import Ball
 from rudnn_reference._precision import Precision
 

@@ -3,15 +3,7 @@
 from collections.abc import Collection
 
 from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.supports import Supports
-
-_SHAPES = ("ranks", "empty")
-_FEATURES_OF = {
-    "attention": ("mask", "bias", "causal", "scale", "dropout", "gqa", "cross", "value_size", *_SHAPES),
-    "linear": ("bias", *_SHAPES),
-    "conv2d": ("bias", "stride", "padding", "dilation", "groups", *_SHAPES),
-    "softmax": ("dim", "mask", "scale", *_SHAPES),
-}
+from rudnn_conformance._cases.supports import FEATURES, Supports
 
 
 def head_size_feature(size: int) -> str:
@@ -31,15 +23,16 @@ def layout_features(layout: Layout, rank: int) -> list[str]:
     return [f"{kind} layout" for kind, holds in kinds.items() if holds]
 
 
-def expected_features(operation: str, supports: Supports, sent: Collection[str]) -> dict[str, bool]:
-    """Each that `supports` holds for this operation, and whether the user declared it explicitly."""
+def expected_features(features: Collection[str], supports: Supports, sent: Collection[str]) -> dict[str, bool]:
+    """Each that a function is held to, given its operation's `features`, and whether the user declared it explicitly."""
     # A run sends only a sample of a long list of head sizes.
     head_sizes = [name for name in map(head_size_feature, supports.head_sizes or ()) if name in sent]
     by_field = {
-        "features": [name for name in _FEATURES_OF[operation] if name in supports.features],
+        "features": [name for name in features if name in supports.features],
         "gradients": ["gradients"] * supports.gradients,
         "dtypes": supports.dtypes,
         "head_sizes": head_sizes,
         "layouts": [f"{kind} layout" for kind in supports.layouts if kind != "contiguous"],
     }
-    return {name: field in supports.explicit for field, names in by_field.items() for name in names}
+    its_own = dict.fromkeys((name for name in features if name not in FEATURES), False)  # cannot be declared
+    return its_own | {name: field in supports.explicit for field, names in by_field.items() for name in names}

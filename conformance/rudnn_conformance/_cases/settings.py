@@ -16,7 +16,7 @@ class RunSettings:
     seed: int = 0
     device: str = "cpu"
     precision: str = "strict"  # the class required
-    foreign: bool = False  # the subject is someone else's function: torch's signature only, and no forced plans
+    foreign: bool = False  # the subject is someone else's function
     supports: Supports = Supports()  # noqa: RUF009 (it is frozen)
 
     def __post_init__(self) -> None:
@@ -25,6 +25,26 @@ class RunSettings:
                 raise ValueError(f"{name} got {getattr(self, name)!r}; accepted are {', '.join(known)}")
         if type(self.seed) is not int or self.seed < 0:
             raise ValueError(f"seed got {self.seed!r}; accepted is an integer from 0 up")
+
+    @property
+    def thorough(self) -> bool:
+        """Whether to draw many and large cases. rudnn's kernels are interpreted, or compiled anew for most cases."""
+        return self.foreign
+
+    @property
+    def forces_plans(self) -> bool:
+        """Whether a case may choose its launch plan, which only rudnn's own kernels have."""
+        return not self.foreign
+
+    @property
+    def beyond_torch(self) -> bool:
+        """Whether to send what only rudnn's own functions promise to take."""
+        return not self.foreign
+
+    @property
+    def repeats_gradients(self) -> bool:
+        """Bit for bit. Many kernels add gradients up with atomics, in no fixed order. rudnn's do not."""
+        return not self.foreign
 
     @property
     def emulated(self) -> str:

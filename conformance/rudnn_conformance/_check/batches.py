@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import PROFILES, RunSettings
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._check.search import Draw, draw_cases
-from rudnn_conformance._judging.suite import Stratum, Suite
+from rudnn_conformance._judging.suite import Suite
 
 
 class SeriesKey(NamedTuple):

@@ -18,14 +18,12 @@ from typing import IO, Any
 import torch
 
 from rudnn.runtime.autotuning import Attempt
-from rudnn_conformance import _operations
-from rudnn_conformance._check.requests import CaseRequest, SuiteRun
+from rudnn_conformance._check.requests import CaseRequest, SuiteRun, judge_request
 from rudnn_conformance._check.subjects import load_subject
 from rudnn_conformance._devices.choosing import kernels_on
 from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._judging.configurations import named_in
 from rudnn_conformance._judging.frames import Frame, telling_frame
-from rudnn_conformance._judging.judge import judge_request
 from rudnn_conformance._judging.verdict import Mismatch, Verdict
 from rudnn_conformance._workers.processes import CONTEXT, cause_of_death
 
@@ -165,12 +163,12 @@ def _answer(
         if isinstance(question, SuiteRun):
             if question.settings.device == "cuda":
                 torch.cuda.set_device(worker % torch.cuda.device_count())
-            _operations.named(question.suite)  # a failure to import it must not look like the subject's crash
+            question.load_suite()  # a failure to import it must not look like the subject's crash
             with watch():
                 _subject(question)
             return _Reply()
         suite_run = question.suite_run
-        suite, subject = _operations.named(suite_run.suite), _subject(suite_run)
+        suite, subject = suite_run.load_suite(), _subject(suite_run)
         verdict = judge_request(question, suite, subject, watch=watch, on_attempt=on_attempt)
     except CannotRunError as error:
         return _Reply(error=error)

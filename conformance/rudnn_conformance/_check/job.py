@@ -3,10 +3,9 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
-from rudnn_conformance import _operations
 from rudnn_conformance._check.batches import Batch, draw_batches, in_shard, interleave
 from rudnn_conformance._check.requests import SuiteRun
 
@@ -30,12 +29,7 @@ class Job:
         return in_shard(self.all_batches, self.shard)
 
     def _batches_of(self, suite_run: SuiteRun) -> list[Batch]:
-        if not self.inputs:
-            return draw_batches(_operations.named(suite_run.suite), suite_run.settings)
-        suite, strata_from_file = _operations.captured(suite_run.suite.removeprefix(_operations.CAPTURED_PREFIX))
-        return draw_batches(
-            dataclasses.replace(suite, strata=partial(strata_from_file, self.inputs)), suite_run.settings
-        )
+        return draw_batches(suite_run.load_suite(self.inputs), suite_run.settings)
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the batches, whose strategies cannot be pickled."""

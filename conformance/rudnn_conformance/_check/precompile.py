@@ -11,7 +11,6 @@ import torch
 import triton
 
 from rudnn import runtime
-from rudnn_conformance import _operations
 from rudnn_conformance._check.job import Job
 from rudnn_conformance._check.requests import CaseRequest
 from rudnn_conformance._judging.judge import compile_case
@@ -68,7 +67,7 @@ def build_each_once(needs: Mapping[Task, set[str]], start: Callable[[Task], Futu
 def _builds(target: runtime.Target, request: CaseRequest, dry_run: bool) -> list[runtime.Build]:
     announce("compiling", _LONGEST_CASE_SECONDS)
     torch.set_num_threads(1)
-    suite = _operations.named(request.suite_run.suite)
+    suite = request.suite_run.load_suite()
     return compile_case(suite, request.case, request.suite_run.settings, target, dry_run=dry_run)
 
 

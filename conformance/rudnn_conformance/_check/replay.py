@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from rudnn import runtime
-from rudnn_conformance import _operations
 from rudnn_conformance._cases.case import Case, from_plain, require_known_keys, to_plain
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.supports import Supports
@@ -88,7 +87,7 @@ def _from_document(fields: Any, device: str) -> tuple[SuiteRun, Case]:
     require_known_keys(fields, _KEYS)
     supports = from_plain(Supports, fields.get("supports", {}))
     settings = RunSettings(device=device, precision=fields["precision"], foreign="subject" in fields, supports=supports)
-    suite = _operations.named(from_plain(str, fields["suite"]))
+    suite = SuiteRun(from_plain(str, fields["suite"]), settings).load_suite()
     spec, folder = (from_plain(str, fields.get(name, "")) for name in ("subject", "folder"))
     case = from_plain(suite.case_type, fields["case"])
     require_known_keys(dict(case.plan), [field.name for field in dataclasses.fields(runtime.Plan)])

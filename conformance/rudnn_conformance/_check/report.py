@@ -12,6 +12,7 @@ from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._check.tally import Tally
 from rudnn_conformance._devices.choosing import evidence_of
 from rudnn_conformance._judging.configurations import Configuration, Offer
+from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._judging.verdict import GIVEN_UP, OUT_OF_TIME
 from rudnn_conformance._reporting.tables import aligned
 from rudnn_conformance.history import Evidence, Outcome, Series
@@ -24,7 +25,7 @@ class Report:
 
     def __init__(self, suite_runs: Mapping[str, SuiteRun], batches: Sequence[Batch], is_shard: bool = False) -> None:
         self._suite_runs, self._drawn, self._is_shard = suite_runs, batches, is_shard
-        self._operations = {batch.suite.name: batch.suite.operation for batch in batches}
+        self._operations = {one.suite.name: one.suite for one in batches if isinstance(one.suite, Operation)}
         self._planned: Counter[SeriesKey] = Counter()
         for batch in batches:
             self._planned[batch.series] += len(batch.draws)
@@ -191,7 +192,7 @@ class Report:
         sent = {name for key, tally in tallies.items() if not key.tracked_case for name in tally.features_sent}
         return {
             name: explicit
-            for name, explicit in expected_features(operation, settings.supports, sent).items()
+            for name, explicit in expected_features(operation.features, settings.supports, sent).items()
             if name not in checked and (name in sent or not self._is_shard)  # the rest may lie in another shard
         }
 

@@ -13,10 +13,9 @@ from rudnn_conformance._cases.supports import Supports
 from rudnn_conformance._check.batches import draw_batches
 from rudnn_conformance._check.checker import Checker
 from rudnn_conformance._check.report import Report
-from rudnn_conformance._check.requests import CaseRequest, SuiteRun
+from rudnn_conformance._check.requests import CaseRequest, SuiteRun, judge_request
 from rudnn_conformance._check.subjects import spec_of
 from rudnn_conformance._devices.choosing import resolve_device
-from rudnn_conformance._judging.judge import judge_request
 from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._judging.verdict import Verdict
 
@@ -70,7 +69,7 @@ def _check_function(operation: str, signature: str) -> CheckFunction:
         settings = RunSettings(
             profile=profile, seed=seed, device=device, precision=precision, foreign=True, supports=supports
         )
-        report = run_suite(_operations.for_operation(operation), settings, fn)
+        report = run_suite(_operations.operation(operation), settings, fn)
         if not report.passed and "PYTEST_CURRENT_TEST" in os.environ:
             print(report)  # pytest cuts a repr short, but shows all that a failing test printed
         return report

@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 from hypothesis.database import InMemoryExampleDatabase
 
 from rudnn_conformance._cases.case import Case
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.values import raw_stream
-from rudnn_conformance._judging.suite import Stratum
 
 _WORDS_PER_CASE = 256
 _ATTEMPTS_PER_CASE = 8  # a draw may be rejected by a filter, or repeat an earlier one

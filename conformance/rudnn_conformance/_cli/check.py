@@ -125,12 +125,13 @@ def _specs_by_suite(suites: list[str], specs: dict[str, str], inputs: Path | Non
     from rudnn_conformance import _operations
 
     if inputs:
+        from rudnn_conformance._check.requests import CAPTURED_PREFIX
         from rudnn_conformance._operations.shared.capture_files import operation_in
 
         specs = specs or {operation_in(str(inputs)): ""}
-        return {_operations.CAPTURED_PREFIX + operation: spec for operation, spec in specs.items()}
+        return {CAPTURED_PREFIX + operation: spec for operation, spec in specs.items()}
     if specs:
-        return {_operations.for_operation(operation).name: spec for operation, spec in specs.items()}
+        return {_operations.operation(operation).name: spec for operation, spec in specs.items()}
     return {suite.name: "" for suite in _operations.select(suites)}
 
 

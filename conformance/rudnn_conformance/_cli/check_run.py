@@ -18,12 +18,13 @@ from rudnn_conformance._check.isolation import Isolated
 from rudnn_conformance._check.job import Job
 from rudnn_conformance._check.precompile import precompile
 from rudnn_conformance._check.report import Report
+from rudnn_conformance._check.requests import CAPTURED_PREFIX
 from rudnn_conformance._check.session import run_pytest
 from rudnn_conformance._check.tally import Tally
 from rudnn_conformance._cli import options
 from rudnn_conformance._cli.check_junit import entries_of
 from rudnn_conformance._devices.choosing import describe, gpu_name
-from rudnn_conformance._operations import CAPTURED_PREFIX, describe_capture
+from rudnn_conformance._operations import operation
 from rudnn_conformance._reporting import terminal
 from rudnn_conformance._reporting.junit import write_junit
 from rudnn_conformance.history import Recorder, start_run
@@ -58,7 +59,7 @@ def run_job(job: Job, settings: RunSettings, selection: list[str], history: Path
         f"Checking {where} ({settings.profile} profile, seed {settings.seed}, cases: {report.missed()})", err=True
     )
     for suite in job.suite_runs if job.inputs else ():
-        terminal.show(describe_capture(suite.removeprefix(CAPTURED_PREFIX), job.inputs, settings))
+        terminal.show("\n".join(operation(suite.removeprefix(CAPTURED_PREFIX)).capture.describe(job.inputs, settings)))
     errors: list[str] = []
     try:
         if gpu and not settings.foreign:

@@ -26,7 +26,6 @@ def replay(
 
     start_server()
 
-    from rudnn_conformance import _operations
     from rudnn_conformance._check.findings import Finding
     from rudnn_conformance._check.isolation import Isolated, SuiteError
     from rudnn_conformance._check.replay import document, read_case
@@ -36,7 +35,7 @@ def replay(
     suite_run, description = read_case(case, options.chosen_device(device, own_kernels=False))
     options.chosen_device(device, own_kernels=not (subject or suite_run.settings.foreign))
     if subject:
-        if _operations.named(suite_run.suite).subject is None:
+        if suite_run.load_suite().subject is None:
             raise CannotRunError(f"--subject does not apply: {suite_run.suite} checks a component, not a function")
         suite_run = SuiteRun(
             suite_run.suite, dataclasses.replace(suite_run.settings, foreign=True), subject, str(Path.cwd())

@@ -22,7 +22,7 @@ def every_specimen() -> Iterator[Specimen]:
     yield from mutation.specimens("component mutation", components.BY_SUITE)
     yield from mutation.specimens("kernel mutation", kernels.BY_SUITE)
     for operation, (function, kinds) in _SOUND.items():
-        suite = _operations.for_operation(operation).name
+        suite = _operations.operation(operation).name
         yield from deviation.specimens(suite, function, kinds)
         sound = (f"the faults' {operation}, with no fault", partial(function, None, {}), "strict")
         for name, subject, precision in (sound, *correct.FUNCTIONS[operation]):

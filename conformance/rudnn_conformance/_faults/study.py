@@ -85,7 +85,7 @@ def run(job: Job) -> Series:
     torch.set_num_threads(1)  # the cases are small, and each core has a worker
     specimen, settings, started = job.specimen, job.settings, time.process_time()
     suite = _operations.named(specimen.suite)
-    tolerances = _Tolerances(specimen, settings, EAGER.get(suite.operation or ""))
+    tolerances = _Tolerances(specimen, settings, EAGER.get(suite.name.removeprefix("scaled_dot_product_")))
     specimen.forget()
     checked, worst, alarm, strata, unsound = 0, 0.0, None, {}, ""
     for stratum, case in _cases(suite.name, settings):

@@ -10,7 +10,6 @@ from rudnn import runtime
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.layout import NoRoomError
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._check.requests import CaseRequest
 from rudnn_conformance._devices.conditions import tensor_defaults
 from rudnn_conformance._judging.configurations import named_in
 from rudnn_conformance._judging.suite import Suite
@@ -56,17 +55,6 @@ def _without_gradients(trial: Trial) -> tuple[Case, RunSettings] | None:
     fields: dict[str, Any] = {"gradients": ()} if hasattr(case, "gradients") else {}
     supports = dataclasses.replace(settings.supports, gradients=False)
     return dataclasses.replace(case, **fields), dataclasses.replace(settings, supports=supports)
-
-
-def judge_request(request: CaseRequest, suite: Suite, subject: Any, **options: Any) -> Verdict:
-    settings = request.suite_run.settings
-    if request.peer:  # torch's own, which has no kernel to emulate
-        subject, settings = (
-            suite.peers[request.peer],
-            dataclasses.replace(settings, device="cpu") if settings.emulated else settings,
-        )
-    options |= {"classify": request.classify, "explain": request.explain}
-    return judge(suite, request.case, settings, subject, **options)
 
 
 def compile_case(

@@ -1,34 +1,13 @@
-"""What a suite gives the engine: strata of cases, and one function that checks a case."""
+"""What is checked: a suite of cases, and the operation, which is a suite that anyone's function can be put through."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from hypothesis import strategies as st
-
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.trial import Trial
-
-
-@dataclass(frozen=True)
-class Stratum:
-    """A kind of case that every run reaches, whatever its seed.
-
-    Pin only what the stratum is about, and let all else shrink to the plainest case: a failure is then reported
-    once, and not once for each stratum.
-    """
-
-    name: str
-    cases: st.SearchStrategy[Any]
-    count: int = 1  # cases in the quick profile; the longer profiles multiply it
-    huge: bool = False  # takes gigabytes on a GPU, so such strata run one after another
-    tracked: bool = False  # one fixed case, whose error is followed over time beside the peers'
-
-    @classmethod
-    def fixed(cls, name: str, case: Case, *, tracked: bool = False) -> "Stratum":
-        """The same single case in every run."""
-        return cls(name, st.just(case), tracked=tracked)
 
 
 @dataclass(frozen=True)
@@ -38,5 +17,34 @@ class Suite:
     strata: Callable[[RunSettings], Iterable[Stratum]]
     check: Callable[[Any, Trial], None]  # (case, trial)
     subject: Callable[..., Any] | None = None  # rudnn's own function; None where `check` launches probe kernels
-    operation: str | None = None  # "attention" makes this the suite behind --attention and check_attention
+    model: Callable[..., Any] | None = None
     peers: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # with the subject's signature
+
+
+@dataclass(frozen=True)
+class CaptureFormat:
+    """How `rudnn check --inputs` checks an operation on the tensors in a file. Each function takes the file's path."""
+
+    case_type: type[Case]
+    strata: Callable[[str, RunSettings], Iterable[Stratum]]  # raises ValueError for a file that cannot be checked
+    check: Callable[[Any, Trial], None]
+    describe: Callable[[str, RunSettings], list[str]]  # how the file is read, and how much of it is checked
+    recognises: Callable[[str], bool]  # whether its tensors' names are this operation's
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operation(Suite):
+    """All that rudnn needs to check any function that computes one thing.
+
+    name: what reports and records call it. It also seeds the draws.
+    case_type: a frozen, keyword-only dataclass that extends `Case`.
+    strata: from a run's settings to the kinds of case that it must reach.
+    check: takes a case and a `Trial`, through which it makes the tensors and calls the function.
+    model: the function again, in ball arithmetic. It also takes `precision`, and `grad_out` if it has gradients.
+    features: names that `check` passes to `trial.sends`. The verdict names each that no checked case had.
+    peers: other functions, by name, whose error is recorded beside yours in a tracked stratum.
+    """
+
+    model: Callable[..., Any] = field()
+    features: tuple[str, ...] = ()
+    capture: CaptureFormat | None = None

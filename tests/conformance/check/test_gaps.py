@@ -12,6 +12,7 @@ from rudnn_conformance import Supports, _operations
 from rudnn_conformance._cases.features import expected_features
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.supports import FEATURES
 from rudnn_conformance._check.batches import draw_batches, in_shard
 from rudnn_conformance._check.checker import Checker
@@ -19,7 +20,6 @@ from rudnn_conformance._check.report import Report
 from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._check.runner import run_suite
 from rudnn_conformance._judging.judge import judge, judge_request
-from rudnn_conformance._judging.suite import Stratum
 from rudnn_conformance._operations.attention.sdpa import math_backend
 
 FOREIGN = RunSettings(foreign=True, precision="relaxed")
@@ -33,7 +33,7 @@ TRAINING = {
 
 def verdict_on(operation, change, settings=FOREIGN, **fields):
     """Of torch's function, with `change` applied to its result."""
-    suite, (right, training) = _operations.for_operation(operation), TRAINING[operation]
+    suite, (right, training) = _operations.operation(operation), TRAINING[operation]
     return judge(suite, suite.case_type(**training, **fields), settings, lambda *given: change(right(*given)))
 
 
@@ -156,7 +156,7 @@ def test_a_declared_head_size_that_is_always_declined_is_no_pass():
             raise NotImplementedError
         return math_backend(q, k, v)
 
-    suite = _operations.for_operation("attention")
+    suite = _operations.operation("attention")
     strata = [Stratum.fixed(str(size), suite.case_type(head_size=size)) for size in (32, 64)]
     settings = dataclasses.replace(FOREIGN, supports=Supports(head_sizes=[32, 64]))
     report = run_suite(dataclasses.replace(suite, strata=lambda _: strata), settings, only_32)
@@ -182,7 +182,7 @@ def test_a_quick_run_sends_every_feature(operation):
     def declines(*given, mask=None, scale=None, **options):
         raise NotImplementedError
 
-    suite = _operations.for_operation(operation)
+    suite = _operations.operation(operation)
     settings = dataclasses.replace(FOREIGN, supports=Supports(features=FEATURES, dtypes="float32", gradients=False))
     cases = (batch.draws[0].case for batch in draw_batches(suite, settings))
     sent = {name for case in cases for name in judge(suite, case, settings, declines).features}

@@ -84,7 +84,7 @@ def test_an_unknown_instruction_is_no_pass_and_no_failure_even_if_it_is_caught(m
 
 
 def test_a_fault_fails_the_case_even_if_it_is_caught(mine):
-    suite, settings = _operations.for_operation("softmax"), RunSettings(device="sm_90", foreign=True, supports=SUPPORTS)
+    suite, settings = _operations.operation("softmax"), RunSettings(device="sm_90", foreign=True, supports=SUPPORTS)
     verdicts = (judge(suite, case, settings, mine("hides_its_fault")) for case in drawn_cases(suite, settings))
     assert next(verdict.mismatch for verdict in verdicts if verdict.mismatch).check == "address"
 

@@ -4,10 +4,10 @@ import torch
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.layout import Layout, Placed
 from rudnn_conformance._cases.strategies import layouts_of_kind, lengths
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.supports import LAYOUTS
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._check.search import draw_cases
-from rudnn_conformance._judging.suite import Stratum
 
 CPU = torch.device("cpu")
 SHAPE = (2, 3, 4, 5)

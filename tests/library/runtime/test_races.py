@@ -119,7 +119,7 @@ def test_a_store_that_the_next_program_would_cover_up_fails_the_case():
         spilling[(x.numel() // length,)](x, out, length, x.numel(), triton.next_power_of_2(length))
         return out
 
-    suite = _operations.for_operation("softmax")
+    suite = _operations.operation("softmax")
     supports = Supports(dtypes=["float32"], features=[], layouts=["contiguous"], gradients=False)
     settings = RunSettings(foreign=True, supports=supports)
     verdicts = (judge(suite, case, settings, softmax) for case in drawn_cases(suite, settings))

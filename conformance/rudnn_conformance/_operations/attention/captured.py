@@ -8,16 +8,16 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-import rudnn
 import rudnn_reference
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import PROFILES, RunSettings
-from rudnn_conformance._judging.suite import Stratum, Suite
+from rudnn_conformance._cases.stratum import Stratum
+from rudnn_conformance._judging.suite import CaptureFormat
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention.calls import Call, Results, located
 from rudnn_conformance._operations.attention.capture_file import CaptureFile
 from rudnn_conformance._operations.attention.mistakes import known_mistakes
-from rudnn_conformance._operations.shared.capture_files import describe_gradients, describe_metadata
+from rudnn_conformance._operations.shared.capture_files import describe_gradients, describe_metadata, operation_in
 from rudnn_conformance._operations.shared.decoys import WatchedModel, withhold_empty_pass
 
 _SCORES_PER_CALL = 2**24  # a plain torch function holds them all, several times over; one head may have more
@@ -173,4 +173,6 @@ def _plain_attention(call: Call, wanted: Tensor | None) -> Iterator[tuple[Tensor
         yield rows, scores.softmax(-1).nan_to_num_() @ v
 
 
-CAPTURED = Suite("captured_attention", CapturedCase, lambda settings: (), _check, rudnn.scaled_dot_product_attention)
+CAPTURE = CaptureFormat(
+    CapturedCase, captured_strata, _check, describe_capture, lambda path: operation_in(path) == "attention"
+)

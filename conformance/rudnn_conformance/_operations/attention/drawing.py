@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.supports import DTYPE_NAMES, FEATURES, Supports
-from rudnn_conformance._judging.suite import Stratum
 from rudnn_conformance._operations.attention.cases import AttentionCase
 
 SIZES = ("batch", "key_heads", "group", "queries", "keys")

@@ -12,7 +12,8 @@ import rudnn_reference
 from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._judging.suite import Stratum, Suite
+from rudnn_conformance._cases.stratum import Stratum
+from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention import options
 from rudnn_conformance._operations.attention.calls import Call

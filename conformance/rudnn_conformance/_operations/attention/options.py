@@ -12,8 +12,9 @@ import rudnn
 import rudnn_reference
 from rudnn import runtime
 from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.values import Values
-from rudnn_conformance._judging.suite import Stratum, Suite
+from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention import dropout, tensors
 from rudnn_conformance._operations.attention.calls import Call, Results

@@ -18,12 +18,14 @@ from rudnn import runtime
 from rudnn_conformance._cases.layout import NoRoomError
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import GRID_LIMIT
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.supports import Supports
 from rudnn_conformance._cases.values import Values
-from rudnn_conformance._judging.suite import Stratum, Suite
+from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention import dropout, kinds, tensors
 from rudnn_conformance._operations.attention.calls import Call, located
+from rudnn_conformance._operations.attention.captured import CAPTURE
 from rudnn_conformance._operations.attention.cases import USUAL_AXES, SdpaCase
 from rudnn_conformance._operations.attention.drawing import settled, strata_of, with_all_features
 from rudnn_conformance._operations.attention.laws import LAWS
@@ -185,12 +187,14 @@ def math_backend(*arguments: Any, **options: Any) -> Tensor:
         return functional.scaled_dot_product_attention(*arguments, **options)
 
 
-SDPA = Suite(
+SDPA = Operation(
     "scaled_dot_product_attention",
     SdpaCase,
     _strata,
     _check,
     subject=rudnn.scaled_dot_product_attention,
-    operation="attention",
+    model=rudnn_reference.scaled_dot_product_attention,
+    features=("mask", "bias", "causal", "scale", "dropout", "gqa", "cross", "value_size", "ranks", "empty"),
+    capture=CAPTURE,
     peers={"torch": functional.scaled_dot_product_attention, "torch math": math_backend},
 )

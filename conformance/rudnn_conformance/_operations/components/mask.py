@@ -19,7 +19,8 @@ from rudnn.runtime import Value
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import between
-from rudnn_conformance._judging.suite import Stratum, Suite
+from rudnn_conformance._cases.stratum import Stratum
+from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.layout import INNERS, local_positions

@@ -1,20 +1,22 @@
-"""The suite of conv2d, for rudnn's kernel or any function like torch.nn.functional.conv2d."""
+"""conv2d: rudnn's kernel, or any function like torch.nn.functional.conv2d."""
 
 from torch.nn import functional
 
 import rudnn
-from rudnn_conformance._judging.suite import Suite
+import rudnn_reference
+from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._operations.conv2d.check import Conv2dCase, check
 from rudnn_conformance._operations.conv2d.strata import strata
+from rudnn_conformance._operations.shared.captured_operations import capture_format
 
-SUITES = (
-    Suite(
-        "conv2d",
-        Conv2dCase,
-        strata,
-        check,
-        subject=rudnn.conv2d,
-        operation="conv2d",
-        peers={"torch": functional.conv2d},
-    ),
+OPERATION = Operation(
+    "conv2d",
+    Conv2dCase,
+    strata,
+    check,
+    subject=rudnn.conv2d,
+    model=rudnn_reference.conv2d,
+    features=("bias", "stride", "padding", "dilation", "groups", "ranks", "empty"),
+    capture=capture_format("conv2d"),
+    peers={"torch": functional.conv2d},
 )

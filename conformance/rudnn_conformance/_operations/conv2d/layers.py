@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._judging.suite import Stratum
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._operations.conv2d.check import DEFAULTS, Conv2dCase
 from rudnn_conformance._operations.shared.crossing import Choice, crossed
 from rudnn_conformance._operations.shared.drawing import Fields

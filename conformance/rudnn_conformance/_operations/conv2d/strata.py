@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, between, lengths
-from rudnn_conformance._judging.suite import Stratum
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._operations.conv2d.check import DEFAULTS, Conv2dCase
 from rudnn_conformance._operations.conv2d.layers import layer_strata
 from rudnn_conformance._operations.shared import drawing, product_strata

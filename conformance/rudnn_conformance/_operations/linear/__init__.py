@@ -1,20 +1,22 @@
-"""The suite of linear, for rudnn's kernel or any function like torch.nn.functional.linear."""
+"""linear: rudnn's kernel, or any function like torch.nn.functional.linear."""
 
 from torch.nn import functional
 
 import rudnn
-from rudnn_conformance._judging.suite import Suite
+import rudnn_reference
+from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._operations.linear.check import LinearCase, check
 from rudnn_conformance._operations.linear.strata import strata
+from rudnn_conformance._operations.shared.captured_operations import capture_format
 
-SUITES = (
-    Suite(
-        "linear",
-        LinearCase,
-        strata,
-        check,
-        subject=rudnn.linear,
-        operation="linear",
-        peers={"torch": functional.linear},
-    ),
+OPERATION = Operation(
+    "linear",
+    LinearCase,
+    strata,
+    check,
+    subject=rudnn.linear,
+    model=rudnn_reference.linear,
+    features=("bias", "ranks", "empty"),
+    capture=capture_format("linear"),
+    peers={"torch": functional.linear},
 )

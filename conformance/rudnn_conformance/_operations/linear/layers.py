@@ -6,7 +6,7 @@ from typing import Any
 
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._judging.suite import Stratum
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._operations.linear.check import LinearCase
 from rudnn_conformance._operations.shared.crossing import Choice, crossed
 from rudnn_conformance._operations.shared.product_strata import BIASES, passes

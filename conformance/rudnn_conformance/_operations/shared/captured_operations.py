@@ -18,17 +18,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-import rudnn
 import rudnn_reference
 from rudnn_conformance._cases.case import DTYPES
 from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.call import Call, CallCase
-from rudnn_conformance._judging.suite import Stratum, Suite
+from rudnn_conformance._judging.suite import CaptureFormat
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.shared import capture_files
 from rudnn_conformance._operations.shared.capture_files import open_capture, split_metadata
 from rudnn_conformance._operations.shared.decoys import WatchedModel, withhold_empty_pass
-from rudnn_conformance._operations.softmax.check import check_sums, parameters_of, with_dim
 
 _INPUTS = {"linear": ("input", "weight", "bias"), "conv2d": ("input", "weight", "bias"), "softmax": ("x",)}
 _TORCH: dict[str, Any] = {
@@ -198,6 +197,8 @@ def _spans(size: int, step: int) -> list[tuple[int, int]]:
 
 
 def _check(operation: str, case: CapturedBlock, trial: Trial) -> None:
+    from rudnn_conformance._operations.softmax.check import check_sums, parameters_of, with_dim
+
     tensors, options = _load(operation, case.file)
     items, columns = slice(*case.items), slice(*case.columns)
     cuts: dict[str, dict[str, Any]] = {
@@ -227,7 +228,8 @@ def _check(operation: str, case: CapturedBlock, trial: Trial) -> None:
     withhold_empty_pass(trial, model, model.doubt(got, decoys, row_axis=-1 if operation == "linear" else 1))
 
 
-CAPTURED = {
-    name: Suite(f"captured_{name}", CapturedBlock, lambda settings: (), partial(_check, name), getattr(rudnn, name))
-    for name in _INPUTS
-}
+def capture_format(operation: str) -> CaptureFormat:
+    strata, check, describe = (partial(one, operation) for one in (captured_strata, _check, describe_capture))
+    return CaptureFormat(
+        CapturedBlock, strata, check, describe, lambda path: capture_files.operation_in(path) == operation
+    )

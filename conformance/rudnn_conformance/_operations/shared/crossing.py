@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._judging.suite import Stratum
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._operations.shared.drawing import Fields
 
 

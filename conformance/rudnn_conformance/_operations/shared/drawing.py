@@ -12,8 +12,8 @@ from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.call import CallCase
-from rudnn_conformance._judging.suite import Stratum
 
 Fields = dict[str, Any]  # of a case, each a value or a strategy
 Cases = Callable[..., st.SearchStrategy[Any]]  # takes the fields to pin, and draws the others

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._judging.suite import Stratum
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._operations.shared import drawing
 from rudnn_conformance._operations.shared.crossing import Choice, Factor
 from rudnn_conformance._operations.shared.drawing import Cases, Fields, drawn

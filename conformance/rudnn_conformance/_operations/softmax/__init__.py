@@ -1,20 +1,22 @@
-"""The suite of softmax, for rudnn's kernel or any function like torch.softmax."""
+"""softmax: rudnn's kernel, or any function like torch.softmax."""
 
 import torch
 
 import rudnn
-from rudnn_conformance._judging.suite import Suite
+import rudnn_reference
+from rudnn_conformance._judging.suite import Operation
+from rudnn_conformance._operations.shared.captured_operations import capture_format
 from rudnn_conformance._operations.softmax.check import SoftmaxCase, check
 from rudnn_conformance._operations.softmax.strata import strata
 
-SUITES = (
-    Suite(
-        "softmax",
-        SoftmaxCase,
-        strata,
-        check,
-        subject=rudnn.softmax,
-        operation="softmax",
-        peers={"torch": torch.softmax},
-    ),
+OPERATION = Operation(
+    "softmax",
+    SoftmaxCase,
+    strata,
+    check,
+    subject=rudnn.softmax,
+    model=rudnn_reference.softmax,
+    features=("dim", "mask", "scale", "ranks", "empty"),
+    capture=capture_format("softmax"),
+    peers={"torch": torch.softmax},
 )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._judging.suite import Stratum
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._operations.shared.crossing import Choice, Factor, crossed, declared
 from rudnn_conformance._operations.softmax.check import SoftmaxCase
 

@@ -11,8 +11,8 @@ from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, between, lengths
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.supports import Supports
-from rudnn_conformance._judging.suite import Stratum
 from rudnn_conformance._operations.shared import drawing
 from rudnn_conformance._operations.shared.drawing import Cases, Fields, drawn
 from rudnn_conformance._operations.softmax.check import SoftmaxCase

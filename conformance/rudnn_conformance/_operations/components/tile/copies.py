@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from rudnn.components import StridedTile, Tile
 from rudnn.runtime import Value
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._judging.suite import Stratum
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import get, put

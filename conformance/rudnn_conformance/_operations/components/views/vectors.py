@@ -14,7 +14,7 @@ from rudnn.runtime import Value, trips_driver, watching
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import between
-from rudnn_conformance._judging.suite import Stratum
+from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import put
