@@ -4,18 +4,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from rudnn_conformance._cases.supports import Supports
+from rudnn_conformance._operations import REGISTERED
 
 if TYPE_CHECKING:
-    from rudnn_conformance._check.runner import check_attention, check_conv2d, check_linear, check_softmax
+    from rudnn_conformance._check.functions import check as check
 
-__all__ = ["Supports", "check_attention", "check_conv2d", "check_linear", "check_softmax"]
+__all__ = ["Supports", "check"]
+__all__ += [f"check_{key}" for key in REGISTERED]
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that the dashboard and `rudnn --help` start without torch.
-    if name in __all__:
-        return getattr(importlib.import_module("rudnn_conformance._check.runner"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    functions = importlib.import_module("rudnn_conformance._check.functions")
+    return functions.check if name == "check" else functions.check_function(name.removeprefix("check_"))
 
 
 def __dir__() -> list[str]:

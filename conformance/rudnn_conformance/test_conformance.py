@@ -1,8 +1,5 @@
-"""The suites as pytest tests, one for each stratum and type. `rudnn check` runs this, as does
-`pytest --pyargs rudnn_conformance`, which checks rudnn's own kernels in the quick profile.
-"""
+"""`pytest --pyargs rudnn_conformance`: rudnn's own kernels in the quick profile, a test for each stratum and type."""
 
-import pickle
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cache
@@ -13,44 +10,35 @@ from rudnn_conformance import _operations
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._check.batches import Batch
 from rudnn_conformance._check.checker import Checker
-from rudnn_conformance._check.isolation import Isolated
-from rudnn_conformance._check.job import Job
+from rudnn_conformance._check.isolation import Isolated, Seat
+from rudnn_conformance._check.job import CheckJob
 from rudnn_conformance._check.requests import SuiteRun
-from rudnn_conformance._check.session import RESULT, job_of
 from rudnn_conformance._devices.choosing import resolve_device
+from rudnn_conformance._workers.pool import Worker
 
 
 @cache
-def _default_job() -> Job:
+def _job() -> CheckJob:
     settings = RunSettings(device=resolve_device("auto"))
-    return Job({suite.name: SuiteRun(suite.name, settings) for suite in _operations.select()})
+    return CheckJob({suite.name: SuiteRun(suite.name, settings) for suite in _operations.select()})
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    job = job_of(metafunc.config) or _default_job()
     one_worker = [pytest.mark.xdist_group("huge")] if hasattr(metafunc.config, "workerinput") else []
-    tests = [
-        pytest.param(batch, id=batch.name, marks=one_worker if batch.stratum.huge else []) for batch in job.batches
-    ]
+    tests = [pytest.param(one, id=one.name, marks=one_worker if one.stratum.huge else []) for one in _job().batches]
     metafunc.parametrize("batch", tests)
 
 
 @pytest.fixture(scope="session")
-def job(pytestconfig: pytest.Config) -> Job:
-    return job_of(pytestconfig) or _default_job()
+def checker(pytestconfig: pytest.Config) -> Iterator[Checker]:
+    xdist = getattr(pytestconfig, "workerinput", {"workerid": "gw0", "workercount": 1})
+    seat = Seat(int(xdist["workerid"].removeprefix("gw")), xdist["workercount"])
+    with closing(Worker()) as worker:
+        yield Checker(Isolated(worker, seat=seat).judge)
 
 
-@pytest.fixture(scope="session")
-def checker(job: Job, pytestconfig: pytest.Config) -> Iterator[Checker]:
-    worker = getattr(pytestconfig, "workerinput", {"workerid": "gw0", "workercount": 1})
-    with closing(Isolated(job.timeout, int(worker["workerid"].removeprefix("gw")), worker["workercount"])) as isolated:
-        yield Checker(isolated.judge, job.deadline)
-
-
-def test_conforms(batch: Batch, job: Job, checker: Checker, request: pytest.FixtureRequest) -> None:
-    tally = checker.run(job.suite_runs[batch.suite.name], batch)
-    if job_of(request.config):
-        request.node.user_properties.append((RESULT, pickle.dumps((batch.series, batch.name, tally))))
+def test_conforms(batch: Batch, checker: Checker) -> None:
+    tally = checker.run(_job().suite_runs[batch.suite.name], batch)
     if tally.findings:
         pytest.fail("\n\n".join(map(str, tally.findings)), pytrace=False)
     if not tally.checked:

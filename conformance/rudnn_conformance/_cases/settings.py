@@ -47,6 +47,11 @@ class RunSettings:
         return not self.foreign
 
     @property
+    def searches(self) -> bool:
+        """Whether Hypothesis also searches for large errors, and failing cases are kept."""
+        return self.profile == "nightly"
+
+    @property
     def emulated(self) -> str:
         """The GPU that kernels are compiled for and emulated as, if any."""
         return self.device if self.device in EMULATED else ""

@@ -1,15 +1,21 @@
 """A run's cases, drawn before any of them runs and dealt into batches and shards."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
+
+from hypothesis import strategies as st
 
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import PROFILES, RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._check.search import Draw, draw_cases
 from rudnn_conformance._judging.suite import Suite
+
+_DRAWN_PER_SEARCHED = 5
+_FEWEST_SEARCHED = 60  # Hypothesis starts to climb halfway through
 
 
 class SeriesKey(NamedTuple):
@@ -20,18 +26,27 @@ class SeriesKey(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
-    """The cases of one stratum and type: one pytest test."""
+    """The cases of one stratum and type, which JUnit shows as one test."""
 
     suite: Suite
     stratum: Stratum
     dtype: str
     draws: tuple[Draw, ...]
     first_number: int = 0  # the autotune configuration of its first case; each further case takes the next
-    added_for: str = ""  # the configuration that this batch was added to check
+    label: str = ""  # tells it from other batches of its stratum and type
+
+    @property
+    def searches(self) -> bool:
+        """Whether Hypothesis chooses the cases as they run, up to the stratum's count."""
+        return not self.draws
+
+    @property
+    def size(self) -> int:
+        return len(self.draws) or self.stratum.count
 
     @property
     def name(self) -> str:
-        return "/".join(filter(None, (self.suite.name, self.stratum.name, self.dtype, self.added_for)))
+        return "/".join(filter(None, (self.suite.name, self.stratum.name, self.dtype, self.label)))
 
     @property
     def series(self) -> SeriesKey:
@@ -55,6 +70,9 @@ def draw_batches(suite: Suite, settings: RunSettings) -> list[Batch]:
         count = stratum.count * (1 if stratum.tracked or stratum.huge else PROFILES[settings.profile])
         by_dtype = defaultdict(list)
         for draw in draw_cases(stratum, count, settings.seed, suite.name):
+            if type(draw.case) is not suite.case_type:
+                kinds = f"{type(draw.case).__name__}, not {suite.case_type.__name__}"
+                raise ValueError(f"the stratum {stratum.name!r} of {suite.name} draws {kinds}")
             if not settings.foreign or draw.case.dtype in settings.supports.dtypes:
                 by_dtype[draw.case.dtype].append(draw)
         for dtype, draws in by_dtype.items():
@@ -64,6 +82,29 @@ def draw_batches(suite: Suite, settings: RunSettings) -> list[Batch]:
             )
             drawn[dtype] += 0 if stratum.tracked else len(draws)
     return batches
+
+
+def searches_of(batches: Iterable[Batch], settings: RunSettings) -> Iterator[Batch]:
+    """For one suite: a search in each type, through the strata that drew that type."""
+    by_dtype = defaultdict(list)
+    for batch in batches if settings.searches else ():
+        if not (batch.stratum.tracked or batch.stratum.huge or all(draw.case.statistical for draw in batch.draws)):
+            by_dtype[batch.dtype].append(batch)
+    for dtype, sources in by_dtype.items():
+        cases = st.one_of([source.stratum.cases for source in sources]).filter(partial(_may_be_searched, dtype))
+        count = max(_FEWEST_SEARCHED, sum(source.size for source in sources) // _DRAWN_PER_SEARCHED)
+        yield Batch(sources[0].suite, Stratum("search", cases, count), dtype, (), settings.seed)
+
+
+def _may_be_searched(dtype: str, case: Case) -> bool:
+    """Among enough statistical cases, a search would find an unlucky one for any function."""
+    return case.dtype == dtype and not case.statistical
+
+
+def remembered_batches(suite: Suite, cases: Iterable[Case]) -> Iterator[Batch]:
+    for number, case in enumerate(cases, 1):
+        stratum = Stratum("failed before", st.just(case), huge=True)  # as any of them may be
+        yield Batch(suite, stratum, case.dtype, (*draw_cases(stratum, 1, 0, suite.name),), case.autotune, str(number))
 
 
 def interleave(suites_batches: Iterable[list[Batch]]) -> list[Batch]:

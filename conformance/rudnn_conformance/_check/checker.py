@@ -4,15 +4,16 @@ import dataclasses
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import reduce
 
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._check.batches import Batch
-from rudnn_conformance._check.findings import Finding, Outline
 from rudnn_conformance._check.requests import CaseRequest, SuiteRun
-from rudnn_conformance._check.search import Draw, shrink
-from rudnn_conformance._check.tally import Tally
+from rudnn_conformance._check.results.findings import Finding, Outline
+from rudnn_conformance._check.results.tally import Tally
+from rudnn_conformance._check.search import Shrinker, search
 from rudnn_conformance._judging.configurations import Coverage, least_number
 from rudnn_conformance._judging.verdict import OUT_OF_TIME, Verdict
 from rudnn_conformance.history import Accuracy, Peer
@@ -27,7 +28,6 @@ class Checker:
     """Remembers what it has found, so that a fault which fails many cases is shrunk once."""
 
     def __init__(self, judge: Callable[[CaseRequest], Verdict], deadline: float = math.inf) -> None:
-        """`deadline` is on the clock of `time.time`, which workers share."""
         self._judge, self._deadline = judge, deadline
         self._known: list[Finding] = []
         self._hung: defaultdict[SuiteRun, list[Outline]] = defaultdict(list)
@@ -36,22 +36,46 @@ class Checker:
 
     def run(self, suite_run: SuiteRun, batch: Batch) -> Tally:
         tally, started = Tally(), time.monotonic()
-        for number, draw in enumerate(batch.draws, batch.first_number):
-            case = dataclasses.replace(draw.case, autotune=number) if suite_run.settings.foreign else draw.case
-            verdict = self._verdict(suite_run, case)
-            tally.add(Tally.of(verdict, batch.stratum.name))
+        for draw in batch.draws:
+            verdict, unexplained = self._try(suite_run, batch, draw.case, tally)
             tally.coverage.add(Coverage.of(draw.case, verdict))
-            if found := _finding(suite_run, case, verdict):
-                tally.add(Tally(findings=[self._trace(found, batch, draw)]))
+            if unexplained:
+                with self._shrinking(unexplained, draw.case, tally) as shrinker:
+                    # A search among statistical cases would find the unlucky draw, and not the fault.
+                    if unexplained.mismatch.check != "statistics":
+                        shrinker.start_from(batch.stratum, draw)
             if batch.stratum.tracked and verdict.worst_ratio is not None:
                 tally.accuracy = self._accuracy(suite_run, draw.case, verdict)
                 tally.peers = {name: self._peer(suite_run, draw.case, name) for name in batch.suite.peers}
+        if batch.searches:
+            self._search(suite_run, batch, tally)
         tally.seconds = time.monotonic() - started
         return tally
 
+    def _search(self, suite_run: SuiteRun, batch: Batch, tally: Tally) -> None:
+        def try_case(case: Case) -> float | Shrinker | None:
+            verdict, unexplained = self._try(suite_run, batch, case, tally)
+            if unexplained:
+                return stack.enter_context(self._shrinking(unexplained, case, tally))
+            if verdict.reason == OUT_OF_TIME:
+                return None
+            return (verdict.outcome == "passed" and verdict.worst_ratio) or 0.0  # a known fault draws no more cases
+
+        with ExitStack() as stack:
+            search(batch.stratum.cases, batch.stratum.count, suite_run.settings.seed, try_case)
+
+    def _try(self, suite_run: SuiteRun, batch: Batch, drawn: Case, tally: Tally) -> tuple[Verdict, Finding | None]:
+        """Add a case to `tally`. Returns its verdict, and its failure if no known finding explains that."""
+        number = batch.first_number + tally.outcomes.total()
+        case = dataclasses.replace(drawn, autotune=number) if suite_run.settings.foreign else drawn
+        verdict = self._verdict(suite_run, case)
+        tally.add(Tally.of(verdict, batch.stratum.name))
+        found = _finding(suite_run, case, verdict)
+        known = [one for one in self._known if found and one.explains(found)]
+        tally.add(Tally(findings=known[:1]))
+        return verdict, None if known else found
+
     def _verdict(self, suite_run: SuiteRun, case: Case) -> Verdict:
-        if time.time() > self._deadline:
-            return Verdict("not_run", reason=OUT_OF_TIME)
         hung = self._hung[suite_run]
         if len(hung) >= _MOST_HANGS and reduce(Outline.__and__, hung) <= Outline.of(case):
             return Verdict("not_run", reason=f"like the {_MOST_HANGS} or more that hung")
@@ -76,31 +100,27 @@ class Checker:
             return Peer(refusal=verdict.mismatch.message if verdict.mismatch else verdict.reason)
         return Peer(accuracy=Accuracy(verdict.worst_ratio, verdict.rms_error))
 
-    def _trace(self, found: Finding, batch: Batch, draw: Draw) -> Finding:
-        """The known finding that explains this one, or else this one, shrunk."""
-        finding = next((known for known in self._known if known.explains(found)), None)
-        if finding is None:
-            # A search among statistical cases would find the unlucky draw, and not the fault.
-            finding = found if found.mismatch.check == "statistics" else self._shrunk(found, batch, draw)
-            self._known.append(finding)
-        return finding
+    @contextmanager
+    def _shrinking(self, found: Finding, drawn: Case, tally: Tally) -> Iterator[Shrinker]:
+        """Afterwards, the simplest failure that the shrinker has met is known, and in `tally`."""
+        alike = {drawn: found}
 
-    def _shrunk(self, found: Finding, batch: Batch, draw: Draw) -> Finding:
-        alike = {draw.case: found}
-
-        def fails_alike(drawn: Case) -> bool:
-            case = dataclasses.replace(drawn, autotune=found.case.autotune)
+        def fails_alike(simpler: Case) -> bool:
+            case = dataclasses.replace(simpler, autotune=found.case.autotune)
             verdict = self._judge(CaseRequest(found.suite_run, case, classify=False, explain=False))
             if (again := _finding(found.suite_run, case, verdict)) and again.mismatch.kind == found.mismatch.kind:
-                alike[drawn] = again
-            return drawn in alike
+                alike[simpler] = again
+            return simpler in alike
 
         allowed = _SHRINK_SECONDS if self._shrinking_seconds < _ALL_SHRINKS_SECONDS else _BRIEF_SHRINK_SECONDS
-        started = time.time()
-        shrunk = alike[shrink(batch.stratum, draw, fails_alike, min(allowed, self._deadline - started))]
-        self._shrinking_seconds += time.time() - started
+        started = time.monotonic()
+        yield (shrinker := Shrinker(drawn, fails_alike, min(started + allowed, self._deadline)))
+        self._shrinking_seconds += time.monotonic() - started
+        shrunk = alike[shrinker.simplest]
         # The hints are those of the case as drawn: a tiny case fits too many mistakes by chance.
-        return dataclasses.replace(shrunk, mismatch=dataclasses.replace(shrunk.mismatch, hints=found.mismatch.hints))
+        finding = dataclasses.replace(shrunk, mismatch=dataclasses.replace(shrunk.mismatch, hints=found.mismatch.hints))
+        self._known.append(finding)
+        tally.add(Tally(findings=[finding]))
 
 
 def _finding(suite_run: SuiteRun, case: Case, verdict: Verdict) -> Finding | None:

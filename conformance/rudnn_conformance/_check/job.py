@@ -1,36 +1,97 @@
-"""Everything that one `rudnn check` was asked to do. Each worker derives the same batches from it."""
+"""Everything that one `rudnn check` was asked to do, and the workers that do it."""
 
-import dataclasses
 import math
+import queue
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-from rudnn_conformance._check.batches import Batch, draw_batches, in_shard, interleave
+from rudnn_conformance._check.batches import Batch, draw_batches, in_shard, interleave, remembered_batches, searches_of
+from rudnn_conformance._check.checker import Checker
+from rudnn_conformance._check.examples import Examples
+from rudnn_conformance._check.isolation import Isolated, Seat
 from rudnn_conformance._check.requests import SuiteRun
+from rudnn_conformance._check.results.tally import Tally
+from rudnn_conformance._workers.pool import JobError, Pool, Worker
+
+OnBatch = Callable[[Batch, Tally | JobError], None]  # the error is that of the suite's own code
 
 
 @dataclass(frozen=True)
-class Job:
+class CheckJob:
     suite_runs: dict[str, SuiteRun]  # by suite
     inputs: str = ""  # a file of captured tensors, which then gives the cases
     shard: tuple[int, int] = (1, 1)
     workers: int = 1
     timeout: float | None = None
     deadline: float = math.inf
+    examples: Examples | None = None
 
     @cached_property
     def all_batches(self) -> list[Batch]:
-        """Those of the other shards too."""
-        return interleave(self._batches_of(suite_run) for suite_run in self.suite_runs.values())
+        """Those of the other shards too: first the cases that have failed before, and last the searches."""
+        remembered: list[Batch] = []
+        searches: list[Batch] = []
+        drawn = []
+        for suite_run in self.suite_runs.values():
+            suite = suite_run.load_suite(self.inputs)
+            if self.examples:
+                remembered += remembered_batches(suite, self.examples.cases_of(suite_run, suite.case_type))
+            drawn.append(draw_batches(suite, suite_run.settings))
+            searches += () if self.inputs else searches_of(drawn[-1], suite_run.settings)
+        return [*remembered, *interleave(drawn), *searches]
 
     @cached_property
     def batches(self) -> list[Batch]:
         return in_shard(self.all_batches, self.shard)
 
-    def _batches_of(self, suite_run: SuiteRun) -> list[Batch]:
-        return draw_batches(suite_run.load_suite(self.inputs), suite_run.settings)
+    def require_subjects(self) -> None:
+        """Raises CannotRunError for one that does not load."""
+        with closing(Worker()) as worker:
+            for suite_run in self.suite_runs.values():
+                if suite_run.spec:
+                    Isolated(worker, self.timeout).load(suite_run)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Without the batches, whose strategies cannot be pickled."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+    def run(self, on_batch: OnBatch, afterwards: Iterable[Batch]) -> None:
+        """`on_batch` is called in this thread. Each batch `afterwards` is asked for once all before it are in."""
+        # Huge cases take gigabytes on a GPU, which the process then keeps, so the first worker gets them all.
+        huge = deque(batch for batch in self.batches if batch.stratum.huge and self.workers > 1)
+        others = deque(batch for batch in self.batches if not (batch.stratum.huge and self.workers > 1))
+        done: queue.SimpleQueue[tuple[Batch, Tally | BaseException]] = queue.SimpleQueue()
+
+        def work(checker: Checker, *queues: deque[Batch]) -> None:
+            for batch in _taken_from(queues):
+                try:
+                    done.put((batch, checker.run(self.suite_runs[batch.suite.name], batch)))
+                except BaseException as error:
+                    done.put((batch, error))
+
+        def collect() -> None:
+            batch, result = done.get()
+            if not isinstance(result, Tally | JobError):
+                raise result
+            on_batch(batch, result)
+
+        with Pool(self.workers, self.deadline) as pool:
+            judges = (Isolated(one, self.timeout, Seat(n, self.workers)).judge for n, one in enumerate(pool.workers))
+            checkers = [Checker(judge, self.deadline) for judge in judges]
+            try:
+                for checker in checkers:
+                    pool.threads.submit(work, checker, *([huge, others] if checker is checkers[0] else [others]))
+                for _ in self.batches:
+                    collect()
+            finally:
+                huge.clear()
+                others.clear()
+            for batch in afterwards:
+                pool.threads.submit(work, checkers[0], deque([batch]))
+                collect()
+
+
+def _taken_from(queues: Iterable[deque[Batch]]) -> Iterator[Batch]:
+    for waiting in queues:
+        with suppress(IndexError):
+            while True:
+                yield waiting.popleft()

@@ -11,7 +11,7 @@ import torch
 import triton
 
 from rudnn import runtime
-from rudnn_conformance._check.job import Job
+from rudnn_conformance._check.job import CheckJob
 from rudnn_conformance._check.requests import CaseRequest
 from rudnn_conformance._judging.judge import compile_case
 from rudnn_conformance._workers.pool import JobError, OutOfTimeError, Pool, announce
@@ -22,14 +22,14 @@ _COMPILING_SHARE = 0.75  # of the time that a job has left
 _LONGEST_CASE_SECONDS = 120.0
 
 
-def precompile(job: Job, target: runtime.Target, processes: int) -> None:
+def precompile(job: CheckJob, target: runtime.Target, processes: int) -> None:
     """What fails here, or is not built in time, is built when its case runs, and any error is reported then."""
     is_huge = {
         CaseRequest(job.suite_runs[batch.suite.name], draw.case): batch.stratum.huge
         for batch in job.batches
         for draw in batch.draws
     }
-    deadline = time.monotonic() + _COMPILING_SHARE * (job.deadline - time.time())
+    deadline = time.monotonic() + _COMPILING_SHARE * (job.deadline - time.monotonic())
     with ThreadPoolExecutor(processes) as threads, Pool(processes, deadline) as pool:
         named = pool.map(partial(_name_variants, target), is_huge)
         needs = {request: variants for request, variants in named if not isinstance(variants, JobError)}

@@ -1,94 +1,40 @@
-"""Version 1 of the case format: one case with all that is needed to run it again, as JSON or packed into a token."""
+"""`rudnn replay`: one case again, in a child process."""
 
-import base64
-import dataclasses
 import json
-import zlib
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
-from rudnn import runtime
-from rudnn_conformance._cases.case import Case, from_plain, require_known_keys, to_plain
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.supports import Supports
-from rudnn_conformance._cases.values import GENERATOR_VERSION
-from rudnn_conformance._check.requests import SuiteRun
+from rudnn_conformance._cases.case import Case
+from rudnn_conformance._check.case_file import document
+from rudnn_conformance._check.isolation import Isolated
+from rudnn_conformance._check.requests import CaseRequest, SuiteRun
+from rudnn_conformance._check.results.findings import Finding
 from rudnn_conformance._errors import CannotRunError
-
-FORMAT, VERSION = "rudnn-case", 1
-_KEYS = ("format", "version", "generator", "suite", "precision", "case", "subject", "folder", "supports")
-_PREFIX = "case-"
-_LONGEST = 2**16  # bytes of JSON; a real case takes a few hundred
+from rudnn_conformance._reporting import terminal
+from rudnn_conformance._reporting.status import Status
+from rudnn_conformance._workers.pool import JobError, Worker
 
 
-def document(suite_run: SuiteRun, case: Case) -> dict[str, Any]:
+def replay_case(suite_run: SuiteRun, case: Case, save: Path | None, timeout: float | None) -> Status:
+    if save:
+        try:
+            save.write_text(json.dumps(document(suite_run, case), indent=2) + "\n", encoding="utf-8")
+        except OSError as error:
+            raise CannotRunError(f"--save {save} cannot be written: {error.strerror}") from error
+
     settings = suite_run.settings
-    fields = {"format": FORMAT, "version": VERSION, "generator": GENERATOR_VERSION}
-    fields |= {"suite": suite_run.suite, "precision": settings.precision, "case": to_plain(case)}
-    if settings.foreign:
-        fields |= {"subject": suite_run.spec, "folder": suite_run.folder}
-    if supports := to_plain(settings.supports):
-        fields["supports"] = supports
-    return fields
-
-
-def replay_command(suite_run: SuiteRun, case: Case) -> str:
-    packed = zlib.compress(json.dumps(document(suite_run, case), separators=(",", ":")).encode(), 9)
-    token = _PREFIX + base64.urlsafe_b64encode(packed).decode().rstrip("=")
-    unnamed = suite_run.settings.foreign and not suite_run.spec
-    device = f" --device {suite_run.settings.emulated}" if suite_run.settings.emulated else ""
-    return f"rudnn replay {token}{device}" + (" --subject FILE.py:FUNCTION" if unnamed else "")
-
-
-def read_case(token_or_file: str, device: str) -> tuple[SuiteRun, Case]:
-    """From a token, or from a file that holds a token or the JSON."""
-    try:
-        text = token_or_file
-        if not text.startswith(_PREFIX) or "." in text or (len(text) < 64 and Path(text).exists()):
-            with Path(text).open(encoding="utf-8-sig") as file:
-                text = file.read(_LONGEST).strip()
-        fields = json.loads(_unpack(text) if text.startswith(_PREFIX) else text, object_pairs_hook=_each_key_once)
-        return _from_document(fields, device)
-    except OSError as error:
-        raise CannotRunError(f"{token_or_file} is neither a token nor a readable file: {error.strerror}") from error
-    except KeyError as error:
-        raise CannotRunError(f"cannot replay this case: it lacks the field {error}") from error
-    except (ValueError, TypeError, RecursionError) as error:
-        raise CannotRunError(f"cannot replay this case: {error}") from error
-
-
-def _unpack(token: str) -> bytes:
-    unpacker = zlib.decompressobj()
-    try:
-        text = unpacker.decompress(base64.urlsafe_b64decode(token.removeprefix(_PREFIX) + "=="), _LONGEST)
-    except (ValueError, zlib.error) as error:
-        raise ValueError("the token is damaged") from error
-    if not unpacker.eof:
-        raise ValueError("the token is cut short")
-    return text
-
-
-def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    keys = [key for key, _ in pairs]
-    for key in keys:
-        if keys.count(key) > 1:
-            raise ValueError(f"the key {key!r} is given twice")
-    return dict(pairs)
-
-
-def _from_document(fields: Any, device: str) -> tuple[SuiteRun, Case]:
-    if not isinstance(fields, dict) or fields.get("format") != FORMAT:
-        raise ValueError("it is not a rudnn case")
-    if (fields["version"], fields["generator"]) != (VERSION, GENERATOR_VERSION):
-        raise ValueError(
-            f"it has format version {fields['version']} and generator version {fields['generator']}, "
-            f"and this rudnn reads {VERSION} and {GENERATOR_VERSION}"
-        )
-    require_known_keys(fields, _KEYS)
-    supports = from_plain(Supports, fields.get("supports", {}))
-    settings = RunSettings(device=device, precision=fields["precision"], foreign="subject" in fields, supports=supports)
-    suite = SuiteRun(from_plain(str, fields["suite"]), settings).load_suite()
-    spec, folder = (from_plain(str, fields.get(name, "")) for name in ("subject", "folder"))
-    case = from_plain(suite.case_type, fields["case"])
-    require_known_keys(dict(case.plan), [field.name for field in dataclasses.fields(runtime.Plan)])
-    return SuiteRun(suite.name, settings, spec, folder), case
+    where = f"emulated {settings.emulated}" if settings.emulated else settings.device
+    terminal.show(f"Replaying {suite_run.suite} on {suite_run.subject_name} ({where}, {settings.precision})")
+    with closing(Worker()) as worker:
+        try:
+            verdict = Isolated(worker, timeout).judge(CaseRequest(suite_run, case))
+        except JobError as error:
+            raise CannotRunError(f"this case describes no call that the suite can make: {error}") from error
+    if verdict.mismatch:
+        terminal.show(Status.FAILED.line(str(Finding(suite_run, case, verdict.mismatch))))
+        return Status.FAILED
+    if verdict.outcome != "passed":
+        raise CannotRunError(f"the case was {verdict.outcome.replace('_', ' ')}: {verdict.reason}")
+    figure = "exact" if verdict.worst_ratio is None else f"error / bound {verdict.worst_ratio:.2f}"
+    terminal.show(Status.PASSED.line(f"{figure}\n  case: {case}"))
+    return Status.PASSED

@@ -1,8 +1,8 @@
-"""Draw cases from a stratum, and shrink those that fail.
+"""All that asks Hypothesis for cases: seeded draws, the search for large errors, and shrinking.
 
-Hypothesis's own search opens with the simplest cases and depends on which modules are imported. So its strategies
-are fed from a seeded byte stream instead, as a fuzzer would: each case is an even draw, known before anything runs,
-and the same in every worker and shard.
+Hypothesis's own generator opens with the simplest cases and depends on which modules are imported. So for the draws
+its strategies are fed from a seeded byte stream, as a fuzzer would: each case is an even draw, known before anything
+runs, and the same in every worker and shard.
 """
 
 import threading
@@ -13,9 +13,11 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from hypothesis import HealthCheck, Phase, Verbosity, given, settings
+import hypothesis
+from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis import strategies as st
 from hypothesis.database import InMemoryExampleDatabase
+from hypothesis.errors import Flaky, Unsatisfiable
 
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.stratum import Stratum
@@ -35,7 +37,7 @@ class _StillFailsError(Exception):
     pass
 
 
-class _OutOfTime(BaseException):
+class _Stop(BaseException):
     """Not an Exception, so that Hypothesis lets it through."""
 
 
@@ -68,48 +70,100 @@ def draw_cases(stratum: Stratum, count: int, seed: int, suite_name: str) -> list
         if len(draws) == count:
             break
     if not draws:
-        raise RuntimeError(f"the stratum {stratum.name!r} of {suite_name} rejected every draw")
+        raise ValueError(f"the stratum {stratum.name!r} of {suite_name} rejected every draw")
     return list(draws.values())
 
 
-def shrink(stratum: Stratum, draw: Draw, fails: Callable[[Case], bool], seconds: float) -> Case:
-    """The simplest case of the stratum that still `fails`, as far as Hypothesis gets from `draw` in that time."""
-    known, simplest, shrinking = {draw.case: True}, draw.case, False
-    deadline = time.monotonic() + seconds
+class Shrinker:
+    """Keeps the `simplest` case that still `fails`, as far as Hypothesis gets by the deadline."""
 
-    def attempt(data: st.DataObject) -> None:
-        nonlocal simplest
-        case = data.draw(stratum.cases)
-        if case not in known:
-            if time.monotonic() > deadline:
-                raise _OutOfTime
-            known[case] = fails(case)
-        if shrinking:
-            data.draw(st.booleans())  # older Hypothesis takes a stored case that replays exactly as already shrunk
-        if known[case]:
-            simplest = case
+    def __init__(self, failing: Case, fails: Callable[[Case], bool], deadline: float) -> None:
+        self.simplest, self._known = failing, {failing: True}
+        self._fails, self._deadline = fails, deadline
+
+    def start_from(self, stratum: Stratum, draw: Draw) -> None:
+        def attempt(data: st.DataObject) -> None:
+            case = data.draw(stratum.cases)
+            if is_stored:
+                data.draw(st.booleans())  # Hypothesis takes a stored case that replays exactly as already shrunk
+            self.attempt(case)
+
+        test, is_stored = _as_test(attempt), False
+        with suppress(_StillFailsError):
+            test.hypothesis.fuzz_one_input(draw.source)  # puts the case into the test's database
+        is_stored = True
+        _run(test)
+
+    def attempt(self, case: Case) -> None:
+        if case not in self._known:
+            if time.monotonic() > self._deadline:
+                raise _Stop
+            self._known[case] = _outside_hypothesis(self._fails, case)
+        if self._known[case]:
+            self.simplest = case
             raise _StillFailsError
 
-    test = _as_test(attempt)
-    with suppress(_StillFailsError):
-        test.hypothesis.fuzz_one_input(draw.source)  # puts the case into the test's database
-    shrinking = True
-    with suppress(_StillFailsError, _OutOfTime):
-        test()
-    return simplest
+
+def search(
+    cases: st.SearchStrategy[Any], count: int, seed: int, try_case: Callable[[Case], float | Shrinker | None]
+) -> None:
+    """Let Hypothesis choose up to `count` cases, climbing towards the highest figure that `try_case` returns.
+
+    None ends the search. So does a Shrinker, once Hypothesis has shrunk that case with it.
+    """
+    tried: dict[Case, float | Shrinker | None] = {}
+    shrinker: Shrinker | None = None
+
+    def attempt(data: st.DataObject) -> None:
+        nonlocal shrinker
+        case = data.draw(cases)
+        if shrinker is None:
+            if case not in tried:
+                tried[case] = _outside_hypothesis(try_case, case)
+            match tried[case]:
+                case None:
+                    raise _Stop
+                case Shrinker() as found:
+                    shrinker = found
+                case figure:
+                    hypothesis.target(figure)
+                    return
+        shrinker.attempt(case)
+
+    _run(hypothesis.seed(seed)(_as_test(attempt, (Phase.generate, Phase.target, Phase.shrink), count)))
 
 
-def _as_test(body: Callable[[st.DataObject], None]) -> Any:
-    @settings(
+def _outside_hypothesis(function: Callable[[Case], Any], case: Case) -> Any:
+    """Hypothesis would take an error of the suite for one more failure to shrink."""
+    try:
+        return function(case)
+    except Exception as error:
+        raise _Stop(error) from None
+
+
+def _run(test: Callable[[], None]) -> None:
+    try:
+        with suppress(_StillFailsError, Flaky, Unsatisfiable):
+            test()
+    except _Stop as stop:
+        for error in stop.args:
+            raise error from error.__cause__
+
+
+def _as_test(
+    body: Callable[[st.DataObject], None], phases: tuple[Phase, ...] = (Phase.reuse, Phase.shrink), count: int = 100
+) -> Any:
+    @hypothesis.settings(
         database=InMemoryExampleDatabase(),
-        phases=(Phase.reuse, Phase.shrink),
+        phases=phases,
+        max_examples=count,
         deadline=None,
         derandomize=False,
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
         verbosity=Verbosity.quiet,
     )
-    @given(st.data())
+    @hypothesis.given(st.data())
     def test(data: st.DataObject) -> None:
         body(data)
 

@@ -1,9 +1,9 @@
 """rudnn check: from the arguments to a job."""
 
-import math
+import inspect
 import os
 import re
-import time
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,6 +13,10 @@ import typer
 from rudnn_conformance._cases.supports import DTYPE_NAMES, FEATURES, LAYOUTS, Supports
 from rudnn_conformance._cli import options
 from rudnn_conformance._errors import CannotRunError
+from rudnn_conformance._operations import FOLDERS, REGISTERED
+from rudnn_conformance._workers.processes import deadline_after, start_server
+
+_KEYS = sorted(REGISTERED)
 
 
 class Precision(StrEnum):
@@ -20,20 +24,30 @@ class Precision(StrEnum):
     relaxed = "relaxed"
 
 
-def _spec(like: str) -> Any:
-    return typer.Option(metavar="SPEC", help=f"Check your own function, with the signature of {like}.")
+def _with_a_flag_for_each_operation(command: Callable[..., None]) -> Callable[..., None]:
+    """In place of its `**specs`, and after its first parameter."""
+    first, *others, _ = inspect.signature(command).parameters.values()
+    flags = []
+    for key in _KEYS:
+        described = f"Check your own function, with the signature of {REGISTERED[key].like}."
+        command.__annotations__[key] = hint = Annotated[str | None, typer.Option(metavar="SPEC", help=described)]
+        flags.append(first.replace(name=key, annotation=hint))
+    vars(command)["__signature__"] = inspect.Signature([first, *flags, *others])
+    return command
 
 
 def _declared(what: str) -> Any:
     return typer.Option(metavar="A,B", help=f"Your function takes only these {what}.")
 
 
+@_with_a_flag_for_each_operation
 def check(
-    suites: Annotated[list[str] | None, typer.Argument(metavar="SUITE", help="Default: all.")] = None,
-    attention: Annotated[str | None, _spec("F.scaled_dot_product_attention")] = None,
-    linear: Annotated[str | None, _spec("F.linear")] = None,
-    conv2d: Annotated[str | None, _spec("F.conv2d")] = None,
-    softmax: Annotated[str | None, _spec("torch.softmax")] = None,
+    suites: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="SUITE", help=f"{', '.join(FOLDERS)}, or one suite of the table. Default: all."),
+    ] = None,
+    operation: Annotated[str | None, typer.Option(metavar="SPEC", help="An Operation of your own.")] = None,
+    subject: Annotated[str | None, typer.Option(metavar="SPEC", help="The function that --operation checks.")] = None,
     inputs: Annotated[
         Path | None,
         typer.Option(
@@ -66,15 +80,15 @@ def check(
     shard: Annotated[str, typer.Option(metavar="I/N", help="Run part I of N, counted from 1.")] = "1/1",
     timeout: options.TimeoutOption = None,
     time_limit: options.TimeLimitOption = None,
+    **flagged: str | None,
 ) -> None:
     """Run the conformance suites and record the run.
 
-    SUITE is components, attention, linear, conv2d or softmax, or one suite of the table.
-    SPEC is package.module:function or path/to/file.py:function.
+    SPEC is package.module:name or path/to/file.py:name.
     """
-    deadline = math.inf if time_limit is None else time.time() + time_limit
-    given = {"attention": attention, "linear": linear, "conv2d": conv2d, "softmax": softmax}
-    specs = {operation: _plain_spec(spec) for operation, spec in given.items() if spec is not None}
+    deadline = deadline_after(time_limit)
+    given = {key: flagged[key] for key in _KEYS} | {"operation": operation, "subject": subject}
+    specs = {key: _plain_spec(spec) for key, spec in given.items() if spec is not None}
     lists = {"dtypes": dtypes, "head_sizes": head_sizes, "features": features, "layouts": layouts}
     with options.bad_arguments():
         declared: dict[str, Any] = {name: _split(text) for name, text in lists.items() if text is not None}
@@ -82,16 +96,14 @@ def check(
     _refuse_conflicts(suites or [], specs, inputs, supports)
     part = _parse_shard(shard)
 
-    from rudnn_conformance._workers.processes import start_server
-
-    if workers in (None, 1) or specs:  # else only the workers need one
-        start_server()
+    options.require_writable("--junit", junit)
+    start_server()
 
     from rudnn_conformance._cases.case import unusual_fields
     from rudnn_conformance._cases.settings import RunSettings
-    from rudnn_conformance._check.job import Job
-    from rudnn_conformance._check.requests import SuiteRun
-    from rudnn_conformance._cli.check_run import run_job
+    from rudnn_conformance._check.command import run_job, suite_runs_of
+    from rudnn_conformance._check.examples import Examples
+    from rudnn_conformance._check.job import CheckJob
 
     settings = RunSettings(
         profile=profile.value,
@@ -101,16 +113,16 @@ def check(
         foreign=bool(specs),
         supports=supports,
     )
-    with options.bad_arguments():
-        subjects = _specs_by_suite(suites or [], specs, inputs)
-    suite_runs = {name: SuiteRun(name, settings, spec, str(Path.cwd())) for name, spec in subjects.items()}
     if workers is None:
         # Only these runs are long enough to pay for starting workers. On a GPU they would compete for its memory.
         is_long = not inputs and (settings.emulated or (settings.device == "cpu" and not (suites or specs)))
         workers = options.FEW_WORKERS if is_long else 1
-    job = Job(suite_runs, str(inputs.resolve()) if inputs else "", part, workers, timeout, deadline)
+    path = str(inputs.resolve()) if inputs else ""
+    with options.bad_arguments():
+        suite_runs = suite_runs_of(settings, suites or [], specs, path)
+    job = CheckJob(suite_runs, path, part, workers, timeout, deadline, None if inputs else Examples(history))
 
-    selection = [*dict.fromkeys(suites or []), *(f"--{operation} {spec}" for operation, spec in specs.items())]
+    selection = [*dict.fromkeys(suites or []), *(f"{_flag(key)} {spec}" for key, spec in specs.items())]
     selection += [f"--inputs {_plain_path(inputs)}"] if inputs else []
     selection += [f"--device {settings.emulated}"] if settings.emulated else []
     selection += (
@@ -120,19 +132,8 @@ def check(
     raise typer.Exit(run_job(job, settings, selection, history, junit))
 
 
-def _specs_by_suite(suites: list[str], specs: dict[str, str], inputs: Path | None) -> dict[str, str]:
-    """The suites to run, each with its SPEC; an empty one stands for rudnn's own kernel."""
-    from rudnn_conformance import _operations
-
-    if inputs:
-        from rudnn_conformance._check.requests import CAPTURED_PREFIX
-        from rudnn_conformance._operations.shared.capture_files import operation_in
-
-        specs = specs or {operation_in(str(inputs)): ""}
-        return {CAPTURED_PREFIX + operation: spec for operation, spec in specs.items()}
-    if specs:
-        return {_operations.operation(operation).name: spec for operation, spec in specs.items()}
-    return {suite.name: "" for suite in _operations.select(suites)}
+def _flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
 
 
 def _plain_spec(spec: str) -> str:
@@ -152,18 +153,20 @@ def _split(text: str) -> list[str | int]:
 
 
 def _refuse_conflicts(suites: list[str], specs: dict[str, str], inputs: Path | None, supports: Supports) -> None:
-    for operation, spec in specs.items():
+    flags = f"{', '.join(map(_flag, _KEYS[:-1]))} or {_flag(_KEYS[-1])}"
+    for key, spec in specs.items():
         if not re.fullmatch(r".+:.+", spec):
-            raise CannotRunError(f"--{operation} got {spec!r}; write package.module:function or path/file.py:function")
+            raise CannotRunError(f"{_flag(key)} got {spec!r}; write package.module:name or path/to/file.py:name")
     if spec_like := next((suite for suite in suites if ":" in suite or suite.endswith(".py")), None):
-        flags = "--attention, --linear, --conv2d or --softmax"
         raise CannotRunError(f"{spec_like!r} is not a suite; to check your own function, put {flags} before its SPEC")
+    if {*specs} - {*_KEYS} and ({*specs} != {"operation", "subject"} or inputs):
+        raise CannotRunError(f"--operation and --subject go together, and not with --inputs, {flags}")
     if {*suites} - {*specs} and (specs or inputs):
         raise CannotRunError("SUITE chooses among rudnn's own kernels, so it does not go with a SPEC or --inputs")
     if inputs and len(specs) > 1:
         raise CannotRunError("--inputs holds the tensors of one call, so it goes with one SPEC at most")
     if supports != Supports(gradients=supports.gradients or not inputs) and not specs:
-        raise CannotRunError("declaring what is supported needs a function: --attention, --linear, --conv2d, --softmax")
+        raise CannotRunError(f"declaring what is supported needs a function: give it with {flags}")
 
 
 def _parse_shard(text: str) -> tuple[int, int]:

@@ -1,8 +1,5 @@
 """The options that several commands share."""
 
-import math
-import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -12,6 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from rudnn_conformance._errors import CannotRunError
+from rudnn_conformance._workers.processes import CORES as CORES
+from rudnn_conformance._workers.processes import deadline_after as deadline_after
 
 
 class Device(StrEnum):
@@ -35,7 +34,6 @@ class Profile(StrEnum):
 
 
 DEFAULT_HISTORY = Path(".rudnn/history")
-CORES = min(len(os.sched_getaffinity(0)), 16)
 FEW_WORKERS = min(CORES, 4)  # for work with models, of which a worker keeps up to a gigabyte
 EFFORT = {"quick": 1, "ci": 2, "nightly": 5}  # multiplies the rounds of timing
 
@@ -75,10 +73,6 @@ EffortOption = Annotated[Profile, typer.Option("--profile", help="ci and nightly
 OrderOption = Annotated[
     int, typer.Option("--seed", min=0, metavar="N", help="Shuffles the turns of timing, not the data.")
 ]
-
-
-def deadline_after(seconds: float | None) -> float:
-    return math.inf if seconds is None else time.monotonic() + seconds
 
 
 def require_writable(flag: str, path: Path | None) -> None:

@@ -1,10 +1,12 @@
 """Child processes that start in milliseconds, forked from a server that has imported torch but never used it."""
 
+import math
 import multiprocessing
-import signal
+import os
+import time
 from multiprocessing import forkserver
-from multiprocessing.process import BaseProcess
 
+CORES = min(len(os.sched_getaffinity(0)), 16)
 CONTEXT = multiprocessing.get_context("forkserver")
 # torch imports the second on the first backward pass, which would cost each new child a second.
 CONTEXT.set_forkserver_preload(["rudnn_conformance._check.isolation", "torch.fx.experimental.symbolic_shapes"])
@@ -15,8 +17,6 @@ def start_server() -> None:
     forkserver.ensure_running()
 
 
-def cause_of_death(process: BaseProcess) -> str:
-    """Of a child that has stopped answering: its signal, or else its exit status."""
-    process.join(5)
-    status = process.exitcode
-    return str(signal.strsignal(-status)) if status and status < 0 else f"exit status {status}"
+def deadline_after(seconds: float | None) -> float:
+    """Every deadline is a reading of `time.monotonic`."""
+    return math.inf if seconds is None else time.monotonic() + seconds

@@ -12,7 +12,7 @@ from rudnn_conformance import Supports
 from rudnn_conformance._cases.case import from_plain, to_plain
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
-from rudnn_conformance._check.runner import run_suite
+from rudnn_conformance._check.functions import run_suite
 from rudnn_conformance._judging.judge import judge
 
 pytestmark = pytest.mark.kernels

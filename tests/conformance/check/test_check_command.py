@@ -123,7 +123,7 @@ def test_shards_and_workers_give_the_verdicts_of_a_whole_run(rudnn, softmax_file
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ("--softmax softmax", "write package.module:function"),
+        ("--softmax softmax", "write package.module:name"),
         ("--softmax missing.py:softmax", "there is no file missing.py"),
         ("--softmax missing:softmax", "No module named 'missing'"),
         ("--softmax torch:missing", "has no attribute 'missing'"),
@@ -136,7 +136,7 @@ def test_shards_and_workers_give_the_verdicts_of_a_whole_run(rudnn, softmax_file
         ("--softmax torch:softmax linear", "does not go with a SPEC"),
         ("--dtypes float16", "needs a function"),
         ("--shard 3/2", "accepted is I/N"),
-        ("mine.py:softmax", "put --attention, --linear, --conv2d or --softmax before"),
+        ("mine.py:softmax", "put --attention, --conv2d, --linear or --softmax before"),
         ("sofmtax", "choose from components"),
     ],
 )

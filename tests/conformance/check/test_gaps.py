@@ -16,9 +16,9 @@ from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.supports import FEATURES
 from rudnn_conformance._check.batches import draw_batches, in_shard
 from rudnn_conformance._check.checker import Checker
-from rudnn_conformance._check.report import Report
+from rudnn_conformance._check.functions import run_suite
 from rudnn_conformance._check.requests import SuiteRun
-from rudnn_conformance._check.runner import run_suite
+from rudnn_conformance._check.results.report import Report
 from rudnn_conformance._judging.judge import judge, judge_request
 from rudnn_conformance._operations.attention.sdpa import math_backend
 
@@ -169,7 +169,7 @@ def test_a_shard_does_not_answer_for_what_lies_in_another():
     report = Report({"softmax": suite_run}, batches, is_shard=True)
     checker = Checker(lambda request: judge_request(request, SOME_CASES, torch.softmax))
     for batch in batches:
-        report.add(batch.series, batch.name, checker.run(suite_run, batch))
+        report.add(batch, checker.run(suite_run, batch))
     assert report.verdict().startswith("PASSED: 1 case. Tightest")
 
 

@@ -10,11 +10,11 @@ from rudnn_conformance._check import precompile
 SCRIPT = """
 from rudnn.runtime import TARGETS
 from rudnn_conformance._check.requests import SuiteRun
-from rudnn_conformance._check.job import Job
+from rudnn_conformance._check.job import CheckJob
 from rudnn_conformance._check.precompile import precompile
 from rudnn_conformance._cases.settings import RunSettings
 
-job = Job({"softmax": SuiteRun("softmax", RunSettings(device="cuda"))})
+job = CheckJob({"softmax": SuiteRun("softmax", RunSettings(device="cuda"))})
 del job.batches[1:]
 precompile(job, TARGETS["sm_90"], processes=2)
 """

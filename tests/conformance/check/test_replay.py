@@ -8,7 +8,7 @@ import torch
 from rudnn_conformance import _operations
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._check.batches import drawn_cases
-from rudnn_conformance._check.replay import read_case, replay_command
+from rudnn_conformance._check.case_file import read_case, replay_command
 from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._judging.judge import judge

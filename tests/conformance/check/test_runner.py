@@ -7,8 +7,8 @@ from rudnn_conformance import Supports, check_softmax
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._check.batches import draw_batches, drawn_cases, in_shard
 from rudnn_conformance._check.checker import Checker
+from rudnn_conformance._check.functions import run_suite
 from rudnn_conformance._check.requests import SuiteRun
-from rudnn_conformance._check.runner import run_suite
 from rudnn_conformance._judging.verdict import Mismatch, Verdict
 
 FOREIGN = RunSettings(foreign=True)

@@ -13,7 +13,7 @@ import rudnn
 from rudnn_conformance import Supports, _operations, check_softmax
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._check.batches import drawn_cases
-from rudnn_conformance._check.subjects import load_subject
+from rudnn_conformance._check.specs import load_subject
 from rudnn_conformance._cli.app import app
 from rudnn_conformance._devices.emulator import KernelFaultError, emulating
 from rudnn_conformance._judging.judge import judge

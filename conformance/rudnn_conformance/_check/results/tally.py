@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from rudnn_conformance._cases.settings import PRECISIONS
-from rudnn_conformance._check.findings import Finding
+from rudnn_conformance._check.results.findings import Finding
 from rudnn_conformance._judging.configurations import Coverage
 from rudnn_conformance._judging.verdict import GIVEN_UP, Verdict
 from rudnn_conformance.history import Accuracy, Outcome, Peer

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from rudnn_conformance._check.batches import Batch
-from rudnn_conformance._check.report import Report
-from rudnn_conformance._check.tally import Tally
+from rudnn_conformance._check.results.report import Report
+from rudnn_conformance._check.results.tally import Tally
 from rudnn_conformance._reporting.junit import Entry
 
 _GROUP = "rudnn_conformance.test_conformance"

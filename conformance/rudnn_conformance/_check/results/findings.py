@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rudnn_conformance._cases.case import Case
-from rudnn_conformance._check.replay import replay_command
+from rudnn_conformance._check.case_file import replay_command
 from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._judging.verdict import Mismatch
 from rudnn_conformance.history import Failure

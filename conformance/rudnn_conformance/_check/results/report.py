@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from rudnn_conformance._cases.features import expected_features
 from rudnn_conformance._cases.supports import DTYPE_NAMES
 from rudnn_conformance._check.batches import Batch, SeriesKey
-from rudnn_conformance._check.findings import Finding, distinct
 from rudnn_conformance._check.requests import SuiteRun
-from rudnn_conformance._check.tally import Tally
+from rudnn_conformance._check.results.findings import Finding, distinct
+from rudnn_conformance._check.results.tally import Tally
 from rudnn_conformance._devices.choosing import evidence_of
 from rudnn_conformance._judging.configurations import Configuration, Offer
 from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._judging.verdict import GIVEN_UP, OUT_OF_TIME
+from rudnn_conformance._reporting.status import Status
 from rudnn_conformance._reporting.tables import aligned
 from rudnn_conformance.history import Evidence, Outcome, Series
 
@@ -28,13 +29,15 @@ class Report:
         self._operations = {one.suite.name: one.suite for one in batches if isinstance(one.suite, Operation)}
         self._planned: Counter[SeriesKey] = Counter()
         for batch in batches:
-            self._planned[batch.series] += len(batch.draws)
+            self._planned[batch.series] += batch.size
         self._tallies = {key: Tally() for key in self._planned}
         self.batches: list[tuple[str, Tally]] = []  # those that have run, with their names
 
-    def add(self, key: SeriesKey, name: str, tally: Tally) -> None:
-        self._tallies[key].add(tally)
-        self.batches.append((name, tally))
+    def add(self, batch: Batch, tally: Tally) -> None:
+        if batch.searches:  # it ends early on a failure, or where its strata hold few cases
+            self._planned[batch.series] += tally.outcomes.total() - batch.size
+        self._tallies[batch.series].add(tally)
+        self.batches.append((batch.name, tally))
 
     def added_batches(self) -> Iterator[Batch]:
         """Further cases, until each autotune configuration has had one in each type. Run each before the next."""
@@ -52,12 +55,16 @@ class Report:
                 )
                 self._planned[key] += 1
                 purpose = f"{configuration.kernel} with {configuration.settings}"
-                yield dataclasses.replace(batch, draws=(draw,), first_number=offer.number, added_for=purpose)
+                yield dataclasses.replace(batch, draws=(draw,), first_number=offer.number, label=purpose)
 
     @property
     def passed(self) -> bool:
         """Nothing failed, the run came to its end, and something was checked, with all that was declared explicitly."""
         return self.total().outcome == "passed" and not self.missed() and not any(map(self._unmet, self._suite_runs))
+
+    @property
+    def status(self) -> Status:
+        return Status.PASSED if self.passed else Status.FAILED if self.failures else Status.INCOMPLETE
 
     def __bool__(self) -> bool:
         return self.passed
@@ -220,14 +227,16 @@ class Report:
         met = f"Tightest precision class met: {total.tightest_class or 'none'}."
         if failures:
             ways = "1 way" if failures == 1 else f"{failures} distinct ways"
-            return f"FAILED: {total.outcomes['failed']} of {checked} failed, in {ways}.{gaps} {met}"
+            return Status.FAILED.line(f"{total.outcomes['failed']} of {checked} failed, in {ways}.{gaps} {met}")
         if missed or (total.checked and not self.passed):
-            return f"INCOMPLETE: no failure in the {checked} checked.{gaps}"
+            return Status.INCOMPLETE.line(f"no failure in the {checked} checked.{gaps}")
+        if not total.checked:
+            return f"NOTHING CHECKED: no case could be run.{gaps}"
         if total.tightest_class == "relaxed":
             met += " Require strict precision to see why."
         if emulated := next((one.settings.emulated for one in self._suite_runs.values()), ""):
             checked += f", on an emulated {emulated} and not on a GPU"
-        return f"PASSED: {checked}.{gaps} {met}" if total.checked else f"NOTHING CHECKED: no case could be run.{gaps}"
+        return Status.PASSED.line(f"{checked}.{gaps} {met}")
 
 
 def _evidence(suite_run: SuiteRun) -> Evidence:

@@ -1,0 +1,139 @@
+"""`rudnn check`: from a job to a table, a record and an exit status."""
+
+import dataclasses
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from hypothesis.configuration import set_hypothesis_home_dir
+
+from rudnn import runtime
+from rudnn_conformance import _operations
+from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._cases.values import GENERATOR_VERSION
+from rudnn_conformance._check.batches import Batch, SeriesKey
+from rudnn_conformance._check.job import CheckJob
+from rudnn_conformance._check.precompile import precompile
+from rudnn_conformance._check.requests import CAPTURED_PREFIX, SuiteRun
+from rudnn_conformance._check.results.junit import entries_of
+from rudnn_conformance._check.results.report import Report
+from rudnn_conformance._check.results.tally import Tally
+from rudnn_conformance._devices.choosing import describe, gpu_name
+from rudnn_conformance._errors import CannotRunError
+from rudnn_conformance._reporting import terminal
+from rudnn_conformance._reporting.junit import write_junit
+from rudnn_conformance._reporting.status import Status
+from rudnn_conformance._workers.pool import JobError
+from rudnn_conformance.history import Recorder, start_run
+
+_SAVE_EVERY_SECONDS = 2
+_MOST_COMPILERS = 32  # more would cost memory, and leave each too few cases to pay for its start
+
+
+def suite_runs_of(
+    settings: RunSettings, suites: Sequence[str], specs: Mapping[str, str], inputs: str
+) -> dict[str, SuiteRun]:
+    """`specs` holds the SPEC given with each flag: registered operations, or else "operation" and "subject"."""
+    folder = str(Path.cwd())
+    if "operation" in specs:
+        run = SuiteRun.of_operation(specs["operation"], settings, specs["subject"], folder)
+        return {run.suite: run}
+    if inputs:
+        named = {CAPTURED_PREFIX + key: spec for key, spec in (specs or {_operations.key_for(inputs): ""}).items()}
+    elif specs:
+        named = {_operations.operation(key).name: spec for key, spec in specs.items()}
+    else:
+        named = {suite.name: "" for suite in _operations.select(suites)}
+    return {name: SuiteRun(name, settings, spec, folder) for name, spec in named.items()}
+
+
+def run_job(job: CheckJob, settings: RunSettings, selection: list[str], history: Path, junit: Path | None) -> Status:
+    try:
+        whole_run = Report(job.suite_runs, job.all_batches)
+    except ValueError as error:  # from drawing the cases
+        raise CannotRunError(str(error)) from error
+    report = Report(job.suite_runs, job.batches, is_shard=job.shard[1] > 1)
+    job.require_subjects()
+    gpu = gpu_name(settings.device)
+    run = start_run(
+        "check",
+        gpu=gpu,
+        selection=selection,
+        profile=settings.profile,
+        seed=settings.seed,
+        generator=GENERATOR_VERSION,
+        shard=job.shard,
+    )
+    recorder = Recorder(history, run)
+    recorder.add(*(dataclasses.replace(series, reason="its shard left no record") for series in whole_run.all_series()))
+    recorder.add(*report.all_series())
+
+    where = describe(settings.device)
+    _tell(f"Checking {where} ({settings.profile} profile, seed {settings.seed}, cases: {report.missed()})")
+    for suite in job.suite_runs if job.inputs else ():
+        capture = _operations.operation(suite.removeprefix(CAPTURED_PREFIX)).capture
+        terminal.show("\n".join(capture.describe(job.inputs, settings) if capture else ()))
+    errors: list[str] = []
+    empty_shard = bool(job.all_batches) and not job.batches
+    try:
+        if gpu and not settings.foreign:
+            cores = min(len(os.sched_getaffinity(0)), _MOST_COMPILERS)
+            _tell(f"Compiling their kernels on {cores} cores")
+            precompile(job, runtime.target_of(torch.device("cuda", 0)), cores)
+        _run_batches(job, settings, report, recorder, errors)
+    finally:
+        recorder.add(*report.all_series())
+        for warning in job.examples.warnings if job.examples else ():
+            terminal.show(f"warning: {warning}")
+        if errors:
+            opening = f"The suite's own code failed on {len(errors)} batches, which count as not run."
+            terminal.show(f"{opening} The first:\n{errors[0]}\n")
+        terminal.show("This shard has no cases: there are more shards than series." if empty_shard else str(report))
+        if junit:
+            write_junit(junit, entries_of(report, job.batches, errors), nested=True)
+        terminal.show(f"Recorded in {recorder.finish(complete=not report.missed())}")
+    return Status.PASSED if empty_shard else report.status
+
+
+def _run_batches(job: CheckJob, settings: RunSettings, report: Report, recorder: Recorder, errors: list[str]) -> None:
+    unsaved: set[SeriesKey] = set()
+    saved_at, so_far = time.monotonic(), Tally()
+
+    def on_batch(batch: Batch, tally: Tally | JobError) -> None:
+        nonlocal saved_at
+        if isinstance(tally, JobError):
+            errors.append("\n".join([batch.name, *getattr(tally, "__notes__", [str(tally)])]))
+            return
+        report.add(batch, tally)
+        so_far.add(tally)
+        unsaved.add(batch.series)
+        if job.examples and settings.searches:
+            job.examples.save(tally.findings)
+        if tally.findings or time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
+            recorder.add(*map(report.series, unsaved))
+            unsaved.clear()
+            saved_at = time.monotonic()
+        advance(so_far.outcomes.total(), f"{so_far.outcomes['failed']} failed  {batch.suite.name}")
+
+    with terminal.progress(report.missed(), "cases") as advance, _hypothesis_in_scratch():
+        job.run(on_batch, afterwards=(batch for batch in report.added_batches() if not errors))
+
+
+@contextmanager
+def _hypothesis_in_scratch() -> Iterator[None]:
+    """It would leave a cache in the user's folder."""
+    with tempfile.TemporaryDirectory(prefix="rudnn-") as scratch:
+        set_hypothesis_home_dir(scratch)
+        try:
+            yield
+        finally:
+            set_hypothesis_home_dir(None)
+
+
+def _tell(progress: str) -> None:
+    print(progress, file=sys.stderr)

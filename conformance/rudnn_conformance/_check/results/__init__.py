@@ -1,0 +1,1 @@
+"""What a check has found: distinct failures, tallies, the report and its JUnit form."""
