@@ -24,7 +24,7 @@ def layout_features(layout: Layout, rank: int) -> list[str]:
 
 
 def expected_features(features: Collection[str], supports: Supports, sent: Collection[str]) -> dict[str, bool]:
-    """Each that a function is held to, given its operation's `features`, and whether the user declared it explicitly."""
+    """Those that a function is held to, among its operation's `features`, and whether each was explicit."""
     # A run sends only a sample of a long list of head sizes.
     head_sizes = [name for name in map(head_size_feature, supports.head_sizes or ()) if name in sent]
     by_field = {

@@ -17,9 +17,9 @@ from rudnn_conformance._cases.supports import FEATURES
 from rudnn_conformance._check.batches import draw_batches, in_shard
 from rudnn_conformance._check.checker import Checker
 from rudnn_conformance._check.functions import run_suite
-from rudnn_conformance._check.requests import SuiteRun
+from rudnn_conformance._check.requests import SuiteRun, judge_request
 from rudnn_conformance._check.results.report import Report
-from rudnn_conformance._judging.judge import judge, judge_request
+from rudnn_conformance._judging.judge import judge
 from rudnn_conformance._operations.attention.sdpa import math_backend
 
 FOREIGN = RunSettings(foreign=True, precision="relaxed")
@@ -186,4 +186,4 @@ def test_a_quick_run_sends_every_feature(operation):
     settings = dataclasses.replace(FOREIGN, supports=Supports(features=FEATURES, dtypes="float32", gradients=False))
     cases = (batch.draws[0].case for batch in draw_batches(suite, settings))
     sent = {name for case in cases for name in judge(suite, case, settings, declines).features}
-    assert expected_features(operation, settings.supports, sent).keys() <= sent
+    assert expected_features(suite.features, settings.supports, sent).keys() <= sent
