@@ -1,15 +1,11 @@
 """rudnn faults"""
 
-import dataclasses
 from typing import Annotated
 
 import typer
 
 from rudnn_conformance._cli import options
 from rudnn_conformance._faults.cpu_kernels import pin_cpu_kernels
-from rudnn_conformance._reporting import terminal
-from rudnn_conformance._reporting.recorded import reported
-from rudnn_conformance.history import Recorder, start_run
 
 
 def faults(
@@ -40,50 +36,15 @@ def faults(
 
     from rudnn_conformance._workers.processes import start_server
 
-    pin_cpu_kernels()
+    pin_cpu_kernels()  # before torch is imported, here or in a worker
     start_server()
 
-    from rudnn_conformance._cases.values import GENERATOR_VERSION
-    from rudnn_conformance._devices.choosing import gpu_name
-    from rudnn_conformance._faults import catalogue, study
-    from rudnn_conformance._faults.report import study_report
-    from rudnn_conformance._reporting.tables import aligned
-    from rudnn_conformance._workers.pool import JobError, Pool
+    from rudnn_conformance._faults.study import Study
 
     chosen = options.chosen_device(device)
-    counts = {True: seeds, False: seeds if correct_seeds is None else correct_seeds}
     with options.bad_arguments():
-        specimens = catalogue.select(words or [])
-        if not any(counts[specimen.faulty] for specimen in specimens):
-            raise ValueError("only correct functions are selected, and --correct-seeds 0 leaves those out")
+        study = Study(words or [], seed, seeds, seeds if correct_seeds is None else correct_seeds)
     if only_list:
-        terminal.show(aligned([("suite", "kind", "subject"), *((one.suite, one.kind, one.name) for one in specimens)]))
-        return
-
-    # Seed by seed, so that a worker draws each suite's cases once, and a study that is cut short has seen every fault.
-    jobs = [
-        study.Job(specimen.name, seed + turn, profile.value, chosen)
-        for turn in range(max(counts.values()))
-        for specimen in specimens
-        if turn < counts[specimen.faulty]
-    ]
-    selection = [*(words or []), f"--seeds {counts[True]}", f"--correct-seeds {counts[False]}"]
-    selection += ["--keep-going"]  # a record without it stopped the tolerances at the suite's alarm
-    header = start_run(
-        "faults",
-        gpu=gpu_name(chosen),
-        selection=selection,
-        profile=profile.value,
-        seed=seed,
-        generator=GENERATOR_VERSION,
-    )
-    recorder = Recorder(history, header)
-    recorder.add(*(job.blank for job in jobs))
-    with (
-        reported(recorder, study_report, junit),
-        terminal.progress(len(jobs), "runs") as advance,
-        Pool(workers) as pool,
-    ):
-        for done, (job, result) in enumerate(pool.map(study.run, jobs), 1):
-            recorder.add(dataclasses.replace(job.blank, reason=str(result)) if isinstance(result, JobError) else result)
-            advance(done, job.name)
+        study.show_subjects()
+    else:
+        study.run(profile.value, chosen, workers, history, junit)

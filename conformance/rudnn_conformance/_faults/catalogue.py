@@ -1,47 +1,69 @@
-"""Every subject of the study."""
+"""Every subject of the study: the mutations, and what each registered operation brings."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from functools import cache, partial
 
 from rudnn_conformance import _operations
-from rudnn_conformance._faults import correct
-from rudnn_conformance._faults.mutants import components, kernels, mutation
-from rudnn_conformance._faults.specimen import CORRECT, Function, Specimen
-from rudnn_conformance._faults.torch_faults import attention, deviation, flash, products, softmax
+from rudnn_conformance._faults.mutants import components, kernels
+from rudnn_conformance._judging.faults import PRECISION_KIND, CallState, Function, SeededFaults
 
-_SOUND: dict[str, tuple[Function, deviation.Kinds]] = {
-    "attention": (flash.attention, attention.KINDS),
-    "linear": (products.linear, products.LINEAR_KINDS),
-    "conv2d": (products.conv2d, products.CONV2D_KINDS),
-    "softmax": (softmax.softmax, softmax.KINDS),
-}
+CORRECT = "correct"  # the kind of a subject without a fault
 
 
-def every_specimen() -> Iterator[Specimen]:
-    yield from mutation.specimens("component mutation", components.BY_SUITE)
-    yield from mutation.specimens("kernel mutation", kernels.BY_SUITE)
-    for operation, (function, kinds) in _SOUND.items():
-        suite = _operations.operation(operation).name
-        yield from deviation.specimens(suite, function, kinds)
-        sound = (f"the faults' {operation}, with no fault", partial(function, None, {}), "strict")
-        for name, subject, precision in (sound, *correct.FUNCTIONS[operation]):
-            yield Specimen(name, CORRECT, suite, precision, partial(nullcontext, subject))
+@dataclass(frozen=True)
+class StudySubject:
+    """A function or a mutated kernel, whose right verdict is known."""
+
+    name: str
+    kind: str
+    suite: str
+    precision: str  # the class that it is judged at
+    # Entered for each case. It gives the function to check, or None for rudnn's own kernels.
+    active: Callable[[], AbstractContextManager[Function | None]]
+    sound: Function | None = None  # the same without the fault; None for rudnn's own kernels
+    foreign: bool = True  # a torch function, which is sent what anyone's function would be
+    forget: Callable[[], None] = lambda: None  # drops what a fault keeps between calls
+
+    @property
+    def faulty(self) -> bool:
+        return self.kind != CORRECT
+
+
+def every_subject() -> Iterator[StudySubject]:
+    for kind, by_suite in (("component mutation", components.BY_SUITE), ("kernel mutation", kernels.BY_SUITE)):
+        for suite, mutations in by_suite.items():
+            for mutation in mutations:
+                yield StudySubject(mutation.name, kind, suite, "strict", mutation.applied, foreign=False)
+    for key in _operations.REGISTERED:
+        operation = _operations.operation(key)
+        if operation.faults:
+            yield from _torch_functions(key, operation.name, operation.faults)
+
+
+def _torch_functions(key: str, suite: str, seeded: SeededFaults) -> Iterator[StudySubject]:
+    sound = partial(seeded.sound, CallState(fault=None, memory={}))
+    for kind, faults in seeded.by_kind.items():
+        precision = "strict" if kind == PRECISION_KIND else "relaxed"
+        for fault in faults:
+            start = CallState(fault=fault, memory={})
+            active = partial(nullcontext, partial(seeded.sound, start))
+            yield StudySubject(fault.name, kind, suite, precision, active, sound, forget=start.memory.clear)
+    for name, function in {f"the faults' {key}, with no fault": sound, **seeded.correct}.items():
+        precision = "relaxed" if function is seeded.eager else "strict"
+        yield StudySubject(name, CORRECT, suite, precision, partial(nullcontext, function))
 
 
 @cache
-def by_name() -> dict[str, Specimen]:
-    return {specimen.name: specimen for specimen in every_specimen()}
+def by_name() -> dict[str, StudySubject]:
+    return {subject.name: subject for subject in every_subject()}
 
 
-def select(words: Sequence[str]) -> list[Specimen]:
+def select(words: Sequence[str]) -> list[StudySubject]:
     """Those with one of the words in their name, kind or suite; all for no words."""
-
-    def matches(word: str, specimen: Specimen) -> bool:
-        return any(word.lower() in text.lower() for text in (specimen.name, specimen.kind, specimen.suite))
-
-    known = by_name().values()
+    texts = {name: f"{name}\n{subject.kind}\n{subject.suite}".lower() for name, subject in by_name().items()}
     for word in words:
-        if not any(matches(word, specimen) for specimen in known):
+        if not any(word.lower() in text for text in texts.values()):
             raise ValueError(f"no subject has {word!r} in its name, kind or suite; --list shows them all")
-    return [specimen for specimen in known if not words or any(matches(word, specimen) for word in words)]
+    return [by_name()[name] for name, text in texts.items() if not words or any(word.lower() in text for word in words)]

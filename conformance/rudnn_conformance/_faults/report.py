@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
+from rudnn_conformance._reporting.status import Status
 from rudnn_conformance._reporting.tables import aligned
 from rudnn_conformance.history import Detection, Series
 
@@ -79,8 +80,10 @@ def _scores(faults: list[Runs], correct: list[Runs]) -> str:
 
 def _verdict(results: Sequence[Series]) -> str:
     outcomes = Counter(series.outcome for series in results)
-    if outcomes["failed"]:
-        return f"FAILED: {outcomes['failed']} of {len(results)} runs missed a fault or raised a false alarm."
-    if outcomes["not_run"]:
-        return f"INCOMPLETE: {outcomes['not_run']} of {len(results)} runs were not made."
-    return f"PASSED: all {len(results)} runs gave the right verdict."
+    status = Status.of(outcomes)
+    summaries = {
+        Status.FAILED: f"{outcomes['failed']} of {len(results)} runs missed a fault or raised a false alarm.",
+        Status.INCOMPLETE: f"{outcomes['not_run']} of {len(results)} runs were not made.",
+        Status.PASSED: f"all {len(results)} runs gave the right verdict.",
+    }
+    return status.line(summaries[status])

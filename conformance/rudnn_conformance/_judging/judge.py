@@ -17,14 +17,16 @@ from rudnn_conformance._judging.trial import Trial, TrialOverError
 from rudnn_conformance._judging.verdict import Verdict
 
 
-def judge(suite: Suite, case: Case, settings: RunSettings, subject: Any = None, **options: Any) -> Verdict:
-    """The verdict on `subject`, or else on rudnn's own kernel. `options` are the optional fields of Trial."""
+def judge(
+    suite: Suite, case: Case, settings: RunSettings, subject: Any = None, trial_type: type[Trial] = Trial, **fields: Any
+) -> Verdict:
+    """The verdict on `subject`, or else on rudnn's own kernel. `fields` are the other fields of `trial_type`."""
     subject = suite.subject if subject is None else subject
-    trial = Trial(case, settings, subject, **options)
+    trial = trial_type(case, settings, subject, **fields)
     verdict = _verdict_of(suite, trial)
     if verdict.outcome == "unsupported" and (inference := _without_gradients(trial)):
         # Declining to train, on seeing an input that needs a gradient, must not hide a wrong result in inference.
-        second = Trial(*inference, subject, **options)
+        second = trial_type(*inference, subject, **fields)
         if (found := _verdict_of(suite, second)).mismatch:
             return found
     return verdict

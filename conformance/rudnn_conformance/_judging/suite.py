@@ -7,6 +7,7 @@ from typing import Any
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
+from rudnn_conformance._judging.faults import SeededFaults
 from rudnn_conformance._judging.trial import Trial
 
 
@@ -43,8 +44,10 @@ class Operation(Suite):
     model: the function again, in ball arithmetic. It also takes `precision`, and `grad_out` if it has gradients.
     features: names that `check` passes to `trial.sends`. The verdict names each that no checked case had.
     peers: other functions, by name, whose error is recorded beside yours in a tracked stratum.
+    faults: wrong and correct functions, on which `rudnn faults` measures `strata` and `check`.
     """
 
     model: Callable[..., Any] = field()
     features: tuple[str, ...] = ()
     capture: CaptureFormat | None = None
+    faults: SeededFaults | None = None

@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 
-from rudnn_conformance._faults.correct import EAGER
+from rudnn_conformance import _operations
 from rudnn_conformance._faults.cpu_kernels import AVX2_ONLY, cpu_has
 from rudnn_conformance._workers.processes import CONTEXT
 
@@ -26,9 +26,8 @@ def test_no_half_precision_product_reaches_onednn(capfd):
     with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
         for dtype in (torch.bfloat16, torch.float16, torch.float32):
             for operation, sizes in shapes.items():
-                EAGER[operation](
-                    *(torch.ones(size, dtype=dtype, requires_grad=True) for size in sizes)
-                ).sum().backward()
+                eager = _operations.operation(operation).faults.eager
+                eager(*(torch.ones(size, dtype=dtype, requires_grad=True) for size in sizes)).sum().backward()
     assert onednn_types(capfd.readouterr().out) == {"f32"}
 
 

@@ -8,8 +8,6 @@ from rudnn_conformance import Supports
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._check.search import draw_cases
 from rudnn_conformance._faults import catalogue
-from rudnn_conformance._faults.correct import FUNCTIONS
-from rudnn_conformance._faults.torch_faults.shortcuts import SHORTCUTS
 from rudnn_conformance._judging.judge import judge
 from rudnn_conformance._operations.attention import SDPA
 
@@ -28,20 +26,20 @@ def cases(families, seed, settings=SETTINGS):
     return (draw.case for stratum in chosen for draw in draw_cases(stratum, stratum.count, seed, SDPA.name))
 
 
-@pytest.mark.parametrize("name", [fault.name for fault in SHORTCUTS])
+@pytest.mark.parametrize("name", [fault.name for fault in SDPA.faults.by_kind["shortcuts"]])
 def test_a_wrong_shortcut_is_caught_at_each_seed(name):
-    specimen = catalogue.by_name()[name]
+    subject = catalogue.by_name()[name]
     family = next(strata for words, strata in FAMILIES.items() if words in name)
     for seed in range(3):
-        specimen.forget()
-        with specimen.active() as subject:
-            verdicts = (judge(SDPA, case, SETTINGS, subject, explain=False) for case in cases([family], seed))
+        subject.forget()
+        with subject.active() as function:
+            verdicts = (judge(SDPA, case, SETTINGS, function, explain=False) for case in cases([family], seed))
             alarm = next((verdict.mismatch for verdict in verdicts if verdict.mismatch), None)
         assert alarm and alarm.check in ("bound", "law"), seed
 
 
 def test_eager_attention_raises_no_alarm():
-    eager = FUNCTIONS["attention"][-1][1]
+    eager = SDPA.faults.eager
     assert {judge(SDPA, case, SETTINGS, eager, classify=False).outcome for case in cases(FAMILIES.values(), 0)} == {
         "passed"
     }

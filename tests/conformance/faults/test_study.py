@@ -1,38 +1,94 @@
 """A sample of the fault study, and the machinery that the whole study rests on."""
 
-import dataclasses
-from contextlib import nullcontext
-from functools import partial
+import sys
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import rudnn
 from rudnn_conformance import _operations
-from rudnn_conformance._faults import catalogue, study
+from rudnn_conformance._cases.case import Case
+from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._cases.stratum import Stratum
+from rudnn_conformance._faults import catalogue
 from rudnn_conformance._faults.mutants import components, kernels
 from rudnn_conformance._faults.mutants.mutation import Mutation, StaleMutationError
 from rudnn_conformance._faults.observation import observed
+from rudnn_conformance._faults.report import study_report
+from rudnn_conformance._faults.subject_run import SubjectRun, measure
 from rudnn_conformance._faults.tolerances import Distances
+from rudnn_conformance._judging.faults import Fault, SeededFaults
+from rudnn_conformance._judging.suite import Operation
 
 MUTATIONS = [each for module in (components, kernels) for group in module.BY_SUITE.values() for each in group]
+SIZES = range(1, 7)
 
 
-def truncating(x, dim):
-    return torch.softmax(x, dim).trunc()
+@dataclass(frozen=True, kw_only=True)
+class SizedCase(Case):
+    size: int = 1
 
 
-def run_changed(monkeypatch, name, **changes):
-    monkeypatch.setitem(catalogue.by_name(), name, dataclasses.replace(catalogue.by_name()[name], **changes))
-    cases = study._cases
-    monkeypatch.setattr(study, "_cases", lambda suite, settings: cases(suite, settings)[:20])
-    return study.run(study.Job(name, seed=0))
+def doubled(x):
+    return 2 * x
+
+
+def sound_doubling(start, x):
+    return start.copy(size=len(x)).at("out", x + x)
+
+
+def check_doubling(case, trial):
+    x = trial.place("x", torch.ones(case.size, dtype=torch.float64))
+    with trial.running():
+        out = trial.subject(x)
+    trial.exact("out", out, doubled(x))
+
+
+def one_case_of_each_size(_):
+    return [Stratum.fixed(f"size {size}", SizedCase(size=size)) for size in SIZES]
+
+
+DOUBLING = Operation("doubling", SizedCase, one_case_of_each_size, check_doubling, model=doubled)
+
+
+@pytest.fixture
+def study_of(monkeypatch):
+    """Registers DOUBLING with these faults and correct functions, and gives the series of its subjects by name."""
+
+    def study(*faults, correct=None, sound=sound_doubling, kind="toy"):
+        operation = replace(DOUBLING, faults=SeededFaults(sound, {kind: faults}, correct or {}, eager=doubled))
+        monkeypatch.setitem(sys.modules, f"{_operations.__name__}.doubling", SimpleNamespace(OPERATION=operation))
+        monkeypatch.setitem(_operations.REGISTERED, "doubling", _operations.Registration("doubling", "2 * x"))
+        monkeypatch.setattr(_operations, "FOLDERS", (*_operations.FOLDERS, "doubling"))
+        catalogue.by_name.cache_clear()
+        return {subject.name: measure(SubjectRun(subject.name, seed=0)) for subject in catalogue.select(["doubling"])}
+
+    yield study
+    catalogue.by_name.cache_clear()
+
+
+@pytest.mark.parametrize(("kind", "precision"), [("toy", "relaxed"), ("precision", "strict")])
+def test_an_operations_faults_reach_the_study_through_its_definition_alone(kind, precision, study_of):
+    fault = Fault("size 4 is negated", "out", lambda out, _: -out, lambda call: call.size == 4)
+    found = study_of(fault, correct={"by halves": lambda x: x / 0.5, "eager": doubled}, kind=kind)
+    assert {name: (series.detection.kind, series.notes["precision"]) for name, series in found.items()} == {
+        "size 4 is negated": (kind, precision),
+        "the faults' doubling, with no fault": ("correct", "strict"),
+        "by halves": ("correct", "strict"),
+        "eager": ("correct", "relaxed"),
+    }
+    caught = found[fault.name]
+    assert (caught.suite, caught.strata, caught.detection.caught_by) == ("doubling", {"size 4": 1}, "exact")
+    assert (caught.detection.allclose, caught.detection.twice_eager) == (True, True)
+    assert "PASSED: all 4 runs" in study_report([*found.values()])
 
 
 def test_every_suite_has_faults_and_names_are_unique():
-    specimens = list(catalogue.every_specimen())
-    faults = [specimen for specimen in specimens if specimen.faulty]
-    assert len(catalogue.by_name()) == len(specimens)
+    subjects = list(catalogue.every_subject())
+    faults = [subject for subject in subjects if subject.faulty]
+    assert len(catalogue.by_name()) == len(subjects)
     assert len(faults) >= 50
     assert {fault.suite for fault in faults} == {suite.name for suite in _operations.select()}
     assert len([one for one in catalogue.select(["correct"]) if one.suite == "scaled_dot_product_attention"]) >= 5
@@ -70,35 +126,20 @@ def test_a_mutation_lasts_for_its_block_only():
     ],
 )
 def test_fault_is_caught(name):
-    series = study.run(study.Job(name, seed=0))
+    series = measure(SubjectRun(name, seed=0))
     assert series.outcome == "passed"
     assert series.detection.caught_by in ("exact", "bound")
     assert series.cases > 0
 
 
-def test_a_tolerance_goes_on_after_the_suite_until_its_own_alarm(monkeypatch):
-    job, cases = study.Job("the weight is read as TF32", seed=0), study._cases
-    whole = study.run(job)
-    monkeypatch.setattr(study, "_cases", lambda suite, settings: cases(suite, settings)[: whole.cases])
-    cut = study.run(job)
-    assert (cut.cases, cut.detection.caught_by) == (whole.cases, whole.detection.caught_by)
-    assert (cut.detection.allclose, whole.detection.allclose) == (False, True)
+def test_a_tolerance_goes_on_after_the_suite_until_its_own_alarm(study_of):
+    def slightly_off(far_off_at):
+        return Fault(f"far off at {far_off_at}", "out", lambda out, call: out + (call.size == far_off_at or 0.001))
 
-
-def test_a_tolerance_that_never_alarms_sees_the_last_case(monkeypatch):
-    sound, turns = catalogue.by_name()["a hidden row gives NaN"].sound, []
-
-    def slightly_off(x, dim=-1, *, scale=1.0, mask=None):
-        out = sound(x, dim, scale=scale, mask=mask)
-        return out + 0.001 * out.detach()
-
-    def active():
-        turns.append(None)
-        return nullcontext(slightly_off)
-
-    series = run_changed(monkeypatch, "a hidden row gives NaN", active=active)
-    assert (series.outcome, series.detection.allclose) == ("passed", False)
-    assert series.cases < len(turns) == 20
+    found = study_of(*map(slightly_off, (None, *SIZES)))
+    faults = [series for series in found.values() if series.detection.faulty]
+    assert {(series.outcome, series.cases) for series in faults} == {("passed", 1)}
+    assert [series.detection.allclose for series in faults] == [False] + [True] * len(SIZES)
 
 
 @pytest.mark.parametrize("crashes", [False, True])
@@ -110,41 +151,35 @@ def test_the_tolerances_see_the_rest_of_a_case_that_the_suite_has_failed(crashes
         with trial.running():
             assert not crashes
 
-    settings = study.Job("softmax in float64", seed=0).settings
-    suite, (_, case) = (
-        dataclasses.replace(_operations.named("softmax"), check=check),
-        study._cases("softmax", settings)[0],
-    )
-    verdict, distances = observed(suite, case, settings, None)
+    verdict, distances = observed(replace(DOUBLING, check=check), SizedCase(), RunSettings(), doubled)
     assert (verdict.outcome, verdict.mismatch.output) == ("failed", "first")
     assert (distances.not_close(), distances.broken) == ({("third", 0)}, crashes)
 
 
 def test_a_correct_function_raises_no_alarm():
-    series = study.run(study.Job("linear from the bias, backwards", seed=0))
+    series = measure(SubjectRun("linear from the bias, backwards", seed=0))
     assert (series.outcome, series.detection.caught_by) == ("passed", "")
     assert series.cases > 100
 
 
-def test_a_survivor_fails_the_study(monkeypatch):
-    sound = catalogue.by_name()["a hidden row gives NaN"].sound
-    series = run_changed(monkeypatch, "a hidden row gives NaN", active=partial(nullcontext, sound))
-    assert (series.outcome, series.failures[0].check, series.cases) == ("failed", "survived", 20)
+def test_a_survivor_fails_the_study(study_of):
+    series = study_of(Fault("harmless", "out", lambda out, _: out))["harmless"]
+    assert (series.outcome, series.failures[0].check, series.cases) == ("failed", "survived", len(SIZES))
     assert (series.detection.allclose, series.detection.twice_eager) == (False, False)
+    assert "FAILED: 1 of 1 runs" in study_report([series])
 
 
-def test_a_false_alarm_fails_the_study(monkeypatch):
-    series = run_changed(monkeypatch, "softmax in float64", active=partial(nullcontext, truncating))
+def test_a_false_alarm_fails_the_study(study_of):
+    series = study_of(correct={"tripling": lambda x: 3 * x})["tripling"]
     assert series.outcome == "failed"
     assert series.failures[0].case
 
 
-def test_an_alarm_that_also_sounds_without_the_fault_is_no_catch(monkeypatch):
-    series = run_changed(
-        monkeypatch, "a hidden row gives NaN", active=partial(nullcontext, truncating), sound=truncating
-    )
-    assert series.outcome == "not_run"
-    assert "without the fault too" in series.reason
+def test_an_alarm_that_also_sounds_without_the_fault_is_no_catch(study_of):
+    series = study_of(Fault("negated", "out", lambda out, _: -out), sound=lambda start, x: start.at("out", 3 * x))
+    assert series["negated"].outcome == "not_run"
+    assert "without the fault too" in series["negated"].reason
+    assert "INCOMPLETE: 1 of 1 runs" in study_report([series["negated"]])
 
 
 @pytest.mark.parametrize("got", [1.019, 1.021, 0.981, 0.979, torch.nan, torch.inf])

@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from rudnn_conformance._faults.specimen import Specimen
-
 
 class StaleMutationError(Exception):
     """The library has changed, and the edit no longer applies."""
@@ -58,9 +56,3 @@ class Mutation:
             yield
         finally:
             setattr(self._original, attribute, before)
-
-
-def specimens(kind: str, by_suite: dict[str, tuple[Mutation, ...]]) -> Iterator[Specimen]:
-    for suite, mutations in by_suite.items():
-        for mutation in mutations:
-            yield Specimen(mutation.name, kind, suite, "strict", mutation.applied, foreign=False)

@@ -28,6 +28,7 @@ from rudnn_conformance._operations.attention.calls import Call, located
 from rudnn_conformance._operations.attention.captured import CAPTURE
 from rudnn_conformance._operations.attention.cases import USUAL_AXES, SdpaCase
 from rudnn_conformance._operations.attention.drawing import settled, strata_of, with_all_features
+from rudnn_conformance._operations.attention.faults import FAULTS
 from rudnn_conformance._operations.attention.laws import LAWS
 from rudnn_conformance._operations.attention.mistakes import known_mistakes
 
@@ -197,4 +198,5 @@ SDPA = Operation(
     features=("mask", "bias", "causal", "scale", "dropout", "gqa", "cross", "value_size", "ranks", "empty"),
     capture=CAPTURE,
     peers={"torch": functional.scaled_dot_product_attention, "torch math": math_backend},
+    faults=FAULTS,
 )

@@ -6,6 +6,7 @@ import rudnn
 import rudnn_reference
 from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._operations.conv2d.check import Conv2dCase, check
+from rudnn_conformance._operations.conv2d.faults import FAULTS
 from rudnn_conformance._operations.conv2d.strata import strata
 from rudnn_conformance._operations.shared.captured_operations import capture_format
 
@@ -19,4 +20,5 @@ OPERATION = Operation(
     features=("bias", "stride", "padding", "dilation", "groups", "ranks", "empty"),
     capture=capture_format("conv2d"),
     peers={"torch": functional.conv2d},
+    faults=FAULTS,
 )

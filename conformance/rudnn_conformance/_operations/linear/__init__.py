@@ -6,6 +6,7 @@ import rudnn
 import rudnn_reference
 from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._operations.linear.check import LinearCase, check
+from rudnn_conformance._operations.linear.faults import FAULTS
 from rudnn_conformance._operations.linear.strata import strata
 from rudnn_conformance._operations.shared.captured_operations import capture_format
 
@@ -19,4 +20,5 @@ OPERATION = Operation(
     features=("bias", "ranks", "empty"),
     capture=capture_format("linear"),
     peers={"torch": functional.linear},
+    faults=FAULTS,
 )

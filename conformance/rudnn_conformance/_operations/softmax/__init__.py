@@ -7,6 +7,7 @@ import rudnn_reference
 from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._operations.shared.captured_operations import capture_format
 from rudnn_conformance._operations.softmax.check import SoftmaxCase, check
+from rudnn_conformance._operations.softmax.faults import FAULTS
 from rudnn_conformance._operations.softmax.strata import strata
 
 OPERATION = Operation(
@@ -19,4 +20,5 @@ OPERATION = Operation(
     features=("dim", "mask", "scale", "ranks", "empty"),
     capture=capture_format("softmax"),
     peers={"torch": torch.softmax},
+    faults=FAULTS,
 )

@@ -1,58 +1,19 @@
-"""A change to the value at one site of a sound function, and changes that suit any operation."""
+"""Changes that a seeded fault of any operation can make, and what the correct functions share."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import partial
-from types import SimpleNamespace
+import math
+from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rudnn_conformance._faults.specimen import Function, Specimen
-
-STRICT_KIND = "precision"  # faults of this kind are judged at strict, and all others at relaxed
+from rudnn_conformance._judging.faults import CallState
 
 
-class Call(SimpleNamespace):
-    """A call's arguments, and whatever the sound function has noted so far."""
-
-    def at(self, site: str, value: Any) -> Any:
-        deviation = self.deviation
-        if deviation is None or deviation.site != site or value is None or not deviation.when(self):
-            return value
-        return deviation.change(value, self)
-
-    def with_gradient(self, site: str, tensor: Tensor) -> Tensor:
-        """`tensor`, whose gradient passes through `site`."""
-        tensor = tensor.view_as(tensor)
-        if tensor.requires_grad:
-            # A copy, because a cycle through the hook would keep each case's tensors alive.
-            tensor.register_hook(partial(Call(**vars(self)).at, site))
-        return tensor
-
-
-@dataclass(frozen=True)
-class Deviation:
-    name: str
-    site: str
-    change: Callable[[Any, Call], Any]  # from the sound value to the wrong one
-    when: Callable[[Call], Any] = lambda _: True
-
-
-Kinds = dict[str, tuple[Deviation, ...]]
-
-
-def specimens(suite: str, function: Function, kinds: Kinds) -> Iterator[Specimen]:
-    """`function` takes a deviation or None, a dictionary that outlives the call, and then torch's arguments."""
-    sound = partial(function, None, {})
-    for kind, deviations in kinds.items():
-        for deviation in deviations:
-            memory: dict[Any, Any] = {}
-            active = partial(nullcontext, partial(function, deviation, memory))
-            precision = "strict" if kind == STRICT_KIND else "relaxed"
-            yield Specimen(deviation.name, kind, suite, precision, active, sound, forget=memory.clear)
+def softmax_or_zeros(scores: Tensor, dim: int = -1) -> Tensor:
+    empty = (scores == -math.inf).all(dim, keepdim=True)
+    return scores.masked_fill(empty, 0).softmax(dim).masked_fill(empty, 0)
 
 
 def positions(tensor: Tensor, axis: int) -> Tensor:
@@ -62,42 +23,43 @@ def positions(tensor: Tensor, axis: int) -> Tensor:
     return torch.arange(tensor.shape[axis], device=tensor.device).view(-1, *[1] * (-axis - 1))
 
 
-def zero_from(axis: int, first: int) -> Callable[[Tensor, Call], Tensor]:
+def zero_from(axis: int, first: int) -> Callable[[Tensor, CallState], Tensor]:
     return lambda tensor, _: tensor.masked_fill(positions(tensor, axis) >= first, 0)
 
 
-def zero_tail(axis: int, tile: int) -> Callable[[Tensor, Call], Tensor]:
+def zero_tail(axis: int, tile: int) -> Callable[[Tensor, CallState], Tensor]:
     """Loses the partial tile that follows the whole ones."""
 
-    def change(tensor: Tensor, call: Call) -> Tensor:
+    def change(tensor: Tensor, call: CallState) -> Tensor:
         size = tensor.shape[axis] if tensor.dim() >= -axis else 0
         return zero_from(axis, size // tile * tile)(tensor, call) if size > tile else tensor
 
     return change
 
 
-def zeroed(tensor: Tensor, _: Call) -> Tensor:
+def zeroed(tensor: Tensor, _: CallState) -> Tensor:
     return tensor * 0
 
 
-def unwritten(tensor: Tensor, _: Call) -> Tensor:
+def unwritten(tensor: Tensor, _: CallState) -> Tensor:
     return tensor + torch.empty_like(tensor)
 
 
-def rounded(tensor: Tensor, call: Call) -> Tensor:
+def rounded(tensor: Tensor, call: CallState) -> Tensor:
     return tensor.to(call.dtype).float()
 
 
-def through_bfloat16(tensor: Tensor, _: Call) -> Tensor:
-    return tensor.bfloat16().to(tensor.dtype)
+def rounded_sum(parts: Iterable[Tensor], call: CallState) -> Tensor:
+    """The running sum is kept in the call's type."""
+    return reduce(lambda total, part: rounded(total + part, call), parts, torch.zeros(()))
 
 
-def truncated(tensor: Tensor, call: Call) -> Tensor:
+def truncated(tensor: Tensor, call: CallState) -> Tensor:
     """Cut to the digits of the call's type, where rounding to nearest was due."""
     return _cut(tensor, {torch.float32: 0, torch.float16: 13, torch.bfloat16: 16}[call.dtype])
 
 
-def as_tf32(tensor: Tensor, _: Call) -> Tensor:
+def as_tf32(tensor: Tensor, _: CallState) -> Tensor:
     return _cut(tensor, 13) if tensor.dtype == torch.float32 else tensor
 
 
@@ -116,23 +78,23 @@ def read_at(tensor: Tensor, strides: Iterable[int], offset: int) -> Tensor:
     return torch.where(wrong == tensor, tensor, wrong)
 
 
-def as_contiguous(tensor: Tensor, _: Call) -> Tensor:
+def as_contiguous(tensor: Tensor, _: CallState) -> Tensor:
     return read_at(tensor, torch.empty(tensor.shape, device="meta").stride(), int(tensor.storage_offset()))
 
 
-def with_unit_stride(tensor: Tensor, _: Call) -> Tensor:
+def with_unit_stride(tensor: Tensor, _: CallState) -> Tensor:
     return read_at(tensor, (*tensor.stride()[:-1], 1), int(tensor.storage_offset())) if tensor.dim() else tensor
 
 
-def aligned_down(tensor: Tensor, _: Call) -> Tensor:
+def aligned_down(tensor: Tensor, _: CallState) -> Tensor:
     excess = tensor.data_ptr() % 16 // tensor.element_size()
     return read_at(tensor, tensor.stride(), max(int(tensor.storage_offset()) - excess, 0))
 
 
-def wrapping(*axes: int) -> Callable[[Tensor, Call], Tensor]:
+def wrapping(*axes: int) -> Callable[[Tensor, CallState], Tensor]:
     """Loses the elements whose offset along these axes, or along all, does not fit 32 bits."""
 
-    def change(tensor: Tensor, _: Call) -> Tensor:
+    def change(tensor: Tensor, _: CallState) -> Tensor:
         present = [axis for axis in axes or range(-tensor.dim(), 0) if -axis <= tensor.dim()]
         offsets = sum(positions(tensor, axis) * tensor.stride(axis) for axis in present)
         return tensor.masked_fill(torch.as_tensor(offsets >= 2**31, device=tensor.device), 0)
@@ -140,7 +102,7 @@ def wrapping(*axes: int) -> Callable[[Tensor, Call], Tensor]:
     return change
 
 
-def overwritten(tensor: Tensor, _: Call) -> Tensor:
+def overwritten(tensor: Tensor, _: CallState) -> Tensor:
     """Uses the caller's tensor as scratch space, after reading it."""
     copy = tensor.clone()
     if tensor.numel() and tensor.is_contiguous():
@@ -148,7 +110,7 @@ def overwritten(tensor: Tensor, _: Call) -> Tensor:
     return copy
 
 
-def stale(value: Any, call: Call) -> Any:
+def stale(value: Any, call: CallState) -> Any:
     """The last call's value, if that call had the same shapes and type."""
     key = (call.shapes, call.dtype, getattr(value, "shape", None), getattr(value, "dtype", None))
     if key not in call.memory:
@@ -158,14 +120,14 @@ def stale(value: Any, call: Call) -> Any:
     return torch.where(kept == value, value, kept) if isinstance(value, Tensor) else kept
 
 
-def stale_at_its_address(tensor: Tensor, call: Call) -> Tensor:
+def stale_at_its_address(tensor: Tensor, call: CallState) -> Tensor:
     """As `stale`, but only for the very tensor of the last call."""
     if call.memory.get("tensor") is not tensor:
         call.memory.update(tensor=tensor, contents=tensor.detach().clone())
     return torch.where(call.memory["contents"] == tensor, tensor, call.memory["contents"])
 
 
-def in_workspace(result: Tensor, call: Call) -> Tensor:
+def in_workspace(result: Tensor, call: CallState) -> Tensor:
     """Later calls of the same shape write over this result."""
     key = (result.shape, result.dtype)
     if key not in call.memory:

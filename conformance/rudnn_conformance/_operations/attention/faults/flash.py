@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rudnn_conformance._faults.torch_faults.deviation import Call, Deviation, positions, rounded
+from rudnn_conformance._judging.faults import CallState
+from rudnn_conformance._operations.shared.faults import positions, rounded
 
 TILE = 64
 
 
 def attention(
-    deviation: Deviation | None,
-    memory: dict[Any, Any],
+    start: CallState,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -27,29 +27,28 @@ def attention(
         raise NotImplementedError("dropout")
     is_boolean = attn_mask is not None and attn_mask.dtype == torch.bool
     mask, bias = (attn_mask, None) if is_boolean else (None, attn_mask)
-    call = Call(deviation=deviation, memory=memory, q=query, k=key, v=value, mask=mask, bias=bias, dtype=query.dtype)
+    call = start.copy(q=query, k=key, v=value, mask=mask, bias=bias, dtype=query.dtype)
     call.shapes, call.causal, call.given_scale = (query.shape, key.shape, value.shape), is_causal, scale
     call.queries, call.keys, call.size, call.value_size = *query.shape[-2:-1], *key.shape[-2:], value.shape[-1]
     call.group = query.shape[-3] // max(key.shape[-3], 1) if enable_gqa else 1
     call.scale = call.at("scale", 1 / math.sqrt(call.size or 1) if scale is None else scale)
 
-    q, k, v = (call.with_gradient(f"d{name}", call.at(name, getattr(call, name)).float()) for name in "qkv")
+    q, k, v = map(call.read, "qkv")
     if enable_gqa:
         k, v = _per_query_head(call, k), _per_query_head(call, v)
     batch = torch.broadcast_shapes(q.shape[:-2], k.shape[:-2], v.shape[:-2])
     q, k, v = (tensor.expand(*batch, -1, -1) for tensor in (q, k, v))
-    added = q.new_zeros(()) if bias is None else call.with_gradient("dbias", call.at("bias", bias).float())
+    added = q.new_zeros(()) if bias is None else call.read("bias")
     added = added.expand(*batch, call.queries, call.keys)
 
     call.row, call.col = positions(added, -2), positions(added, -1)
     keep = call.at("causal", call.col <= call.row) if is_causal else q.new_ones((), dtype=torch.bool)
     if mask is not None:
         keep = keep & call.at("mask", mask)
-    out = _Flash.apply(q, k, v, added, call.at("keep", keep), Call(**vars(call)))
-    return call.at("result", call.with_gradient("grad_out", out.to(query.dtype)))
+    return call.finish(_Flash.apply(q, k, v, added, call.at("keep", keep), call.copy()))
 
 
-def _per_query_head(call: Call, tensor: Tensor) -> Tensor:
+def _per_query_head(call: CallState, tensor: Tensor) -> Tensor:
     heads, call.key_heads = call.q.shape[-3], tensor.shape[-3]
     call.head = torch.arange(heads, device=tensor.device)
     return tensor.index_select(-3, call.at("key head", call.head * call.key_heads // max(heads, 1)))
@@ -59,7 +58,7 @@ class _Flash(torch.autograd.Function):
     """On float32 copies, so that autograd sums the gradient of a broadcast operand before rounding it."""
 
     @staticmethod
-    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, bias: Tensor, keep: Tensor, call: Call) -> Tensor:
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, bias: Tensor, keep: Tensor, call: CallState) -> Tensor:
         call.products = call.at("products", call.at("query", q) @ k.mT)
         scores = call.at("scores", call.at("scaled", call.products * call.scale) + bias)
         call.unmasked, scores = scores, scores.masked_fill(~keep, -math.inf)
