@@ -29,7 +29,7 @@ def observed(suite: Suite, case: Case, settings: RunSettings, function: Function
                 raise
 
     whole = dataclasses.replace(suite, check=check)
-    fields = {"suite": suite.name, "alarms": alarms, "observer": distances.note, "classify": False, "explain": False}
+    fields: dict[str, Any] = {"suite_name": suite.name, "alarms": alarms, "observer": distances.note}
     verdict = judge(whole, case, settings, function, trial_type=_ContinuingTrial, **fields)
     distances.broken = _is_seen_by_any_test(verdict.mismatch)
     return dataclasses.replace(verdict, outcome="failed", mismatch=alarms[0]) if alarms else verdict, distances
@@ -51,8 +51,10 @@ def _going_on(compare: Callable[..., None]) -> Callable[..., None]:
 class _ContinuingTrial(Trial):
     """A comparison that fails adds to `alarms`, and the trial goes on."""
 
-    suite: str
+    suite_name: str
     alarms: list[Mismatch]
+    classify: bool = False
+    explain: bool = False
     turns: Counter[Any] = dataclasses.field(default_factory=Counter)
 
     require = _going_on(Trial.require)
@@ -66,8 +68,8 @@ class _ContinuingTrial(Trial):
         self.turns[kind] += 1
 
         def shared(precision: str) -> Any:
-            known, key = _models_of(self.suite, self.case, self.settings.device), (kind, self.turns[kind], precision)
-            if key not in known:
+            known = _models_of(self.suite_name, self.case, self.settings.device)
+            if (key := (kind, self.turns[kind], precision)) not in known:
                 known[key] = model(precision)
             return known[key]
 
