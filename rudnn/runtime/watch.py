@@ -53,7 +53,7 @@ def watching(*, whole_buffers: bool = False, end_programs: int | None = None, ma
 
     Blocks nest, and their options add up.
     With `whole_buffers`, a kernel may touch all of a tensor's storage and not only its elements.
-    With `end_programs`, only that many programs at each end of a grid run.
+    With `end_programs`, only that many programs at each end of a grid run. With 0, the grid is only checked.
     `may_race` is for inputs whose result is unspecified.
     """
     _watches.append(Watch(whole_buffers, end_programs, may_race))
@@ -78,7 +78,7 @@ class WatchedLaunch:
 
     def programs(self) -> Iterator[tuple[int, ...]]:
         count = math.prod(self.grid)
-        ends = min((watch.end_programs for watch in self._watches if watch.end_programs), default=count)
+        ends = min((watch.end_programs for watch in self._watches if watch.end_programs is not None), default=count)
         for program in range(count) if 2 * ends >= count else [*range(ends), *range(count - ends, count)]:
             index = tuple(map(int, np.unravel_index(program, self.grid, order="F")))
             if self.races:

@@ -41,3 +41,15 @@ def float32_reductions() -> Iterator[None]:
         yield
     finally:
         matmul.allow_fp16_reduced_precision_reduction, matmul.allow_bf16_reduced_precision_reduction = before
+
+
+@contextmanager
+def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
+    """Seed torch's generators, unless `seed` is None."""
+    on_gpu = device.type == "cuda"
+    with torch.random.fork_rng([torch.cuda.current_device()] if on_gpu else [], enabled=seed is not None):
+        if seed is not None:
+            torch.default_generator.manual_seed(seed)
+            if on_gpu:
+                torch.cuda.manual_seed(seed)
+        yield

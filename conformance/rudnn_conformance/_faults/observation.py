@@ -11,9 +11,10 @@ from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._faults.specimen import Function
 from rudnn_conformance._faults.tolerances import Distances
+from rudnn_conformance._judging.bounds import Model
 from rudnn_conformance._judging.judge import judge
 from rudnn_conformance._judging.suite import Suite
-from rudnn_conformance._judging.trial import Model, Trial, TrialOverError
+from rudnn_conformance._judging.trial import Trial, TrialOverError
 from rudnn_conformance._judging.verdict import Mismatch, Verdict
 
 

@@ -1,140 +1,101 @@
-"""What the suites of linear, conv2d and softmax share: a call of a function of tensors, with its gradients."""
+"""One call of the subject: run it, forward and backward, and hold its results to the model of the same call."""
 
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
 
-from rudnn import runtime
-from rudnn_conformance._cases.case import Case
-from rudnn_conformance._cases.layout import CONTIGUOUS, Layout, NoRoomError
-from rudnn_conformance._judging.trial import Model, Trial
+from rudnn_conformance._devices.conditions import seeded
+from rudnn_conformance._judging.comparisons import Positions, signature_mismatch
 from rudnn_reference._ball import Ball
-from rudnn_reference._precision import CLASSES
+from rudnn_reference._precision import Precision
 
-_END_PROGRAMS = 132  # at each end of a grid, so that a persistent kernel still runs whole
-_NO_PROGRAMS = -1  # as `end_programs`, where 0 would mean all
-_PROBED_ROWS = tuple(2**power for power in range(10, 16))
+if TYPE_CHECKING:
+    from rudnn_conformance._judging.trial import Trial
 
-# Takes the inputs by name, `precision` and `grad_out`.
-OperationModel = Callable[..., Mapping[str, Ball]]
-
-
-@dataclass(frozen=True, kw_only=True)
-class CallCase(Case):
-    gradients: tuple[str, ...] = ()  # the inputs that require one
-    grad_layout: Layout = CONTIGUOUS
-    grad_of_sum: bool = False  # one upstream value with every stride 0, as from out.sum()
-    again: bool = False  # call again, and then once more with new values in the same tensors
-    tf32: bool = False  # let rudnn's own kernels use TF32
+Results = dict[str, Tensor]
+Mistake = tuple[str, "Call"]  # a sentence, and the call that a subject with that mistake in effect computes
 
 
 @dataclass(frozen=True)
 class Call:
-    """`function` takes `inputs` in their order. `mistakes` are wrong models, each under the sentence that names it."""
+    """The subject and the model both get `arguments` and `options`."""
 
-    function: Callable[..., Tensor]
-    model: OperationModel
-    inputs: Mapping[str, Tensor]
-    grad_out: Tensor | None
-    mistakes: Mapping[str, OperationModel] = field(default_factory=dict)
+    model: Callable[..., Mapping[str, Ball]]
+    arguments: tuple[Any, ...]
+    options: dict[str, Any] = field(default_factory=dict)
+    leaves: dict[str, Tensor] = field(default_factory=dict)  # the inputs that need a gradient, by that gradient's name
+    upstream: dict[str, Tensor] = field(default_factory=dict)  # the gradient that arrives at each result
+    for_model: dict[str, Any] = field(default_factory=dict)  # options that the model alone gets
+    seed: int | None = None  # for torch's generator
+    results: tuple[str, ...] = ("out",)  # what the subject returns: one tensor, or several in a tuple
+    dtypes: Mapping[str, torch.dtype] = field(default_factory=dict)  # of the results that lack the case's type
+    adapter: Callable[..., Any] | None = None  # called in the subject's place, where that takes another form
+    tf32: bool = False  # allow it even if the subject does not declare it
+    retain_graph: bool = False  # for a second backward pass
 
-    def run(self, case: CallCase, trial: Trial) -> dict[str, Tensor]:
-        wanted = {f"d{name}": self.inputs[name].requires_grad_() for name in case.gradients if name in self.inputs}
-        trial.sends(bias="bias" in self.inputs, empty=any(not tensor.numel() for tensor in self.inputs.values()))
-        with trial.running(tf32=case.tf32 or None):
-            out = self.function(*self.inputs.values())
-            # A result of the wrong shape is reported as that, not as autograd's complaint about it.
-            fits = self.grad_out is not None and getattr(out, "shape", None) == self.grad_out.shape
-            return {"out": out, **(trial.gradients(out, self.grad_out, wanted) if wanted and fits else {})}
+    def with_options(self, **options: Any) -> Self:
+        return replace(self, options=self.options | options)
 
-    def judge(self, got: Mapping[str, Tensor], case: CallCase, trial: Trial, check: str = "bound") -> None:
-        def in_class(model: OperationModel, tf32: bool = case.tf32 or trial.settings.supports.tf32) -> Model:
-            return lambda name: model(
-                **self.inputs, precision=replace(CLASSES[name], tf32=tf32), grad_out=self.grad_out
-            )
+    def telling_model(self, **options: Any) -> Self:
+        return replace(self, for_model=self.for_model | options)
 
-        mistakes = {sentence: in_class(model) for sentence, model in self.mistakes.items()}
-        if "weight" in self.inputs and case.dtype == "float32":
-            sentence = "The error is that of TF32 products. If they are intended, declare tf32."
-            mistakes[sentence] = in_class(self.model, tf32=True)
-        dtypes = {f"d{name}": tensor.dtype for name, tensor in self.inputs.items()}
-        trial.bounded(got, in_class(self.model), dtypes=dtypes, mistakes=mistakes, check=check)
+    def balls(self, trial: Trial, precision: Any) -> Mapping[str, Ball]:
+        """The model's results in the class of that name. The first result's upstream gradient is its `grad_out`."""
+        upstream = {f"grad_{'out' if name == self.results[0] else name}": one for name, one in self.upstream.items()}
+        allowed = Precision(precision, tf32=self.tf32 or trial.settings.supports.tf32)
+        return self.model(*self.arguments, **self.options | upstream | self.for_model, precision=allowed)
 
-    def check(self, case: CallCase, trial: Trial, check: str = "bound") -> dict[str, Tensor]:
-        got = self.run(case, trial)
-        self.judge(got, case, trial, check)
-        if case.again:
-            self._check_later_calls(got, case, trial)
+    def forward(self, trial: Trial, *, tracked: bool = True) -> Results:
+        """Unless `tracked`, no input needs a gradient, as in inference."""
+        for leaf in self.leaves.values():
+            leaf.requires_grad_(tracked)
+        with seeded(self.seed, trial.device), trial.running(tf32=self.tf32 or None), torch.set_grad_enabled(tracked):
+            returned = (self.adapter or trial.subject)(*self.arguments, **self.options)
+        if len(self.results) == 1:
+            returned = (returned,)
+        elif not isinstance(returned, tuple) or len(returned) != len(self.results):
+            trial.require(False, self.results[-1], f"expected the tuple ({', '.join(self.results)})", check="signature")
+        got = dict(zip(self.results, returned, strict=True))
+        for name, result in got.items():
+            if mismatch := signature_mismatch(name, result):
+                trial.fail(mismatch)
         return got
 
-    def check_ends(self, case: CallCase, trial: Trial) -> None:
-        """For a first input with very many rows: an interpreter runs only the first and last programs."""
-        if trial.settings.foreign and trial.simulates and self._loops_over_rows(case, trial):
-            with runtime.watching(end_programs=_NO_PROGRAMS):
-                self.run(case, trial)
-            raise NoRoomError("the grid is within CUDA's limits, but its programs loop over too many rows for a CPU")
-        with runtime.watching(end_programs=_END_PROGRAMS) if trial.simulates else nullcontext() as work:
-            got = self.run(case, trial)
-        (name, rows), *others = self.inputs.items()
-        if work is not None and work.launches and len(got["out"]) == len(rows):
-            ends = [0, -1]
-            grad_out = None if self.grad_out is None else self.grad_out[ends]
-            sample = Call(self.function, self.model, {name: rows[ends], **dict(others)}, grad_out)
-            sample.judge({result: tensor[ends] for result, tensor in got.items()}, case, trial)
-        else:
-            self.judge(got, case, trial)
+    def backward(self, trial: Trial, got: Results) -> Results:
+        if not self.leaves or not self.upstream:
+            return {}
+        for name, gradient in self.upstream.items():  # or autograd would complain of it in words of its own
+            if mismatch := signature_mismatch(name, got[name], gradient.shape):
+                trial.fail(mismatch)
+        outputs, upstream = [got[name] for name in self.upstream], list(self.upstream.values())
+        with trial.running(tf32=self.tf32 or None):
+            return trial.gradients(outputs, upstream, self.leaves, retain_graph=self.retain_graph)
 
-    def _loops_over_rows(self, case: CallCase, trial: Trial) -> bool:
-        """Whether a grid's first and last programs read more as the rows double, as a persistent kernel's do."""
-        (name, rows), *others = self.inputs.items()
-        before = 0
-        for count in _PROBED_ROWS:
-            grad_out = None if self.grad_out is None else self.grad_out[:count]
-            with runtime.watching(end_programs=1) as work:
-                Call(self.function, self.model, {name: rows[:count].detach(), **dict(others)}, grad_out).run(
-                    case, trial
-                )
-            if 0 < 1.25 * before < work.loaded_bytes:
-                return True
-            before = work.loaded_bytes
-        return False
+    def run(self, trial: Trial) -> Results:
+        got = self.forward(trial)
+        return got | self.backward(trial, got)
 
-    def _check_later_calls(self, first: Mapping[str, Tensor], case: CallCase, trial: Trial) -> None:
-        kept = {name: result.detach().clone() for name, result in first.items()}
-        again = self.run(case, trial)
-        # Many kernels add gradients up with atomics, in no fixed order. rudnn's do not.
-        any_order = {name: again.pop(name) for name in [*again] if name != "out" and trial.settings.foreign}
-        for name, result in again.items():
-            trial.exact(f"{name} of the same call again", result, kept[name], check="law")
-        if case.gradients and trial.settings.foreign:
-            with trial.during("in the same call again"):
-                self.judge(any_order, case, trial, "law")
-        with torch.no_grad():
-            for name, tensor in self.inputs.items():
-                tensor.copy_(trial.values.normal(f"later {name}", tensor.shape))
-        self.judge(self.run(case, trial), case, trial, "law")
-        for name, result in first.items():
-            trial.exact(f"{name} after a later call", result, kept[name], check="law")
-
-
-def forward_only(model: Callable[..., Mapping[str, Ball]]) -> OperationModel:
-    """A mistake that is looked for in the output alone."""
-    return lambda grad_out, **arguments: model(**arguments)
-
-
-def changing(model: OperationModel, name: str, change: Callable[[Tensor], Tensor], **options: Any) -> OperationModel:
-    """The mistake of computing the output from another input than the one given."""
-    return forward_only(lambda **arguments: model(**arguments | {name: change(arguments[name])}, **options))
-
-
-def upstream(case: CallCase, trial: Trial, values: Tensor) -> Tensor | None:
-    """The gradient that arrives at the output, if the case asks for any."""
-    if not case.gradients:
-        return None
-    if case.grad_of_sum:
-        return trial.place("grad_out", torch.tensor(2.0, dtype=torch.float64)).expand(values.shape)
-    return trial.place("grad_out", values, case.grad_layout)
+    def hold(
+        self,
+        trial: Trial,
+        got: Results,
+        mistakes: Iterable[Mistake] = (),
+        *,
+        check: str = "bound",
+        positions: Mapping[str, Positions] | None = None,
+    ) -> None:
+        """`mistakes` is read only after a failure, so a generator spares a passing case their tensors."""
+        trial.bounded(
+            got,
+            partial(self.balls, trial),
+            dtypes={**{name: leaf.dtype for name, leaf in self.leaves.items()}, **self.dtypes},
+            mistakes=((sentence, partial(call.balls, trial)) for sentence, call in mistakes),
+            check=check,
+            positions=positions,
+        )

@@ -1,6 +1,7 @@
 """Element by element: a result against exact values, or against a model's bound."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,18 @@ from rudnn_conformance._judging.verdict import Mismatch
 from rudnn_conformance.history import Element, HeatMap
 from rudnn_reference._ball import Ball
 
+Positions = Mapping[int, Sequence[int]]  # of a part of a result: by axis, where each of its indices lies in the whole
+
 _HEAT_CELLS = 64
 
 
-def signature_mismatch(name: str, got: Any, like: torch.Tensor, dtype: torch.dtype | None) -> Mismatch | None:
+def signature_mismatch(
+    name: str, got: Any, shape: torch.Size | None = None, dtype: torch.dtype | None = None
+) -> Mismatch | None:
     if not isinstance(got, torch.Tensor):
         return Mismatch("signature", name, f"{name} is a {type(got).__name__}, expected a tensor", "type")
-    if got.shape != like.shape:
-        return Mismatch("signature", name, f"{name} has shape {[*got.shape]}, expected {[*like.shape]}", "shape")
+    if shape is not None and got.shape != shape:
+        return Mismatch("signature", name, f"{name} has shape {[*got.shape]}, expected {[*shape]}", "shape")
     if dtype is not None and got.dtype != dtype:
         return Mismatch("signature", name, f"{name} has type {got.dtype}, expected {dtype}", "dtype")
     return None
@@ -39,13 +44,15 @@ def exact_mismatch(name: str, got: torch.Tensor, expected: torch.Tensor, check: 
 def error_ratios(got: torch.Tensor, ball: Ball) -> torch.Tensor:
     """Error / bound for each element: infinite for a NaN that the model does not give."""
     values = got.to(ball.mid)
-    ratios = ((values - ball.mid).abs() / ball.rad).nan_to_num(math.inf, math.inf)
+    ratios = ((values - ball.mid).abs() / ball.rad.abs()).nan_to_num(math.inf, math.inf)  # a radius may be −0
     may_overflow = values.isinf() & (ball.mid * values.sign() + ball.rad > torch.finfo(got.dtype).max)
     return ratios.masked_fill(_equal(values, ball.mid) | may_overflow, 0)
 
 
-def bound_mismatch(name: str, got: torch.Tensor, ball: Ball, ratios: torch.Tensor, check: str) -> Mismatch | None:
-    return _worst_element(check, name, got, ball.mid, ball.rad, ratios) if (ratios > 1).any() else None
+def bound_mismatch(
+    name: str, got: torch.Tensor, ball: Ball, ratios: torch.Tensor, check: str, positions: Positions | None = None
+) -> Mismatch | None:
+    return _worst_element(check, name, got, ball.mid, ball.rad, ratios, positions) if (ratios > 1).any() else None
 
 
 def count_wide(ball: Ball) -> int:
@@ -66,16 +73,25 @@ def _equal(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
 
 
 def _worst_element(
-    check: str, name: str, got: torch.Tensor, expected: torch.Tensor, bound: torch.Tensor | None, ratios: torch.Tensor
+    check: str,
+    name: str,
+    got: torch.Tensor,
+    expected: torch.Tensor,
+    bound: torch.Tensor | None,
+    ratios: torch.Tensor,
+    positions: Positions | None = None,
 ) -> Mismatch:
     index = tuple(int(position) for position in np.unravel_index(int(ratios.argmax()), ratios.shape))
     radius = 0.0 if bound is None else float(bound.expand_as(ratios)[index])
-    worst = Element(index, float(got[index]), float(expected[index]), radius)
-    message = f"{name}{list(index) or ''}: got {worst.got:.9g}, expected {worst.expected:.9g}"
+    in_whole = list(index)
+    for axis, whole in (positions or {}).items():
+        in_whole[axis] = whole[index[axis]]
+    worst = Element(tuple(in_whole), float(got[index]), float(expected[index]), radius)
+    message = f"{name}{in_whole or ''}: got {worst.got:.9g}, expected {worst.expected:.9g}"
     message += " exactly" if bound is None else f", bound {radius:.3g} (error / bound {ratios[index]:.3g})"
     message += f"; {int((ratios > 1).sum())} of {ratios.numel()} elements are wrong"
     symptom = "" if math.isfinite(worst.got) else "not finite"
-    title = f"{name}[{', '.join([*map(str, index[:-2]), ':', ':'])}]" if ratios.ndim > 2 else name
+    title = f"{name}[{', '.join([*map(str, in_whole[:-2]), ':', ':'])}]" if ratios.ndim > 2 else name
     return Mismatch(check, name, message, symptom, worst=worst, heat_map=_heat_map(ratios[index[:-2]], title))
 
 

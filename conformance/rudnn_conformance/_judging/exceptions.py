@@ -1,4 +1,4 @@
-"""What an exception from the subject means: a refusal, a gap in the interpreter, no backward pass, or a failure."""
+"""What an exception from the subject means: a refusal, a gap in a simulator, no backward pass, or a failure."""
 
 import dis
 import re
@@ -8,13 +8,15 @@ from types import FrameType
 from typing import Any
 
 from rudnn import runtime
+from rudnn_conformance._devices.emulator import Emulation, NotEmulatedError
 from rudnn_conformance._judging.frames import Frame, telling_frame
-from rudnn_conformance._judging.verdict import NOT_INTERPRETED, Mismatch, Verdict
+from rudnn_conformance._judging.verdict import NOT_EMULATED, NOT_INTERPRETED, Mismatch, Verdict
 
 _NEVER_THEIRS = ("torch", "triton", "numpy")
 _NO_DERIVATIVE = re.compile(  # for a Function, a custom operator and a built-in one
     r"implement either the backward or vjp|no autograd formula was registered|derivative for .* is not implemented"
 )
+_DECLARE_NO_GRADIENTS = "If it has no backward pass, declare that: Supports(gradients=False), or --no-gradients."
 _NO_REFUSAL = "A NotImplementedError counts as unsupported only where a raise statement of your own code starts it."
 
 
@@ -36,6 +38,22 @@ def interpreter_gap(error: BaseException) -> Verdict | None:
             lacking = str(link).removesuffix(" not supported in interpreter mode")
             return Verdict("not_run", reason=f"{NOT_INTERPRETED} {lacking}; try --device sm_90")
     return None
+
+
+def verdict_on_trouble(emulation: Emulation) -> Verdict | None:
+    """No verdict on the subject for what the emulator lacks, and a failure for what it found."""
+    if not (trouble := emulation.trouble):
+        return None
+    if isinstance(trouble, NotEmulatedError):
+        return Verdict("not_run", reason=f"{NOT_EMULATED} {trouble}")
+    frames = [Frame(file, line, "") for file, line in trouble.statement.lines] if trouble.statement else []
+    frame = telling_frame(frames) if frames else None
+    message, place = (f"{trouble}{frame.quotation}", frame.place) if frame else (str(trouble), "")
+    return Verdict("failed", Mismatch(trouble.kind, "call", message, place, located=True))
+
+
+def without_backward(message: str) -> Verdict:
+    return Verdict("failed", Mismatch("signature", "out", message, "gradient", (_DECLARE_NO_GRADIENTS,)), classes=set())
 
 
 def lacks_backward(error: BaseException) -> bool:

@@ -8,43 +8,37 @@ import torch
 
 from rudnn import runtime
 from rudnn_conformance._cases.case import Case
-from rudnn_conformance._cases.layout import NoRoomError
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._devices.conditions import tensor_defaults
 from rudnn_conformance._judging.configurations import named_in
 from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._judging.trial import Trial, TrialOverError
-from rudnn_conformance._judging.verdict import Verdict
+from rudnn_conformance._judging.verdict import NotRunError, Verdict
 
 
 def judge(suite: Suite, case: Case, settings: RunSettings, subject: Any = None, **options: Any) -> Verdict:
-    """The verdict on `subject`, or else on rudnn's own kernel. `options` are the optional fields of Trial."""
+    """The verdict on `subject`, or else on rudnn's own kernel. `options` are the optional fields of Trial.
+
+    Raises SuiteError if the suite's check or model is at fault.
+    """
     subject = suite.subject if subject is None else subject
-    trial = Trial(case, settings, subject, **options)
+    trial = Trial(case, settings, subject, suite.model, **options)
     verdict = _verdict_of(suite, trial)
     if verdict.outcome == "unsupported" and (inference := _without_gradients(trial)):
         # Declining to train, on seeing an input that needs a gradient, must not hide a wrong result in inference.
-        second = Trial(*inference, subject, **options)
+        second = Trial(*inference, subject, suite.model, **options)
         if (found := _verdict_of(suite, second)).mismatch:
             return found
     return verdict
 
 
 def _verdict_of(suite: Suite, trial: Trial) -> Verdict:
-    settings = trial.settings
     try:
-        with tensor_defaults(torch.device("cpu"), torch.float32), torch.inference_mode(False):
+        with tensor_defaults(torch.device("cpu"), torch.float32), torch.inference_mode(False), suppress(TrialOverError):
             suite.check(trial.case, trial)
-    except TrialOverError:
-        pass
-    except NoRoomError as error:
+        return named_in(trial.conclusion())
+    except NotRunError as error:
         return Verdict("not_run", reason=str(error))
-    verdict = trial.verdict
-    if verdict.outcome == "passed" and trial.backward_verdict:
-        verdict = trial.backward_verdict
-    if settings.emulated and settings.foreign and not trial.emulated_launches and verdict.outcome == "passed":
-        return Verdict("not_run", reason="the function launched no Triton kernel, so there was nothing to emulate")
-    return named_in(dataclasses.replace(verdict, features=trial.features, attempts=trial.attempts))
 
 
 def _without_gradients(trial: Trial) -> tuple[Case, RunSettings] | None:
@@ -61,7 +55,7 @@ def compile_case(
     suite: Suite, case: Case, settings: RunSettings, target: runtime.Target | str, *, dry_run: bool = False
 ) -> list[runtime.Build]:
     """Build for `target` each kernel that the case launches. Nothing runs, so this needs no GPU."""
-    trial = Trial(case, dataclasses.replace(settings, device="cpu"), suite.subject, compile_only=True)
+    trial = Trial(case, dataclasses.replace(settings, device="cpu"), suite.subject, suite.model, compile_only=True)
     with runtime.compile_only(target, dry_run=dry_run) as builds, suppress(TrialOverError):
         suite.check(case, trial)
     return list(builds)

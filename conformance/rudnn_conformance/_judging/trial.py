@@ -1,8 +1,9 @@
 """One case on one subject. A suite's `check` function makes its tensors, calls and comparisons through a Trial."""
 
 import dataclasses
+import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, NoReturn
 
@@ -12,23 +13,20 @@ from rudnn import runtime
 from rudnn.runtime.autotuning import Attempt, Selection, selecting
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.features import layout_features
-from rudnn_conformance._cases.layout import CONTIGUOUS, Layout, Placed
-from rudnn_conformance._cases.settings import PRECISIONS, RunSettings
+from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
+from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._devices.choosing import kernels_on
 from rudnn_conformance._devices.conditions import float32_reductions, pinned_tf32, tensor_defaults
-from rudnn_conformance._devices.emulator import Emulation, NotEmulatedError
+from rudnn_conformance._devices.emulator import Emulation
 from rudnn_conformance._devices.poison import poisoned_allocations
 from rudnn_conformance._judging import comparisons, exceptions
-from rudnn_conformance._judging.frames import Frame, telling_frame
-from rudnn_conformance._judging.statistics import statistical_mismatch
-from rudnn_conformance._judging.verdict import NOT_EMULATED, Mismatch, Verdict
-from rudnn_reference._ball import Ball
+from rudnn_conformance._judging.bounds import Held, Model, balls_of
+from rudnn_conformance._judging.derived_call import check_derived
+from rudnn_conformance._judging.placed import Placed
+from rudnn_conformance._judging.verdict import Mismatch, NotRunError, SuiteError, Verdict
 
-Model = Callable[[str], Mapping[str, Ball]]  # from "strict" or "relaxed" to the ball of each result
 Observer = Callable[[str, torch.Tensor, torch.Tensor], None]  # (name, got, the model's value), before any verdict
-
-_DECLARE_NO_GRADIENTS = "If it has no backward pass, declare that: Supports(gradients=False), or --no-gradients."
 
 
 class TrialOverError(Exception):
@@ -37,11 +35,17 @@ class TrialOverError(Exception):
 
 @dataclasses.dataclass
 class Trial:
-    """The first comparison that fails ends the trial."""
+    """One case on one function, the `subject`. The first comparison that fails ends the trial.
+
+    A check draws from `values`, puts them on the device with `place`, notes features with `sends`, and ends with
+    `check_call`. For special needs there are `running`, `gradients`, `bounded`, `exact` and `require`.
+    These, `case` and `subject` are public. All else may change.
+    """
 
     case: Case
     settings: RunSettings
     subject: Any
+    model: Any = None
     classify: bool = True  # also try the class that is not required, to name the tightest one met
     explain: bool = True  # look for a known mistake behind a failure
     observer: Observer | None = None
@@ -53,14 +57,17 @@ class Trial:
         self.device = torch.device("cuda" if self.settings.device == "cuda" else "cpu")
         self.values = Values(self.case.seed)
         self.verdict = Verdict()
-        self.emulated_launches = 0
-        self.features = {self.case.dtype}  # that the subject was sent
-        self.attempts: list[Attempt] = []
-        self.backward_verdict: Verdict | None = None  # on a backward pass that is missing or declined
+        self._unwrapped_subject, self._called, self._compared = self.subject, self.subject is None, False
+        self.subject = None if self.subject is None else self._noting_calls(self.subject)
+        self._emulated_launches = 0
+        self._features = {self.case.dtype}  # that the subject was sent
+        self._attempts: list[Attempt] = []
+        self._backward_verdict: Verdict | None = None  # on a backward pass that is missing or declined
         self._selection = Selection(self.case.autotune, self._note_attempt)
         self._subjects_defaults = torch.empty(0)
         self._placed: list[tuple[str, Placed, bool]] = []
         self._plans: list[runtime.PlanChoice] = []
+        self._earlier_plans = self._plans
 
     @property
     def simulates(self) -> bool:
@@ -84,12 +91,26 @@ class Trial:
         dtype = dtype or (self.case.torch_dtype if values.dtype == torch.float64 else values.dtype)
         placed = Placed(values.to(dtype), layout, self.device)
         self._placed.append((name, placed, writable))
-        self.features.update(layout_features(layout, values.ndim))
+        self._features.update(layout_features(layout, values.ndim))
         return placed.tensor
 
+    def name_of(self, tensor: torch.Tensor) -> str | None:
+        """The name under which this tensor, or the one that it is a view of, was placed."""
+        return next((name for name, placed, _ in self._placed if placed.holds(tensor)), None)
+
     def sends(self, **features: object) -> None:
-        """Note which features of `Supports` this case has: those whose value is true."""
-        self.features.update(name for name, holds in features.items() if holds)
+        """Note which of the operation's features this case has: those whose value is true."""
+        self._features.update(name for name, holds in features.items() if holds)
+
+    def check_call(self, /, *arguments: Any, grad_out: Any = None, **options: Any) -> dict[str, torch.Tensor]:
+        """Call the subject, hold its results to the model of the same call, and return them by name.
+
+        The model also gets `precision`. It returns a Ball, named "out", or a dict of Balls in the order of the
+        subject's tuple. A result has the case's type, unless the model gives `(ball, dtype)` for it.
+        `grad_out` is the gradient that arrives at the first result. If the subject declares gradients, the model gets
+        it too, and must then add "dx" for each floating argument that came from `place("x", ...)`.
+        """
+        return check_derived(self, arguments, options, grad_out)
 
     @contextmanager
     def running(self, *, tf32: bool | None = None) -> Iterator[None]:
@@ -105,7 +126,7 @@ class Trial:
             stack.enter_context(tensor_defaults(self._subjects_defaults.device, self._subjects_defaults.dtype))
             stack.enter_context(pinned_tf32(self.settings.supports.tf32 if tf32 is None else tf32))
             stack.enter_context(float32_reductions())
-            self._plans = stack.enter_context(runtime.recorded_plans())
+            self._earlier_plans, self._plans = self._plans, stack.enter_context(runtime.recorded_plans())
             if self.case.plan:
                 stack.enter_context(runtime.forced_plan(**dict(self.case.plan)))
             if not self.compile_only:
@@ -119,7 +140,7 @@ class Trial:
                     yield
                     if self.device.type == "cuda":
                         torch.cuda.synchronize()
-            except TrialOverError:
+            except (TrialOverError, NotRunError, SuiteError):
                 raise
             except (Exception, SystemExit) as error:
                 if self.compile_only:
@@ -137,17 +158,18 @@ class Trial:
         If the backward pass is missing or declined there are none, and the trial goes on to judge the forward results.
         """
         self.sends(gradients=True)
+        self._plans = self._plans or self._earlier_plans  # a heat map shows the forward pass's tiles
         outputs = [results] if isinstance(results, torch.Tensor) else results
         if not any(output.requires_grad for output in outputs):
-            self.backward_verdict = _without_backward("the result does not require a gradient")
+            self._backward_verdict = exceptions.without_backward("the result does not require a gradient")
             return {}
         try:
             found = torch.autograd.grad(results, list(inputs.values()), upstream, retain_graph, materialize_grads=True)
         except RuntimeError as error:
             if declined := self._refusal(error):
-                self.backward_verdict = self.backward_verdict or declined
+                self._backward_verdict = self._backward_verdict or declined
             elif exceptions.lacks_backward(error) and not self.compile_only:
-                self.backward_verdict = _without_backward(f"it has no backward pass: {error}")
+                self._backward_verdict = exceptions.without_backward(f"it has no backward pass: {error}")
             else:
                 raise
             return {}
@@ -164,14 +186,17 @@ class Trial:
             raise
 
     def require(self, holds: bool, name: str, message: str, *, check: str = "law") -> None:
+        """Fail unless `holds`. The report gives `name`, then `message`."""
+        self._compared |= check != "memory"  # which is checked after any call
         if not holds and not self.compile_only:
             self.fail(Mismatch(check, name, f"{name}: {message}"))
 
     def exact(self, name: str, got: Any, expected: torch.Tensor, *, check: str = "exact") -> None:
         """The same shape and values, whatever the types."""
+        self._compared = True
         if self.compile_only:
             return
-        if mismatch := comparisons.signature_mismatch(name, got, expected, None):
+        if mismatch := comparisons.signature_mismatch(name, got, expected.shape):
             self.fail(mismatch)
         if self.observer:
             self.observer(name, got.detach(), expected.detach())
@@ -185,38 +210,42 @@ class Trial:
         model: Model,
         *,
         dtypes: Mapping[str, torch.dtype] | None = None,
-        mistakes: Mapping[str, Model] | None = None,
+        mistakes: Mapping[str, Model] | Iterable[tuple[str, Model]] = (),
         check: str = "bound",
+        positions: Mapping[str, comparisons.Positions] | None = None,
     ) -> None:
         """Hold each result in `got` to the model's ball of that name, and in a statistical case to its σ as well.
 
-        Results have the case's type unless `dtypes` names another. `mistakes` maps a sentence, such as "The mask
-        is inverted.", to a model with that mistake; a failure's report quotes those that the result fits.
+        `model` takes "strict" or "relaxed". Results have the case's type unless `dtypes` names another. `mistakes` maps
+        a sentence, such as "The mask is inverted.", to a model with that mistake; a failure's report quotes those that
+        the result fits. If only part of a result is held, `positions` lets the report give an index in the whole.
         """
+        self._compared |= bool(got)
         if self.compile_only:
             return
         demotes_only = self.case.strict_only() and self.settings.precision == "relaxed"
         required = "strict" if self.case.strict_only() else self.settings.precision
         # What meets strict meets relaxed too, so trying strict first spares such a subject the second model.
         hopeful = required == "relaxed" and self.classify
-        balls = model("strict" if hopeful else required)
+        balls = balls_of(model, "strict" if hopeful else required, got)
         for name, result in got.items():
             dtype = (dtypes or {}).get(name, self.case.torch_dtype)
-            if mismatch := comparisons.signature_mismatch(name, result, balls[name].mid, dtype):
+            if mismatch := comparisons.signature_mismatch(name, result, balls[name].shape, dtype):
                 self.fail(mismatch)
             if self.observer:
                 self.observer(name, result.detach(), balls[name].mid)
+        held = Held(got, check, self.case.statistical, positions or {})
         figures_so_far = dataclasses.replace(self.verdict)
-        mismatch = self._first_mismatch(got, balls, check, measure=not demotes_only)
+        mismatch = held.first_mismatch(balls, None if demotes_only else self.verdict)
         if mismatch and hopeful:
             self.verdict = figures_so_far
             self.verdict.classes.discard("strict")
-            mismatch = self._first_mismatch(got, model(required), check, measure=True)
+            mismatch = held.first_mismatch(balls_of(model, required, got), self.verdict)
         if mismatch and demotes_only:
             self.verdict.classes.discard("strict")
         elif mismatch:
-            only_relaxed = required == "strict" and self.classify and self._meets_relaxed(got, model)
-            hints = self._matching(got, mismatch, mistakes or {}) if self.explain and not only_relaxed else ()
+            only_relaxed = required == "strict" and self.classify and self._meets_relaxed(held, model)
+            hints = held.fitting(mismatch.output, dict(mistakes)) if self.explain and not only_relaxed else ()
             self.fail(dataclasses.replace(mismatch, hints=hints), still_meets=("relaxed",) if only_relaxed else ())
 
     def fail(self, mismatch: Mismatch, still_meets: tuple[str, ...] = ()) -> NoReturn:
@@ -228,62 +257,47 @@ class Trial:
         self.verdict.classes.intersection_update(still_meets)
         raise TrialOverError
 
-    def _first_mismatch(
-        self, got: Mapping[str, torch.Tensor], balls: Mapping[str, Ball], check: str, measure: bool = False
-    ) -> Mismatch | None:
-        for name, result in got.items():
-            ratios = comparisons.error_ratios(result, balls[name])
-            if measure and result.numel():
-                self._measure(result, balls[name], ratios)
-            if mismatch := comparisons.bound_mismatch(name, result, balls[name], ratios, check):
-                return mismatch
-        if self.case.statistical:
-            return next(filter(None, (statistical_mismatch(name, got[name], balls[name]) for name in got)), None)
-        return None
-
-    def _measure(self, result: torch.Tensor, ball: Ball, ratios: torch.Tensor) -> None:
+    def conclusion(self) -> Verdict:
+        """The verdict, once the check has ended. Raises SuiteError where a pass would prove nothing."""
         verdict = self.verdict
-        if not verdict.elements:
-            verdict.rms_error = comparisons.relative_rms_error(result, ball)
-        verdict.worst_ratio = max(verdict.worst_ratio or 0.0, float(ratios.max()))
-        verdict.elements += result.numel()
-        verdict.wide += comparisons.count_wide(ball)
+        if verdict.outcome == "passed" and self._backward_verdict:
+            verdict = self._backward_verdict
+        if verdict.outcome == "passed":
+            if not self._called or not self._compared:
+                lack = "compares nothing" if self._called else "never calls the function under test"
+                raise SuiteError(f"the check {lack} in the case ({self.case}); end it with trial.check_call")
+            if self.settings.emulated and self.settings.foreign and not self._emulated_launches:
+                raise NotRunError("the function launched no Triton kernel, so there was nothing to emulate")
+        return dataclasses.replace(verdict, features=self._features, attempts=self._attempts)
 
-    def _meets_relaxed(self, got: Mapping[str, torch.Tensor], model: Model) -> bool:
-        return self.case.strict_only() or not self._first_mismatch(got, model("relaxed"), "bound")
+    def _noting_calls(self, subject: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(subject, updated=())
+        def noting(*arguments: Any, **options: Any) -> Any:
+            self._called = True
+            return subject(*arguments, **options)
 
-    def _matching(
-        self, got: Mapping[str, torch.Tensor], mismatch: Mismatch, mistakes: Mapping[str, Model]
-    ) -> tuple[str, ...]:
-        wrong = {mismatch.output: got[mismatch.output]}
-        candidates = ((sentence, model(PRECISIONS[-1])) for sentence, model in mistakes.items())
-        return tuple(
-            sentence
-            for sentence, balls in candidates
-            if mismatch.output in balls and not self._first_mismatch(wrong, balls, "bound")
-        )
+        return noting
+
+    def _meets_relaxed(self, held: Held, model: Model) -> bool:
+        return self.case.strict_only() or not held.first_mismatch(balls_of(model, "relaxed", held.got))
 
     def _account_for(self, emulation: Emulation) -> None:
         """What the emulator met counts even if the subject caught the exception and carried on."""
-        self.emulated_launches += emulation.launches
-        trouble = emulation.trouble
-        if isinstance(trouble, NotEmulatedError):
-            self.verdict = Verdict("not_run", reason=f"{NOT_EMULATED} {trouble}")
-            raise TrialOverError from trouble
-        if trouble:
-            frames = [Frame(file, line, "") for file, line in trouble.statement.lines] if trouble.statement else []
-            frame = telling_frame(frames) if frames else None
-            message, place = (f"{trouble}{frame.quotation}", frame.place) if frame else (str(trouble), "")
-            self.fail(Mismatch(trouble.kind, "call", message, place, located=True))
+        self._emulated_launches += emulation.launches
+        if found := exceptions.verdict_on_trouble(emulation):
+            if found.mismatch:
+                self.fail(found.mismatch)
+            self.verdict = found
+            raise TrialOverError from emulation.trouble
 
     def _note_attempt(self, attempt: Attempt) -> None:
-        if attempt not in self.attempts:
-            self.attempts.append(attempt)
+        if attempt not in self._attempts:
+            self._attempts.append(attempt)
             if self.on_attempt:
                 self.on_attempt(attempt)
 
     def _refusal(self, error: BaseException) -> Verdict | None:
-        return exceptions.refusal(error, self.subject) if self.settings.foreign else None
+        return exceptions.refusal(error, self._unwrapped_subject) if self.settings.foreign else None
 
     def _end_on_exception(self, error: BaseException) -> NoReturn:
         if self.settings.foreign and (unchecked := self._refusal(error) or exceptions.interpreter_gap(error)):
@@ -295,7 +309,3 @@ class Trial:
         for name, placed, writable in self._placed:
             self.require(not placed.surroundings_changed(), name, "the memory around it was written to", check="memory")
             self.require(writable or not placed.elements_changed(), name, "this input was changed", check="memory")
-
-
-def _without_backward(message: str) -> Verdict:
-    return Verdict("failed", Mismatch("signature", "out", message, "gradient", (_DECLARE_NO_GRADIENTS,)), classes=set())

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from rudnn.runtime.autotuning import Attempt
 from rudnn_conformance._cases.settings import PRECISIONS
+from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance.history import Element, HeatMap, Outcome
 
 # A run is incomplete if the reason why a case was not run opens with one of these.
@@ -12,6 +13,14 @@ NOT_INTERPRETED = "the interpreter lacks"
 NOT_EMULATED = "the emulator lacks"
 TOO_WIDE = "the bounds are too wide to prove anything"
 GIVEN_UP = (OUT_OF_TIME, NOT_INTERPRETED, NOT_EMULATED, TOO_WIDE)
+
+
+class NotRunError(Exception):
+    """This machine cannot run the case, for the reason in the message. That is neither a pass nor a failure."""
+
+
+class SuiteError(CannotRunError):
+    """A suite's check or model is at fault, so there is no verdict on the subject."""
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,13 @@ import pytest
 import torch
 
 from rudnn_conformance._cases.case import Case
-from rudnn_conformance._cases.layout import Layout, Placed
+from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.strategies import layouts_of_kind, lengths
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.supports import LAYOUTS
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._check.search import draw_cases
+from rudnn_conformance._judging.placed import Placed
 
 CPU = torch.device("cpu")
 SHAPE = (2, 3, 4, 5)

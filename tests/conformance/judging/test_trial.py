@@ -176,11 +176,12 @@ def test_the_users_tensor_defaults_reach_the_subject_but_not_the_suite(toy_suite
     def check(case, trial):
         seen.append(torch.empty(0))
         with trial.running():
-            seen.append(torch.empty(0))
+            seen.append(trial.subject())
+        trial.require(len(seen) == 2, "call", "is missing")
 
     seen = []
     with tensor_defaults(torch.device("meta"), torch.bfloat16), torch.inference_mode():
-        judge(replace(toy_suite, check=check), toy_suite.case_type(), RunSettings())
+        judge(replace(toy_suite, check=check), toy_suite.case_type(), RunSettings(), lambda: torch.empty(0))
     assert [(tensor.device.type, tensor.dtype) for tensor in seen] == [("cpu", torch.float32), ("meta", torch.bfloat16)]
     assert not any(tensor.is_inference() for tensor in seen)
 

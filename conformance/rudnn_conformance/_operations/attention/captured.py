@@ -8,13 +8,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-import rudnn_reference
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import PROFILES, RunSettings
 from rudnn_conformance._cases.stratum import Stratum
+from rudnn_conformance._judging.call import Call, Results
+from rudnn_conformance._judging.comparisons import Positions
 from rudnn_conformance._judging.suite import CaptureFormat
 from rudnn_conformance._judging.trial import Trial
-from rudnn_conformance._operations.attention.calls import Call, Results, located
+from rudnn_conformance._operations.attention.calls import AttentionCall
 from rudnn_conformance._operations.attention.capture_file import CaptureFile
 from rudnn_conformance._operations.attention.mistakes import known_mistakes
 from rudnn_conformance._operations.shared.capture_files import describe_gradients, describe_metadata, operation_in
@@ -90,17 +91,18 @@ def _check(case: CapturedCase, trial: Trial) -> None:
     options = file.options | ({"enable_gqa": True} if len(heads) > len(key_heads) else {})
     if (mask := read.get("attn_mask")) is not None:
         options["attn_mask"] = trial.place("attn_mask", mask)
-    model = WatchedModel(rudnn_reference.scaled_dot_product_attention)
-    call = Call(model, (q, k, v), options, for_model={"align": trial.settings.supports.align})
+    model = WatchedModel(trial.model)
+    call = AttentionCall(model, (q, k, v), options, for_model={"align": trial.settings.supports.align})
     grad_out = read.get("grad_out")
     if trial.settings.supports.gradients and (grad_out is not None or case.rows is None or case.sampled_gradients):
         call = replace(call, leaves={"dq": q, "dk": k, "dv": v})
 
     def hold(call: Call, got: Results) -> str:
         """Returns why the bounds prove nothing, if they do."""
-        places = {name: {0: [case.item], 1: key_heads if name in ("dk", "dv") else heads} for name in got}
-        with located(trial, places):
-            call.hold(trial, got, known_mistakes(call))
+        places: dict[str, Positions] = {
+            name: {0: [case.item], 1: key_heads if name in ("dk", "dv") else heads} for name in got
+        }
+        call.hold(trial, got, known_mistakes(call), positions=places)
         rows = call.for_model["rows"]
         if rows is not None:
             got = {name: value if name in ("dk", "dv") else value[:, :, rows] for name, value in got.items()}

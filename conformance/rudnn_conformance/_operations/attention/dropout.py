@@ -6,9 +6,9 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from rudnn_conformance._judging.call import Call
 from rudnn_conformance._judging.statistics import FALSE_ALARM
 from rudnn_conformance._judging.trial import Trial
-from rudnn_conformance._operations.attention.calls import Call
 
 _CHANGES_WEIGHTS = ("bias", "alibi_slopes", "sinks", "return_lse")
 
@@ -22,7 +22,8 @@ def kept_pattern(trial: Trial, call: Call, key_axis: int = -2) -> Tensor:
     seen = []
     for start in range(0, max(count, 1), width):
         identity = (keys - start == torch.arange(width, device=v.device)).to(v.dtype).expand(v.shape).contiguous()
-        probe = replace(call, arguments=(q.new_zeros(q.shape), k.detach(), identity, *rest), options=options, leaves={})
+        arguments = (q.new_zeros(q.shape), k.detach(), identity, *rest)
+        probe = replace(call, arguments=arguments, options=options, leaves={}, results=("out",))
         seen.append(probe.forward(trial)["out"].detach() != 0)
     return torch.cat(seen, -1)[..., :count]
 

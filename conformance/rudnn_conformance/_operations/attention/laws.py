@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from rudnn_conformance._cases.layout import same_bits
+from rudnn_conformance._judging.call import Call, Results
+from rudnn_conformance._judging.placed import same_bits
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention import dropout, growth
-from rudnn_conformance._operations.attention.calls import Call, Results
 from rudnn_reference._ball import Ball
-from rudnn_reference._precision import CLASSES
+from rudnn_reference._precision import Precision
 
 Another = Callable[[], Call]  # a call of the same shapes and options on other values
 Law = Callable[[Trial, Call, Results, Another], None]
@@ -20,8 +21,7 @@ Law = Callable[[Trial, Call, Results, Another], None]
 
 def _repeat(trial: Trial, call: Call, got: Results, another: Another) -> None:
     before = {name: value.detach().clone() for name, value in got.items()}
-    # Many kernels add gradients up with atomics, in no fixed order. rudnn's do not.
-    any_order = call.leaves if trial.settings.foreign else {}
+    any_order = {} if trial.settings.repeats_gradients else call.leaves
     for again, when in (
         (call.backward(trial, got), "a second backward pass"),
         (call.run(trial), "the same call again"),
@@ -62,7 +62,9 @@ def _permute(trial: Trial, call: Call, got: Results, another: Another) -> None:
     q, k, v = (tensor.detach() for tensor in call.arguments)
     order = trial.values.uniform("permutation", (k.shape[-2],)).argsort().to(k.device)
     masks = {name: value.detach()[..., order] for name, value in call.options.items() if isinstance(value, Tensor)}
-    permuted = Call(call.reference, (q, k[..., order, :], v[..., order, :]), call.options | masks)
+    permuted = replace(call, arguments=(q, k[..., order, :], v[..., order, :]), leaves={}, seed=None).with_options(
+        **masks
+    )
     call.hold(trial, permuted.forward(trial), check="law")
 
 
@@ -72,9 +74,9 @@ def _sum(trial: Trial, call: Call, got: Results, another: Another) -> None:
         return
     dtype, upstream = trial.case.torch_dtype, call.upstream["out"].double()
 
-    def model(precision: str) -> dict[str, Ball]:
-        allowed = CLASSES[precision]
-        dv = allowed.intermediate(call.balls("strict", trial.settings.supports.tf32)["dv"], dtype)
+    def model(precision: Any) -> dict[str, Ball]:
+        allowed = Precision(precision)
+        dv = allowed.intermediate(call.balls(trial, "strict")["dv"], dtype)
         rounded_weights = allowed.intermediate(Ball.exact(upstream), dtype, 3)
         total = rounded_weights.sum(-2).widened(dv.rad.sum(-2))
         return {"dv summed over keys": total}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import torch
 from hypothesis import strategies as st
@@ -15,8 +16,7 @@ from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._judging.trial import Trial
-from rudnn_conformance._operations.attention import options
-from rudnn_conformance._operations.attention.calls import Call
+from rudnn_conformance._operations.attention.calls import WITH_LSE, AttentionCall, hold_with_lse
 from rudnn_conformance._operations.attention.cases import MergeCase
 from rudnn_conformance._operations.attention.drawing import one
 
@@ -67,12 +67,14 @@ def _check(case: MergeCase, trial: Trial) -> None:
         "out": trial.place("grad_out", values.normal("grad_out", outputs.shape[1:]), layout),
         "lse": trial.place("grad_lse", values.normal("grad_lse", case.rows), layout, dtype=torch.float32),
     }
-    call = Call(rudnn_reference.merge_attention, stacked, {}, leaves, upstream if leaves else {})
-    for leaf in leaves.values():
-        leaf.requires_grad_()
-    with trial.running():
-        got = dict(zip(("out", "lse"), trial.subject(*(list(parts) for parts in stacked)), strict=True))
-    options.hold_with_lse(trial, call, got | call.backward(trial, got))
+
+    def in_lists(*stacked: torch.Tensor) -> Any:
+        return trial.subject(*map(list, stacked))
+
+    call = AttentionCall(
+        trial.model, stacked, {}, leaves, upstream if leaves else {}, results=WITH_LSE, adapter=in_lists
+    )
+    hold_with_lse(trial, call, call.run(trial))
 
 
-MERGE = Suite("merge_attention", MergeCase, _strata, _check, rudnn.merge_attention)
+MERGE = Suite("merge_attention", MergeCase, _strata, _check, rudnn.merge_attention, rudnn_reference.merge_attention)

@@ -8,11 +8,9 @@ from typing import Any
 
 import torch
 
-from rudnn_conformance._operations.attention.calls import Call
+from rudnn_conformance._judging.call import Call, Mistake
 from rudnn_reference._ball import Ball
-from rudnn_reference._precision import Precision
 
-Mistake = tuple[str, Call]
 _LONGEST_TELLING_ROW = 256
 
 
@@ -23,7 +21,7 @@ def known_mistakes(call: Call) -> Iterator[Mistake]:
     # In a long row, a few keys too many or too few move the result as little as TF32 does.
     if call.arguments[0].dtype == torch.float32 and call.arguments[1].shape[-2] <= _LONGEST_TELLING_ROW:
         sentence = "The error is small enough for float32 products computed in TF32. If that is intended, declare tf32."
-        yield sentence, replace(call, reference=partial(_in_tf32, call))
+        yield sentence, replace(call, tf32=True)
 
 
 def _given(call: Call, *names: str, floating: bool | None = None) -> str | None:
@@ -118,12 +116,8 @@ def _heads(call: Call) -> Iterator[Mistake]:
 
 def _lse(call: Call) -> Iterator[Mistake]:
     if call.options.get("return_lse"):
-        yield "The LSE is in base 2, not base e.", replace(call, reference=partial(_returns_base_2, call))
+        yield "The LSE is in base 2, not base e.", replace(call, model=partial(_returns_base_2, call))
 
 
 def _returns_base_2(call: Call, *arguments: Any, **options: Any) -> dict[str, Ball]:
-    return {"lse": call.reference(*arguments, **options)["lse"] * math.log2(math.e)}
-
-
-def _in_tf32(call: Call, *arguments: Any, precision: Precision, **options: Any) -> dict[str, Ball]:
-    return call.reference(*arguments, precision=replace(precision, tf32=True), **options)
+    return {"lse": call.model(*arguments, **options)["lse"] * math.log2(math.e)}

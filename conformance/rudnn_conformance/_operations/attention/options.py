@@ -1,8 +1,7 @@
 """Suites for `rudnn.attention`: the options that torch's signature lacks, prepared masks, and decode shapes."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -14,15 +13,16 @@ from rudnn import runtime
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.values import Values
+from rudnn_conformance._judging.call import Call
 from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention import dropout, tensors
-from rudnn_conformance._operations.attention.calls import Call, Results
+from rudnn_conformance._operations.attention.calls import WITH_LSE, AttentionCall, hold_with_lse
 from rudnn_conformance._operations.attention.cases import OptionsCase
 from rudnn_conformance._operations.attention.drawing import Kind, settled, strata_of, with_all_features
 from rudnn_conformance._operations.attention.kinds import own
 from rudnn_conformance._operations.attention.laws import LAWS
-from rudnn_conformance._operations.attention.mistakes import Mistake, known_mistakes
+from rudnn_conformance._operations.attention.mistakes import known_mistakes
 from rudnn_reference._ops.attention import seen_keys
 
 
@@ -73,11 +73,8 @@ def upstream_with_lse(trial: Trial, case: OptionsCase, values: Values, grad_out:
     return upstream
 
 
-def hold_with_lse(trial: Trial, call: Call, got: Results, mistakes: Iterable[Mistake] = ()) -> None:
-    call.hold(trial, got, mistakes)
-    # An LSE at the end of float32's range is within its bound of −inf, but only an empty row may give that.
-    if "lse" in got and not trial.compile_only and got["lse"].isinf().any():
-        trial.exact("lse is -inf", got["lse"].isinf(), replace(call, upstream={}).balls("strict")["lse"].mid.isinf())
+def results_of(case: OptionsCase) -> tuple[str, ...]:
+    return WITH_LSE if case.lse else ("out",)
 
 
 def _call(trial: Trial, case: OptionsCase, values: Values) -> Call:
@@ -98,13 +95,14 @@ def _call(trial: Trial, case: OptionsCase, values: Values) -> Call:
         operands[1:] = (keyed.masked_fill(past, math.nan) for keyed in operands[1:])
         options["key_lengths"] = trial.place("key_lengths", lengths, case.small_layout)
     q, k, v = (tensors.placed(trial, case, *made) for made in zip("qkv", operands, shapes, strict=True))
-    call = Call(
-        rudnn_reference.attention,
+    call: Call = AttentionCall(
+        trial.model,
         (q, k, v),
         options,
         tensors.leaves(case, q=q, k=k, v=v, bias=bias, sinks=options.get("sinks")),
         upstream_with_lse(trial, case, values, tensors.upstream(trial, case, values, (*q.shape[:-1], case.width))),
         seed=case.seed if case.dropout_p else None,
+        results=results_of(case),
     )
     if case.dropout_p:
         call = call.telling_model(dropout_keep=dropout.kept_pattern(trial, call))
@@ -130,7 +128,7 @@ def _check(case: OptionsCase, trial: Trial) -> None:
 
 
 OPTIONS, PREPARED, DECODE = (
-    Suite(name, OptionsCase, own_strata(kinds, OptionsCase), _check, subject=rudnn.attention)
+    Suite(name, OptionsCase, own_strata(kinds, OptionsCase), _check, rudnn.attention, rudnn_reference.attention)
     for name, kinds in (
         ("attention_options", own.option_kinds),
         ("attention_mask_tiles", own.mask_tile_kinds),

@@ -15,16 +15,17 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import rudnn
 import rudnn_reference
 from rudnn import runtime
-from rudnn_conformance._cases.layout import NoRoomError
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import GRID_LIMIT
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.supports import Supports
 from rudnn_conformance._cases.values import Values
+from rudnn_conformance._judging.call import Call
 from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._judging.trial import Trial
+from rudnn_conformance._judging.verdict import NotRunError
 from rudnn_conformance._operations.attention import dropout, kinds, tensors
-from rudnn_conformance._operations.attention.calls import Call, located
+from rudnn_conformance._operations.attention.calls import AttentionCall
 from rudnn_conformance._operations.attention.captured import CAPTURE
 from rudnn_conformance._operations.attention.cases import USUAL_AXES, SdpaCase
 from rudnn_conformance._operations.attention.drawing import settled, strata_of, with_all_features
@@ -118,8 +119,8 @@ def _call(trial: Trial, case: SdpaCase, values: Values) -> Call:
     given |= {"scale": case.scale, "enable_gqa": enable_gqa or None}
     rows = _sampled_rows(case, values)
     out_shape = (*(leading[0] if enable_gqa else torch.broadcast_shapes(*leading)), case.queries, case.width)
-    call = Call(
-        rudnn_reference.scaled_dot_product_attention,
+    call = AttentionCall(
+        trial.model,
         (q, k, v),
         {name: value for name, value in given.items() if value is not None},
         tensors.leaves(case, q=q, k=k, v=v, bias=bias),
@@ -145,7 +146,7 @@ def _check(case: SdpaCase, trial: Trial) -> None:
         return
     too_long = case.queries * case.keys > _MOST_SIMULATED["scores"] or case.keys > _MOST_SIMULATED["length"]
     if too_long and _is_simulated(trial, call):
-        raise NoRoomError("too long for kernels on the CPU; it runs on a GPU")
+        raise NotRunError("too long for kernels on the CPU; it runs on a GPU")
 
     inferred = call.forward(trial, tracked=False) if trial.settings.foreign and call.leaves else None
     got = call.run(trial)
@@ -161,7 +162,7 @@ def _is_simulated(trial: Trial, call: Call) -> bool:
         return False
     start = tuple(tensor.detach()[..., :128, :].contiguous() for tensor in call.arguments)
     with runtime.watching(end_programs=1) as work:
-        Call(call.reference, start).forward(trial)
+        AttentionCall(call.model, start).forward(trial)
     return work.launches > 0
 
 
@@ -170,7 +171,7 @@ def _check_ends(trial: Trial, call: Call, axis: int) -> None:
     with runtime.watching(end_programs=2) if trial.simulates else nullcontext(runtime.Work()) as work:
         got = call.run(trial)
     if work.launches and trial.settings.foreign:
-        raise NoRoomError("the grid is within CUDA's limits, but has too many programs for a CPU")
+        raise NotRunError("the grid is within CUDA's limits, but has too many programs for a CPU")
     count, kept = call.arguments[0].shape[axis], 1 if work.launches else 32
     ends = [*range(kept), *range(count - kept, count)]
 
@@ -178,8 +179,8 @@ def _check_ends(trial: Trial, call: Call, axis: int) -> None:
         return {name: tensor[(slice(None),) * axis + (ends,)] for name, tensor in named.items()}
 
     arguments = tuple(at_ends(dict(zip("qkv", call.arguments, strict=True))).values())
-    with located(trial, {name: {axis: ends} for name in got}):
-        replace(call, arguments=arguments, upstream=at_ends(call.upstream)).hold(trial, at_ends(got))
+    sample = replace(call, arguments=arguments, upstream=at_ends(call.upstream))
+    sample.hold(trial, at_ends(got), positions={name: {axis: ends} for name in got})
 
 
 def math_backend(*arguments: Any, **options: Any) -> Tensor:

@@ -14,10 +14,11 @@ import rudnn_reference
 from rudnn import runtime
 from rudnn._ops.attention import paging
 from rudnn_conformance._cases.values import Values
+from rudnn_conformance._judging.call import Call
 from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention import dropout, options, tensors
-from rudnn_conformance._operations.attention.calls import Call
+from rudnn_conformance._operations.attention.calls import AttentionCall, hold_with_lse
 from rudnn_conformance._operations.attention.cases import PagedCase, VarlenCase
 from rudnn_conformance._operations.attention.kinds import own
 
@@ -60,8 +61,8 @@ def _check_varlen(case: VarlenCase, trial: Trial) -> None:
             edges.copy_(values.integers("disorder", edges.shape, -20, 2 * int(edges[-1])).flip(0))
     given = options.score_options(trial, case, values)
     given["dropout_p"] = case.dropout_p
-    call = Call(
-        rudnn_reference.varlen_attention,
+    call = AttentionCall(
+        trial.model,
         (
             q,
             k,
@@ -74,6 +75,7 @@ def _check_varlen(case: VarlenCase, trial: Trial) -> None:
         tensors.leaves(case, q=q, k=k, v=v, sinks=given.get("sinks")),
         options.upstream_with_lse(trial, case, values, grad_out),
         seed=case.seed if case.dropout_p else None,
+        results=options.results_of(case),
     )
     if case.dropout_p:
         kept = dropout.kept_pattern(trial, call, key_axis=0).transpose(0, 1)
@@ -83,9 +85,10 @@ def _check_varlen(case: VarlenCase, trial: Trial) -> None:
         call = call.telling_model(dropout_keep=torch.stack(by_sequence))
     if case.sequences == "disordered":  # sequences overlap, so there is no right answer, but it must stay in bounds
         with runtime.watching(may_race=True):
-            call.run(trial)
+            shape = call.run(trial)["out"].shape
+        trial.require(shape == grad_out.shape, "out", f"has shape {[*shape]}", check="signature")
     else:
-        options.hold_with_lse(trial, call, call.run(trial))
+        hold_with_lse(trial, call, call.run(trial))
 
 
 def _packed(dense: Tensor, spare_tokens: int) -> Tensor:
@@ -136,14 +139,15 @@ def _check_paged(case: PagedCase, trial: Trial) -> None:
         trial.place("block_table", table.to(lengths.dtype), case.small_layout),
         trial.place("key_lengths", lengths, case.small_layout),
     )
-    call = Call(rudnn_reference.paged_attention, (trial.place("q", q, case.q_layout), k_cache, v_cache, *tables), given)
+    arguments = (trial.place("q", q, case.q_layout), k_cache, v_cache, *tables)
+    call = AttentionCall(trial.model, arguments, given, results=options.results_of(case))
     if trial.simulates and (seen_pages & ((table < 0) | (table >= page_count))).any():
         _require_refusal(trial, call)
         with mock.patch.object(paging, "require_pages_on_cpu"):  # to reach the NaN that a GPU gives
             got = call.run(trial)
     else:
         got = call.run(trial)
-    options.hold_with_lse(trial, call, got)
+    hold_with_lse(trial, call, got)
 
 
 def _require_refusal(trial: Trial, call: Call) -> None:
@@ -160,7 +164,13 @@ VARLEN = Suite(
     options.own_strata(own.varlen_kinds, VarlenCase),
     _check_varlen,
     rudnn.varlen_attention,
+    rudnn_reference.varlen_attention,
 )
 PAGED = Suite(
-    "paged_attention", PagedCase, options.own_strata(own.paged_kinds, PagedCase), _check_paged, rudnn.paged_attention
+    "paged_attention",
+    PagedCase,
+    options.own_strata(own.paged_kinds, PagedCase),
+    _check_paged,
+    rudnn.paged_attention,
+    rudnn_reference.paged_attention,
 )

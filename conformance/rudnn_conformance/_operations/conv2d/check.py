@@ -1,19 +1,17 @@
 """One case of conv2d."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from torch import Tensor
 from torch.nn import functional
 
-import rudnn_reference
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT
-from rudnn_conformance._judging.call import OperationModel, changing, forward_only
+from rudnn_conformance._judging.call import Call, Mistake
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.shared.products import ProductCase, Shapes, check_product, make_call
-from rudnn_reference._ball import Ball
+from rudnn_conformance._operations.shared.tensor_calls import mistaken, rearranged
 from rudnn_reference._ops.conv2d import Patches
 
 DEFAULTS: dict[str, Any] = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
@@ -57,48 +55,33 @@ def check(case: Conv2dCase, trial: Trial) -> None:
         out=(*batch, outputs, *patches.output),
         channel_axis=-3,
     )
-    subject, model = partial(trial.subject, **case.options), partial(rudnn_reference.conv2d, **case.options)
     trial.sends(ranks=case.batch is None, **dict.fromkeys(case.options, True))
-    call = make_call(case, trial, shapes, subject, model, _mistakes(case, model))
-    if (case.batch or 0) >= PAST_GRID_LIMIT:
-        call.check_ends(case, trial)
-    else:
-        check_product(call, case, trial)
+    call = make_call(case, trial, shapes, case.options)
+    check_product(call, case, trial, partial(_mistakes, case), very_many_rows=(case.batch or 0) >= PAST_GRID_LIMIT)
 
 
-def _mistakes(case: Conv2dCase, model: OperationModel) -> dict[str, OperationModel]:
-    patches = case.patches
-    left, right, top, bottom = patches.margins
+def _mistakes(case: Conv2dCase, call: Call) -> Iterator[Mistake]:
+    (input, weight, *_), patches = call.arguments, case.patches
+    (left, right, top, bottom), (high, wide) = patches.margins, patches.output
 
-    def padded(margins: tuple[int, ...], mode: str = "constant") -> OperationModel:
-        return changing(model, "input", lambda input: functional.pad(input, margins, mode), padding=0)
+    def padded(margins: tuple[int, ...], mode: str = "constant") -> Call:
+        return mistaken(call, {0: functional.pad(input, margins, mode)}, padding=0)
 
-    def undilated(**inputs: Any) -> Mapping[str, Ball]:
-        out = model(**inputs, dilation=1)["out"] if case.padding != "same" else None
-        return {} if out is None else {"out": out[..., : patches.output[0], : patches.output[1]]}
-
-    def first_group(input: Tensor) -> Tensor:
-        return input[..., : case.channels, :, :].tile(case.groups, 1, 1)
-
-    def interleaved(input: Tensor) -> Tensor:
-        return input.unflatten(-3, (case.channels, case.groups)).transpose(-3, -4).flatten(-4, -3)
-
-    mistakes = {}
     if case.kernel != (1, 1):
         sentence = "The kernel is flipped, as in a true convolution; torch's conv2d is a cross-correlation."
-        mistakes[sentence] = changing(model, "weight", lambda weight: weight.flip(2, 3))
+        yield sentence, mistaken(call, {1: weight.flip(2, 3)})
         if case.kernel[0] == case.kernel[1]:
-            mistakes["The kernel's height and width are swapped."] = changing(model, "weight", lambda weight: weight.mT)
-    if patches.dilation != (1, 1):
-        mistakes["The dilation is ignored."] = forward_only(undilated)
+            yield "The kernel's height and width are swapped.", mistaken(call, {1: weight.mT})
+    if patches.dilation != (1, 1) and case.padding != "same":
+        yield "The dilation is ignored.", rearranged(mistaken(call, dilation=1), lambda out: out[..., :high, :wide])
     if case.groups > 1:
-        mistakes["Every group reads the first group's channels."] = changing(model, "input", first_group)
-        mistakes["The groups' channels are read interleaved, not in blocks."] = changing(model, "input", interleaved)
+        first_group = input[..., : case.channels, :, :].tile(case.groups, 1, 1)
+        yield "Every group reads the first group's channels.", mistaken(call, {0: first_group})
+        interleaved = input.unflatten(-3, (case.channels, case.groups)).transpose(-3, -4).flatten(-4, -3)
+        yield "The groups' channels are read interleaved, not in blocks.", mistaken(call, {0: interleaved})
     if any(patches.margins) and case.batch != 0:
-        mistakes["The padding repeats the edge instead of being zero."] = padded(patches.margins, "replicate")
-        mistakes["All padding lies after the image."] = padded((0, left + right, 0, top + bottom))
+        yield "The padding repeats the edge instead of being zero.", padded(patches.margins, "replicate")
+        yield "All padding lies after the image.", padded((0, left + right, 0, top + bottom))
     if patches.before != patches.after:
-        mistakes['The odd pixel of "same" padding lies before the image; torch puts it after.'] = padded(
-            (right, left, bottom, top)
-        )
-    return mistakes
+        sentence = 'The odd pixel of "same" padding lies before the image; torch puts it after.'
+        yield sentence, padded((right, left, bottom, top))

@@ -1,18 +1,16 @@
 """One case of linear."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
-import torch
-from torch import Tensor
 from torch.nn import functional
 
-import rudnn_reference
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, TILES
-from rudnn_conformance._judging.call import OperationModel, changing, forward_only
+from rudnn_conformance._judging.call import Call, Mistake
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.shared.products import ProductCase, Shapes, check_product, make_call
-from rudnn_reference._ball import Ball
+from rudnn_conformance._operations.shared.tensor_calls import mistaken, rearranged
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,26 +27,17 @@ def check(case: LinearCase, trial: Trial) -> None:
     bias = () if case.scalar_bias else outputs
     shapes = Shapes((*case.rows, case.depth), (*outputs, case.depth), bias, (*case.rows, *outputs), channel_axis=-1)
     trial.sends(ranks=len(case.rows) != 1)
-    call = make_call(case, trial, shapes, trial.subject, rudnn_reference.linear, _mistakes(case), nan=case.nan_row)
-    if case.rows and case.rows[0] >= PAST_GRID_LIMIT:
-        call.check_ends(case, trial)
-    else:
-        check_product(call, case, trial)
+    call = make_call(case, trial, shapes, {}, nan=case.nan_row)
+    check_product(call, case, trial, partial(_mistakes, case), very_many_rows=case.rows >= (PAST_GRID_LIMIT,))
 
 
-def _mistakes(case: LinearCase) -> dict[str, OperationModel]:
-    model = rudnn_reference.linear
-
-    def without_tail(tail: int) -> OperationModel:
-        return changing(model, "input", lambda input: functional.pad(input[..., :-tail], (0, tail)))
-
-    def bias_by_row(input: Tensor, weight: Tensor, **arguments: Any) -> dict[str, Ball]:
-        return {"out": model(weight, input, **arguments)["out"].mT}
-
-    tails = {case.depth % tile for tile in TILES if tile < case.depth} - {0}
-    mistakes = {f"The last {tail} terms of each sum are left out.": without_tail(tail) for tail in tails}
+def _mistakes(case: LinearCase, call: Call) -> Iterator[Mistake]:
+    input, weight, *_ = call.arguments
+    for tail in {case.depth % tile for tile in TILES if tile < case.depth} - {0}:
+        shortened = functional.pad(input[..., :-tail], (0, tail))
+        yield f"The last {tail} terms of each sum are left out.", mistaken(call, {0: shortened})
     if case.cols == case.depth > 1:
-        mistakes["The weight is read as (in, out), where torch's is (out, in)."] = changing(model, "weight", torch.t)
+        yield "The weight is read as (in, out), where torch's is (out, in).", mistaken(call, {1: weight.T})
     if case.bias and not case.scalar_bias and case.rows == (case.cols,) != (1,):
-        mistakes["The bias is added along the rows, not the columns."] = forward_only(bias_by_row)
-    return mistakes
+        swapped = mistaken(call, {0: weight, 1: input})
+        yield "The bias is added along the rows, not the columns.", rearranged(swapped, lambda out: out.mT)

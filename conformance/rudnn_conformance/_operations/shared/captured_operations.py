@@ -9,7 +9,7 @@ import ast
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,16 +18,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-import rudnn_reference
 from rudnn_conformance._cases.case import DTYPES
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
-from rudnn_conformance._judging.call import Call, CallCase
 from rudnn_conformance._judging.suite import CaptureFormat
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.shared import capture_files
 from rudnn_conformance._operations.shared.capture_files import open_capture, split_metadata
 from rudnn_conformance._operations.shared.decoys import WatchedModel, withhold_empty_pass
+from rudnn_conformance._operations.shared.tensor_calls import CallCase, call_of, check_whole
 
 _INPUTS = {"linear": ("input", "weight", "bias"), "conv2d": ("input", "weight", "bias"), "softmax": ("x",)}
 _TORCH: dict[str, Any] = {
@@ -217,9 +216,9 @@ def _check(operation: str, case: CapturedBlock, trial: Trial) -> None:
         if "mask" not in parameters_of(trial.subject):  # as torch's, it may give NaN for a row of −inf
             block["x"] = block["x"].masked_fill((block["x"] == -math.inf).all(1, keepdim=True), 0)
     inputs = {name: trial.place(name, block[name]) for name in _INPUTS[operation] if name in block}
-    grad_out = trial.place("grad_out", block["grad_out"]) if case.gradients else None
-    model = WatchedModel(partial(getattr(rudnn_reference, operation), **options))
-    got = Call(subject, model, inputs, grad_out).check(case, trial)
+    model = WatchedModel(trial.model)
+    call = replace(call_of(case, trial, inputs, block["grad_out"], adapter=subject, for_model=options), model=model)
+    got = check_whole(call, case, trial, lambda call: ())
     decoys = {}
     if operation == "softmax":
         check_sums(got["out"].detach(), inputs["x"], options["dim"], {}, trial)

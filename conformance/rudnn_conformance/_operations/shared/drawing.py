@@ -13,7 +13,7 @@ from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
-from rudnn_conformance._judging.call import CallCase
+from rudnn_conformance._operations.shared.tensor_calls import CallCase
 
 Fields = dict[str, Any]  # of a case, each a value or a strategy
 Cases = Callable[..., st.SearchStrategy[Any]]  # takes the fields to pin, and draws the others

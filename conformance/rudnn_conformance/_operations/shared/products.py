@@ -1,17 +1,25 @@
 """What the suites of linear and conv2d share: a case's operands in each regime of values, and their check."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
 from rudnn_conformance._cases.values import Values
-from rudnn_conformance._judging import call as calls
-from rudnn_conformance._judging.call import Call, CallCase, OperationModel, changing
+from rudnn_conformance._judging.call import Call, Mistake
 from rudnn_conformance._judging.trial import Trial
+from rudnn_conformance._operations.shared.tensor_calls import (
+    CallCase,
+    Mistakes,
+    call_of,
+    check_ends,
+    check_whole,
+    mistaken,
+)
 
 # These give sums of small integers, which have exactly one right answer.
 EXACT_REGIMES = (
@@ -50,15 +58,7 @@ class Shapes:
     channel_axis: int  # of the input, counted from the end
 
 
-def make_call(
-    case: ProductCase,
-    trial: Trial,
-    shapes: Shapes,
-    function: Callable[..., Tensor],
-    model: OperationModel,
-    mistakes: Mapping[str, OperationModel],
-    nan: bool = False,
-) -> Call:
+def make_call(case: ProductCase, trial: Trial, shapes: Shapes, options: dict[str, Any], nan: bool = False) -> Call:
     input, weight, bias, grad_out = _operands(case, shapes, trial.values)
     if nan:
         input.view(-1)[input.numel() // 2] = math.nan
@@ -69,15 +69,26 @@ def make_call(
     if case.bias:
         dtype = torch.float32 if case.float32_bias else None
         inputs["bias"] = trial.place("bias", bias, case.bias_layout, dtype=dtype, writable=case.again)
-        mistakes = {**mistakes, **_bias_mistakes(model)}
-    return Call(function, model, inputs, calls.upstream(case, trial, grad_out), mistakes)
+    return call_of(case, trial, inputs, grad_out, options=options)
 
 
-def check_product(call: Call, case: ProductCase, trial: Trial) -> None:
-    got = call.check(case, trial, "exact" if case.regime in EXACT_REGIMES else "bound")
+def check_product(call: Call, case: ProductCase, trial: Trial, own_mistakes: Mistakes, very_many_rows: bool) -> None:
+    def mistakes(call: Call) -> Iterator[Mistake]:
+        for family in (own_mistakes, _bias_mistakes, tf32_mistake):
+            yield from family(call)
+
+    if very_many_rows:
+        check_ends(call, trial, mistakes, tf32_mistake)
+        return
+    got = check_whole(call, case, trial, mistakes, "exact" if case.regime in EXACT_REGIMES else "bound")
     rounds = case.bias or case.again or case.tf32 or trial.settings.supports.tf32
-    if case.regime == "selection" and not rounds and _each_filter_copies(call.inputs["weight"]):
-        trial.exact("out", got["out"], call.model(**call.inputs)["out"].mid, check="law")
+    if case.regime == "selection" and not rounds and _each_filter_copies(call.arguments[1]):
+        trial.exact("out", got["out"], replace(call, upstream={}).balls(trial, "strict")["out"].mid, check="law")
+
+
+def tf32_mistake(call: Call) -> Iterator[Mistake]:
+    if call.arguments[0].dtype == torch.float32:
+        yield "The error is that of TF32 products. If they are intended, declare tf32.", replace(call, tf32=True)
 
 
 def _each_filter_copies(weight: Tensor) -> bool:
@@ -85,14 +96,13 @@ def _each_filter_copies(weight: Tensor) -> bool:
     return bool((torch.atleast_2d(weight).flatten(1).count_nonzero(1) <= 1).all())
 
 
-def _bias_mistakes(model: OperationModel) -> dict[str, OperationModel]:
-    def times(count: int) -> OperationModel:
-        return changing(model, "bias", lambda bias: bias.float() * count)
-
-    repeats = {
-        f"The bias is added {count} times: once for each split of the sum?": times(count) for count in (2, 3, 4, 8)
-    }
-    return {"The bias is left out.": times(0), "The bias is subtracted.": times(-1), **repeats}
+def _bias_mistakes(call: Call) -> Iterator[Mistake]:
+    for bias in call.arguments[2:]:
+        yield "The bias is left out.", mistaken(call, {2: bias.float() * 0})
+        yield "The bias is subtracted.", mistaken(call, {2: -bias.float()})
+        for count in (2, 3, 4, 8):
+            sentence = f"The bias is added {count} times: once for each split of the sum?"
+            yield sentence, mistaken(call, {2: bias.float() * count})
 
 
 def _operands(case: ProductCase, shapes: Shapes, values: Values) -> tuple[Tensor, ...]:

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,16 +11,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-import rudnn_reference
 from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT
-from rudnn_conformance._judging import call as calls
-from rudnn_conformance._judging.call import Call, CallCase, OperationModel, forward_only
+from rudnn_conformance._judging.call import Call, Mistake
 from rudnn_conformance._judging.trial import Trial
+from rudnn_conformance._operations.shared.tensor_calls import (
+    CallCase,
+    call_of,
+    check_ends,
+    check_whole,
+    mistaken,
+    rearranged,
+)
 from rudnn_conformance._operations.softmax import rows
 from rudnn_reference._ball import Ball
 from rudnn_reference._ops.softmax import row_sums
-from rudnn_reference._precision import CLASSES
+from rudnn_reference._precision import Precision
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,18 +81,17 @@ def check(case: SoftmaxCase, trial: Trial) -> None:
             if layout.repeated == case.dim % len(shape):  # that would repeat a −inf over its whole row
                 layout = CONTIGUOUS
     inputs = {"x": placed("x", x, layout, writable=case.again)}
-    grad_out = calls.upstream(case, trial, turned(trial.values.normal("grad_out", shape) + 1))
+    grad_out = turned(trial.values.normal("grad_out", shape) + 1)
 
     trial.sends(
         ranks=inputs["x"].ndim != 2, dim=case.dim % len(shape) != len(shape) - 1, **dict.fromkeys(options, True)
     )
-    model = partial(rudnn_reference.softmax, dim=case.dim, **options)
-    mistakes = _mistakes(model, inputs["x"], case.dim, options)
-    call = Call(with_dim(trial.subject, case.dim, options), model, inputs, grad_out, mistakes)
+    adapter = with_dim(trial.subject, case.dim, options)
+    call = call_of(case, trial, inputs, grad_out, adapter=adapter, for_model={"dim": case.dim, **options})
     if case.others[:1] >= (PAST_GRID_LIMIT,):
-        call.check_ends(case, trial)
+        check_ends(call, trial, _mistakes)
         return
-    out = call.check(case, trial)["out"].detach()
+    out = check_whole(call, case, trial, _mistakes)["out"].detach()
     if not (case.again or case.statistical):
         check_sums(out, inputs["x"], case.dim, options, trial)
 
@@ -112,35 +117,29 @@ def check_sums(out: Tensor, x: Tensor, dim: int, options: Mapping[str, Any], tri
     """Errors in the scores may move each weight far, but they cannot move a row's sum."""
     name = "the sum of a row"
 
-    def model(precision: str) -> dict[str, Ball]:
-        return {name: row_sums(x, dim, **options, precision=CLASSES[precision])}
+    def model(precision: Any) -> dict[str, Ball]:
+        return {name: row_sums(x, dim, **options, precision=Precision(precision))}
 
     trial.bounded({name: out.double().sum(dim)}, model, dtypes={name: torch.float64}, check="law")
 
 
-def _mistakes(model: OperationModel, x: Tensor, dim: int, options: Mapping[str, Any]) -> dict[str, OperationModel]:
-    scale, length = options.get("scale", 1.0), x.shape[dim] if x.ndim else 1
-
-    def zeros_counted(count: int) -> OperationModel:
-        def padded(x: Tensor, **arguments: Any) -> dict[str, Ball]:
-            out = model(functional.pad(x.movedim(dim, -1), (0, count)), **arguments, dim=-1)["out"]
-            return {"out": out[..., :length].map(lambda part: part.movedim(-1, dim))}
-
-        return forward_only(padded)
-
-    mistakes = {"The exponentials are in base 2.": forward_only(partial(model, scale=scale * math.log(2)))}
+def _mistakes(call: Call) -> Iterator[Mistake]:
+    (x,), options = call.arguments, call.for_model
+    dim, scale = options["dim"], options.get("scale", 1.0)
+    yield "The exponentials are in base 2.", mistaken(call, scale=scale * math.log(2))
     for axis in range(x.ndim):
         if axis != dim % x.ndim:
-            mistakes[f"The softmax is taken along axis {axis}."] = forward_only(partial(model, dim=axis))
+            yield f"The softmax is taken along axis {axis}.", mistaken(call, dim=axis)
     if "scale" in options:
-        mistakes["The scale is ignored."] = forward_only(partial(model, scale=1.0))
+        yield "The scale is ignored.", mistaken(call, scale=1.0)
         if scale:
-            mistakes["The scale divides, as a temperature does."] = forward_only(partial(model, scale=1 / scale))
+            yield "The scale divides, as a temperature does.", mistaken(call, scale=1 / scale)
     if "mask" in options:
-        mistakes["The mask is inverted: True must keep."] = forward_only(partial(model, mask=~options["mask"]))
-        mistakes["The mask is ignored."] = forward_only(partial(model, mask=None))
+        yield "The mask is inverted: True must keep.", mistaken(call, mask=~options["mask"])
+        yield "The mask is ignored.", mistaken(call, mask=None)
     elif x.ndim:
-        tiles = (16, 32, 64, 128, 1 << (length - 1).bit_length())
-        for count in {-length % tile for tile in tiles} - {0}:
-            mistakes[f"The row is padded with {count} zeros, which count in the sum."] = zeros_counted(count)
-    return mistakes
+        length = x.shape[dim]
+        for count in {-length % tile for tile in (16, 32, 64, 128, 1 << (length - 1).bit_length())} - {0}:
+            padded = mistaken(call, {0: functional.pad(x.movedim(dim, -1), (0, count))}, dim=-1)
+            sentence = f"The row is padded with {count} zeros, which count in the sum."
+            yield sentence, rearranged(padded, lambda out: out[..., :length].movedim(-1, dim))

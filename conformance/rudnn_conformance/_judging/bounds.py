@@ -1,0 +1,73 @@
+"""Results against a model's balls: the first that is outside, the figures of the rest, and the mistakes that fit."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+import torch
+
+from rudnn_conformance._cases.settings import PRECISIONS
+from rudnn_conformance._judging import comparisons
+from rudnn_conformance._judging.statistics import statistical_mismatch
+from rudnn_conformance._judging.verdict import Mismatch, SuiteError, Verdict
+from rudnn_reference._ball import Ball
+
+Model = Callable[[str], Mapping[str, Ball]]  # from "strict" or "relaxed" to the ball of each result
+
+
+def balls_of(model: Model, precision: str, names: Iterable[str] = ()) -> Mapping[str, Ball]:
+    """Raises SuiteError unless the model gives sound balls, among them those in `names`."""
+    try:
+        balls = model(precision)
+    except Exception as error:
+        raise SuiteError(f"the model raised {type(error).__name__}: {error}") from error
+    if not isinstance(balls, Mapping):
+        raise SuiteError(f"the model returns a {type(balls).__name__}, expected a dict of Balls")
+    for name, ball in balls.items():
+        if not isinstance(ball, Ball):
+            raise SuiteError(f"the model's {name} is a {type(ball).__name__}, expected a Ball")
+        if other := {ball.mid.dtype, ball.rad.dtype} - {torch.float64}:
+            raise SuiteError(f"the model's {name} holds {other.pop()}, expected torch.float64")
+        # A value that is not finite must be met exactly, whatever its radius.
+        if not (sound := ball.rad >= 0).all() and (~sound & ball.mid.isfinite()).any():
+            raise SuiteError(f"the model's {name} has a radius that is NaN or negative")
+    if missing := [name for name in names if name not in balls]:
+        raise SuiteError(f"the model lacks {', '.join(missing)}; it returns {', '.join(balls) or 'nothing'}")
+    return balls
+
+
+@dataclass(frozen=True)
+class Held:
+    """Results, and how they are held to a bound."""
+
+    got: Mapping[str, torch.Tensor]
+    check: str
+    statistical: bool
+    positions: Mapping[str, comparisons.Positions]
+
+    def first_mismatch(self, balls: Mapping[str, Ball], figures: Verdict | None = None) -> Mismatch | None:
+        """Each result that is reached adds to `figures`."""
+        for name, result in self.got.items():
+            ratios = comparisons.error_ratios(result, balls[name])
+            if figures and result.numel():
+                _measure(figures, result, balls[name], ratios)
+            positions = self.positions.get(name)
+            if mismatch := comparisons.bound_mismatch(name, result, balls[name], ratios, self.check, positions):
+                return mismatch
+        if self.statistical:
+            found = (statistical_mismatch(name, result, balls[name]) for name, result in self.got.items())
+            return next(filter(None, found), None)
+        return None
+
+    def fitting(self, name: str, mistakes: Mapping[str, Model]) -> tuple[str, ...]:
+        """The sentences of the mistaken models that the result of that name meets."""
+        alone = Held({name: self.got[name]}, self.check, self.statistical, {})
+        candidates = ((sentence, model(PRECISIONS[-1])) for sentence, model in mistakes.items())
+        return tuple(sentence for sentence, balls in candidates if name in balls and not alone.first_mismatch(balls))
+
+
+def _measure(verdict: Verdict, result: torch.Tensor, ball: Ball, ratios: torch.Tensor) -> None:
+    if not verdict.elements:
+        verdict.rms_error = comparisons.relative_rms_error(result, ball)
+    verdict.worst_ratio = max(verdict.worst_ratio or 0.0, float(ratios.max()))
+    verdict.elements += result.numel()
+    verdict.wide += comparisons.count_wide(ball)
