@@ -8,19 +8,26 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 
-# A whole unit in the last place of float32, not half of one: tensor cores truncate as they accumulate.
-STEP = 2.0**-23
-# GPUs flush what lies under the smallest normal float32.
-FLUSH = 2.0**-126
-# PTX's ex2.approx is within two units of the correctly rounded result, which is half a unit from the exact one.
-EXP_ERROR = 2.5 * STEP
-# Tensor cores add at least this many products before they truncate once.
-PRODUCTS_PER_TRUNCATION = 8
+from rudnn_reference._allowances import (
+    DIVISION_ERROR,
+    ERF_ERROR,
+    EXP_ERROR,
+    FLUSH,
+    LOG_ERROR,
+    PRODUCTS_PER_TRUNCATION,
+    SIGMOID_ERROR,
+    SQRT_ERROR,
+    STEP,
+    TANH_ERROR,
+    underflow,
+)
+from rudnn_reference._propagation import errors_after, errors_of_largest, require_rearranged
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,9 @@ class Ball:
     rad: no correct implementation is further from `mid` than this.
     var: the squared error to expect if roundings are independent.
     drift: the share of its own size by which a value may be off in one direction, where hardware truncates.
+
+    Start from `Ball.exact(tensor)` and end with `.stored(dtype)`. The other operand of an operator may be a ball, a
+    tensor, which is taken as exact, or a Python number, which is rounded to float32 as a kernel's argument is.
     """
 
     mid: Tensor
@@ -38,8 +48,16 @@ class Ball:
     var: Tensor
     drift: float = 0.0
 
+    def __post_init__(self) -> None:
+        for name, part in (("mid", self.mid), ("rad", self.rad), ("var", self.var)):
+            if (kind := _kind(part)) != torch.float64:
+                raise TypeError(f"a ball's {name} must be a float64 tensor, not {kind}; start from Ball.exact(tensor)")
+
     @staticmethod
     def exact(values: Tensor) -> Ball:
+        """Values that carry no error, such as a kernel's inputs."""
+        if not isinstance(values, Tensor) or values.is_complex():
+            raise TypeError(f"Ball.exact takes a tensor of real numbers, not {_kind(values)}")
         mid = values.detach().double()
         zero = mid.new_zeros(()).expand(mid.shape)
         return Ball(mid, zero, zero)
@@ -71,14 +89,16 @@ class Ball:
 
     def map(self, move: Callable[[Tensor], Tensor]) -> Ball:
         """Rearrange the elements: `move` may reshape, index, pad with zeros or copy to a device, but not compute."""
-        return Ball(move(self.mid), move(self.rad), move(self.var), self.drift)
+        ball = Ball(move(self.mid), move(self.rad), move(self.var), self.drift)
+        require_rearranged(self.rad, ball.rad)
+        return ball
 
     def __getitem__(self, index: Any) -> Ball:
-        return self.map(lambda part: part[index])
+        return Ball(self.mid[index], self.rad[index], self.var[index], self.drift)
 
     @property
     def mT(self) -> Ball:
-        return self.map(lambda part: part.mT)
+        return Ball(self.mid.mT, self.rad.mT, self.var.mT, self.drift)
 
     def where(self, keep: Tensor, otherwise: float = 0.0) -> Ball:
         """Select, which is exact: nothing of an element that is dropped remains, not even a NaN."""
@@ -118,32 +138,62 @@ class Ball:
             return self.widened(once)
         return self.widened(once * (times * (1 + unit) ** (times - 1)), once.square() * (times / 3))
 
+    def _operand(self, other: Operand) -> Ball:
+        if isinstance(other, Ball):
+            return other
+        if isinstance(other, Tensor):
+            return Ball.exact(other)
+        if isinstance(other, Real):
+            return Ball.constant(float(other), self.mid.device)
+        raise TypeError(f"a ball combines with a ball, a tensor or a real number, not {_kind(other)}")
+
+    def _through(self, function: Callable[[Tensor], Tensor], growth: float = 1.0, from_zero: bool = False) -> Ball:
+        parts = errors_after(function, self.mid, self.rad, self.var, self.drift, growth, from_zero)
+        return Ball(*parts, self.drift * growth)
+
+    def _approximated(self, relative: float = 0.0, absolute: float = 0.0) -> Ball:
+        """Add the error of an approximate instruction, which may lean to one side."""
+        top = self.top
+        return self.widened(top.clamp(max=FLUSH) + relative * top + absolute, drift=STEP)
+
     def __neg__(self) -> Ball:
         return replace(self, mid=-self.mid)
 
-    def __add__(self, other: Ball) -> Ball:
+    def __add__(self, other: Operand) -> Ball:
+        other = self._operand(other)
         total = Ball(self.mid + other.mid, self.rad + other.rad, self.var + other.var, max(self.drift, other.drift))
         return total.rounded(torch.float32)
 
-    def __sub__(self, other: Ball) -> Ball:
-        return self + -other
+    def __sub__(self, other: Operand) -> Ball:
+        return self + -self._operand(other)
 
-    def __mul__(self, other: Ball | float) -> Ball:
-        if not isinstance(other, Ball):
-            other = Ball.constant(other, self.mid.device)
+    def __mul__(self, other: Operand) -> Ball:
+        other = self._operand(other)
         rad = self.rad * other.top + self.mid.abs() * other.rad
         var = self.var * other.mid.square() + self.mid.square() * other.var
         return Ball(self.mid * other.mid, rad, var, self.drift + other.drift).rounded(torch.float32)
 
-    def __truediv__(self, other: Ball) -> Ball:
-        """GPUs multiply by an approximate reciprocal, which leaves two units in the last place."""
+    def __truediv__(self, other: Operand) -> Ball:
+        other = self._operand(other)
         mid = self.mid / other.mid
         rad = (self.rad + mid.abs() * other.rad) / (other.mid.abs() - other.rad).clamp(min=0)
         var = (self.var + mid.square() * other.var) / other.mid.square()
-        return Ball(mid, rad, var, self.drift + other.drift + STEP)._relative(2 * STEP)
+        return Ball(mid, rad, var, self.drift + other.drift + STEP)._relative(DIVISION_ERROR)
 
-    def __matmul__(self, other: Ball) -> Ball:
-        return accumulate(torch.matmul, self, other, terms=self.shape[-1])
+    def __matmul__(self, other: Ball | Tensor) -> Ball:
+        return accumulate(torch.matmul, self, self._operand(other), terms=self.shape[-1])
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __rsub__(self, other: Operand) -> Ball:
+        return self._operand(other) - self
+
+    def __rtruediv__(self, other: Operand) -> Ball:
+        return self._operand(other) / self
+
+    def __rmatmul__(self, other: Tensor) -> Ball:
+        return self._operand(other) @ self
 
     def sum(self, dim: int | tuple[int, ...], keepdim: bool = False) -> Ball:
         """A float32 sum in any order."""
@@ -158,6 +208,41 @@ class Ball:
         axes = tuple(axis for axis, size in enumerate(padded) if size != self.shape[axis])
         return (self.sum(axes, keepdim=True) if axes else self).map(lambda part: part.reshape(tuple(shape)))
 
+    def mean(self, dim: int | tuple[int, ...], keepdim: bool = False) -> Ball:
+        """A sum divided by the count, or multiplied by its reciprocal."""
+        total = self.sum(dim, keepdim)
+        return total / (self.mid.numel() // max(total.mid.numel(), 1))
+
+    def amax(self, dim: int | tuple[int, ...], keepdim: bool = False) -> Ball:
+        """The largest element, which carries the error of any that may be the largest."""
+        return Ball(*errors_of_largest(self.mid, self.rad, self.var, dim, keepdim), self.drift)
+
+    def maximum(self, other: Operand) -> Ball:
+        pair = self, self._operand(other)
+        shape = torch.broadcast_shapes(*(ball.shape for ball in pair))
+        return Ball.cat([ball.map(lambda part: part.expand(1, *shape)) for ball in pair], 0).amax(0)
+
+    def minimum(self, other: Operand) -> Ball:
+        return -(-self).maximum(-self._operand(other))
+
+    def abs(self) -> Ball:
+        return replace(self, mid=self.mid.abs())
+
+    def square(self) -> Ball:
+        """Unlike `x * x`, this knows that both factors have the same error, which matters to `var`."""
+        return self._through(torch.square, growth=2).rounded(torch.float32)
+
+    def sqrt(self) -> Ball:
+        return self._through(torch.sqrt, growth=0.5, from_zero=True)._approximated(SQRT_ERROR)
+
+    def rsqrt(self) -> Ball:
+        """Also as 1 / sqrt(x), the less accurate way."""
+        return 1 / self.sqrt()
+
+    def log(self) -> Ball:
+        """Also as log2(x) · ln 2, whose error does not shrink as x nears 1."""
+        return self._through(torch.log, from_zero=True)._approximated(LOG_ERROR, LOG_ERROR)
+
     def exp(self) -> Ball:
         """Also as exp2(x · log2 e): the argument is rounded twice more, and exp2 is approximate."""
         slack = (self.rad + STEP * self.top).where(self.mid.isfinite(), 0)
@@ -169,13 +254,21 @@ class Ball:
         """Also as 2 · sigmoid(2x) − 1, whose error does not shrink with x."""
         slope = 1 - (self.mid.abs() - self.rad).clamp(min=0).tanh().square()
         ball = Ball(self.mid.tanh(), (self.rad * slope).clamp(max=2), self.var * slope.square(), self.drift + STEP)
-        return ball.widened(torch.full_like(self.mid, 4 * STEP))
+        return ball.widened(torch.full_like(self.mid, TANH_ERROR))
+
+    def sigmoid(self) -> Ball:
+        """As 1 / (1 + exp(−x)), where the argument is rounded twice on its way to base 2."""
+        return self._relative(STEP)._through(torch.sigmoid)._approximated(SIGMOID_ERROR)
+
+    def erf(self) -> Ball:
+        return self._through(torch.erf)._approximated(absolute=ERF_ERROR)
 
 
-def underflow(dtype: torch.dtype) -> float:
-    """The absolute error of rounding a tiny value. Only float16 is sure to keep its subnormals."""
-    info = torch.finfo(dtype)
-    return info.tiny * info.eps / 2 if dtype == torch.float16 else FLUSH
+Operand = Ball | Tensor | float
+
+
+def _kind(value: object) -> torch.dtype | str:
+    return value.dtype if isinstance(value, Tensor) else type(value).__name__
 
 
 def accumulate(

@@ -24,6 +24,12 @@ class Precision:
     name: Literal["strict", "relaxed"] = "strict"
     tf32: bool = False
 
+    def __post_init__(self) -> None:
+        if self.name not in ("strict", "relaxed"):
+            raise ValueError(f'a precision class is "strict" or "relaxed", not {self.name!r}')
+        if not isinstance(self.tf32, bool):
+            raise TypeError(f"tf32 must be True or False, not {self.tf32!r}")
+
     def input(self, tensor: Tensor) -> Ball:
         """An argument as the operand of a product."""
         return self._cut(Ball.exact(tensor), tensor.dtype)

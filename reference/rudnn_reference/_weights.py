@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rudnn_reference._ball import FLUSH, STEP, Ball
+from rudnn_reference._allowances import FLUSH, STEP
+from rudnn_reference._ball import Ball
 
 # Up to here one float32 can hold a row's log-sum-exp. Past it, log(sum) drowns in the maximum, and a kernel has to
 # keep the two apart, so no error is allowed for it.

@@ -7,7 +7,8 @@ from fractions import Fraction
 import pytest
 import torch
 
-from rudnn_reference._ball import STEP, Ball, accumulate
+from rudnn_reference._allowances import STEP
+from rudnn_reference._ball import Ball, accumulate
 from rudnn_reference._precision import RELAXED, STRICT, Precision
 from rudnn_reference._weights import softmax_weights
 

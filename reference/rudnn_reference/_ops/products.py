@@ -6,7 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from rudnn_reference._ball import Ball, accumulate, underflow
+from rudnn_reference._allowances import underflow
+from rudnn_reference._ball import Ball, accumulate
 from rudnn_reference._precision import Precision
 
 _LARGEST_SMALL_INTEGER = 2**11  # whole in TF32 too

@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from rudnn_reference._ball import STEP, Ball, underflow
+from rudnn_reference._allowances import STEP, underflow
+from rudnn_reference._ball import Ball
 from rudnn_reference._precision import STRICT, Precision
 from rudnn_reference._weights import LARGEST_USABLE_LSE, softmax_weights
 

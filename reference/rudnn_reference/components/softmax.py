@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rudnn_reference._ball import STEP, Ball
+from rudnn_reference._allowances import STEP
+from rudnn_reference._ball import Ball
 
 
 class RowWise:
