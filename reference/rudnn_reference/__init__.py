@@ -13,6 +13,7 @@ from rudnn_reference._ops.softmax import softmax
 from rudnn_reference.components import (
     BiasGlobalReader,
     BiasStage,
+    EveryPosition,
     LogicalTileMask,
     MaskConfig,
     MaskLayout,
@@ -27,6 +28,7 @@ from rudnn_reference.components import (
     TensorOutput,
     TensorQuery,
     TensorValue,
+    TensorView,
     Tile,
     TileKind,
 )
@@ -34,6 +36,7 @@ from rudnn_reference.components import (
 __all__ = [
     "BiasGlobalReader",
     "BiasStage",
+    "EveryPosition",
     "LogicalTileMask",
     "MaskConfig",
     "MaskLayout",
@@ -48,6 +51,7 @@ __all__ = [
     "TensorOutput",
     "TensorQuery",
     "TensorValue",
+    "TensorView",
     "Tile",
     "TileKind",
     "attention",

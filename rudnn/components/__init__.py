@@ -1,16 +1,17 @@
 """The tile components that rudnn's kernels are written from, for use inside your own `@triton.jit` kernels."""
 
 from rudnn.components.bias import BiasGlobalReader, BiasStage, StageMemoryConfig
-from rudnn.components.layout import MaskLayout
+from rudnn.components.layout import EveryPosition, MaskLayout
 from rudnn.components.mask import LogicalTileMask, MaskConfig, MaskTile, MaterializedTileMask
 from rudnn.components.softmax import RowWise, SoftmaxState
 from rudnn.components.strided import StridedTile
 from rudnn.components.tile import Tile, TileKind
-from rudnn.components.views import TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue
+from rudnn.components.views import TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue, TensorView
 
 __all__ = [
     "BiasGlobalReader",
     "BiasStage",
+    "EveryPosition",
     "LogicalTileMask",
     "MaskConfig",
     "MaskLayout",
@@ -25,6 +26,7 @@ __all__ = [
     "TensorOutput",
     "TensorQuery",
     "TensorValue",
+    "TensorView",
     "Tile",
     "TileKind",
 ]

@@ -9,7 +9,7 @@ import triton.language as tl
 constant = functools.lru_cache(maxsize=4096, typed=True)(tl.constexpr)
 
 
-def disguised(number: int) -> int:
+def doubled_plus_one(number: int) -> int:
     """A number as a kernel argument that causes no recompiles. `>> 1` gives it back.
 
     Triton compiles anew for 1 and for multiples of 16, and offers no way to turn that off inside a tuple.
@@ -30,14 +30,14 @@ class Geometry(NamedTuple):
 def geometry(shape: tuple[int, ...], strides: tuple[int, ...]) -> Geometry:
     wide = sum((size - 1) * stride for size, stride in zip(shape[-2:], strides[-2:], strict=True)) >= 2**31
     outer = list(zip(shape[:-1], strides[:-1], strict=True))
-    one = constant(disguised(1))
+    one = constant(doubled_plus_one(1))
     if strides[-1:] == (1,):  # the vector size says all that the compiler needs to know of alignment
-        axes = [*map(disguised, (*shape, *strides[:-1])), one]
+        axes = [*map(doubled_plus_one, (*shape, *strides[:-1])), one]
         granules = functools.reduce(int.__or__, (stride for size, stride in outer if size > 1), shape[-1])
     else:
         axes = [*(2 * size for size in shape), *(one if stride == 1 else 2 * stride for stride in strides)]
         granules = 1
-    fixed = [constant(disguised(shape[-1])) if at == len(shape) - 1 else axis for at, axis in enumerate(axes)]
+    fixed = [constant(doubled_plus_one(shape[-1])) if at == len(shape) - 1 else axis for at, axis in enumerate(axes)]
     # The hardware has no stride 0: a broadcast axis gets one index, and `matrix` always asks for that one.
     sizes = [*(size if stride else 1 for size, stride in outer), *shape[-1:]]
     steps = [*(stride if size > 1 and stride else shape[-1] for size, stride in outer), 1]

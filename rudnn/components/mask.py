@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 
 from rudnn.components.layout import EveryPosition, MaskLayout
+from rudnn.components.strided import StridedTile
 from rudnn.components.tile import Tile
 from rudnn.runtime import Component, Constant, Value
 
@@ -136,7 +137,11 @@ class MaterializedTileMask(MaskTile):
 
     @triton.jit
     def update_tile(self, tile: Value) -> Value:
-        return self.replace(tile=self.tile.replace(values=tile.values != 0))
+        """New data at the same origin: a `Tile`, or a `StridedTile` that is read from its first cell."""
+        if isinstance(tile, StridedTile):
+            return self.replace(tile=self.tile.load_mask_from_strided_tile(tile))
+        else:
+            return self.replace(tile=self.tile.replace(values=tile.values != 0))
 
     @triton.jit
     def should_mask(self, local_pos: Value, lane: Value = 0) -> Value:

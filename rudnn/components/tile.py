@@ -88,6 +88,15 @@ class Tile(Component):
         return self.replace(values=tl.exp2((self.values - shift[:, None]) * (unit * LOG2_E)))
 
     @triton.jit
+    def mul(self, factor: Value) -> Value:
+        """X · factor, in this tile's type. The factor is a number, or a tile that multiplies cell by cell."""
+        values = self.values
+        if values.dtype == tl.float16 or values.dtype == tl.bfloat16:
+            values = values.to(tl.float32)  # or Triton would round a constant factor to the tile's type
+        product = values * (factor.values if isinstance(factor, Tile) else factor)
+        return self.replace(values=product.to(self.values.dtype))
+
+    @triton.jit
     def rowwise_scale(self, scale: Value) -> Value:
         return self.replace(values=(self.values * scale.values[:, None]).to(self.values.dtype))
 
@@ -106,7 +115,7 @@ class Tile(Component):
         """X · scale, and −inf where `mask` hides. None for either skips that work."""
         values = self.values
         if scale is not None:
-            values = (values * scale).to(values.dtype)
+            values = self.mul(scale).values
         if mask is not None:
             values = tl.where(mask.should_mask(EveryPosition.new(values.shape[0], values.shape[1])), NOTHING, values)
         return self.replace(values=values)

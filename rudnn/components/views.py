@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from rudnn.components._geometry import constant, disguised, geometry
+from rudnn.components._geometry import constant, doubled_plus_one, geometry
 from rudnn.components._matrix import MatrixView, PagedRows
 from rudnn.runtime import Component, Value, builtin, trips_driver
 
@@ -13,15 +13,18 @@ _VECTOR_BYTES = 16
 _MAX_DESCRIPTOR_RANK = 5
 
 
-class _TensorView(Component):
-    """On the host, `state` and `tensor_map` make a kernel's arguments. In the kernel, `new` makes the view."""
+class TensorView(Component):
+    """A read-only view of any tensor, such as a block table or a bias. Its subclasses name the common roles.
+
+    On the host, `state` and `tensor_map` make a kernel's arguments. In the kernel, `new` makes the view.
+    """
 
     pointer: Value
     descriptor: Value
     vector: int
     wide: bool
     writable: bool
-    buffer_scalars: Value  # doubled or disguised, like the next two
+    buffer_scalars: Value  # doubled, like the next two; None if made from `tile_state`
     sizes: Value
     strides: Value
 
@@ -32,12 +35,15 @@ class _TensorView(Component):
         """The tensor as one kernel argument, with no copy. `fixed_width` compiles its last size into the kernel."""
         if tensor is None:
             return None
-        facts = geometry(tensor.shape, tensor.stride())
         buffer_scalars = tensor.untyped_storage().nbytes() // tensor.element_size() - int(tensor.storage_offset())
         if tensor.numel() == 0:
             buffer_scalars = 0  # torch gives it a null address
-        axes = facts.fixed_width_axes if fixed_width else facts.axes
-        return (tensor, constant(widest_vector(tensor)), constant(facts.wide), disguised(buffer_scalars), *axes)
+        return _state(tensor, fixed_width, doubled_plus_one(buffer_scalars))
+
+    @staticmethod
+    def tile_state(tensor: torch.Tensor | None, *, fixed_width: bool = False) -> tuple[Value, ...] | None:
+        """A cheaper `state`, for a kernel that calls none of `buffer_len`, `read`, `read_window` and `write`."""
+        return None if tensor is None else _state(tensor, fixed_width, None)
 
     @staticmethod
     def tensor_map(tensor: torch.Tensor | None, rows: int, cols: int) -> TensorDescriptor | None:
@@ -91,6 +97,7 @@ class _TensorView(Component):
 
     @triton.jit
     def buffer_len(self) -> Value:
+        tl.static_assert(self.buffer_scalars is not None, "the buffer's length is unknown: pass state, not tile_state")
         return (self.buffer_scalars >> 1) // self.vector
 
     @triton.jit
@@ -158,26 +165,32 @@ class _TensorView(Component):
         return scalars if self.vector == 1 else scalars // self.vector * self.vector
 
 
-class TensorQuery(_TensorView):
-    """A read-only view of the queries, or of any left operand."""
+class TensorQuery(TensorView):
+    """A read-only view of the queries."""
 
 
-class TensorKey(_TensorView):
-    """A read-only view of the keys, or of any right operand."""
+class TensorKey(TensorView):
+    """A read-only view of the keys."""
 
 
-class TensorValue(_TensorView):
+class TensorValue(TensorView):
     """A read-only view of the values."""
 
 
-class TensorMask(_TensorView):
-    """A read-only view of a mask or a bias."""
+class TensorMask(TensorView):
+    """A read-only view of a mask."""
 
 
-class TensorOutput(_TensorView):
+class TensorOutput(TensorView):
     """The one view that can be written."""
 
     _is_output = True
+
+
+def _state(tensor: torch.Tensor, fixed_width: bool, buffer_scalars: int | None) -> tuple[Value, ...]:
+    facts = geometry(tensor.shape, tensor.stride())
+    axes = facts.fixed_width_axes if fixed_width else facts.axes
+    return (tensor, constant(widest_vector(tensor)), constant(facts.wide), buffer_scalars, *axes)
 
 
 def _halved(number: Value, semantic: Value) -> Value:

@@ -1,41 +1,61 @@
-"""Launching kernels: on a GPU, interpreted, or compile only. The one package that knows Triton's private names."""
+"""Launching kernels: on a GPU, interpreted, or compile only. The one package that knows Triton's private names.
 
+The names exported here are the interface for rudnn's own packages, and the checker imports no submodule.
+The compatibility promise does not cover them: they may change in any release.
+"""
+
+from rudnn.runtime.arguments import host_can_read, without_host_reads
+from rudnn.runtime.autotuning import Attempt, Selection, selecting
 from rudnn.runtime.component import Component, Constant, Value, builtin
+from rudnn.runtime.cpu_driver import CpuDriver
 from rudnn.runtime.descriptors import trips_driver
 from rudnn.runtime.fitting import shrinks_to_fit
 from rudnn.runtime.interpreter import checked_interpreter
 from rudnn.runtime.launch import launch
 from rudnn.runtime.offline import Build, compile_only
-from rudnn.runtime.plans import Plan, PlanChoice, forced_plan, planner, recorded_plans
+from rudnn.runtime.plans import MAX_HEAD_SIZE, Plan, PlanChoice, forced_plan, planner, recorded_plans
 from rudnn.runtime.races import RaceError
-from rudnn.runtime.resources import Resources
 from rudnn.runtime.targets import TARGETS, Target, UnsupportedGpuError, planning_for, target_of
-from rudnn.runtime.watch import OutOfBoundsError, Work, watching
+from rudnn.runtime.tuned import Table, extend_table, overlaid_plans, table_key, table_path
+from rudnn.runtime.watch import OutOfBoundsError, Region, WatchedLaunch, Work, watching
 
 __all__ = [
+    "MAX_HEAD_SIZE",
     "TARGETS",
+    "Attempt",
     "Build",
     "Component",
     "Constant",
+    "CpuDriver",
     "OutOfBoundsError",
     "Plan",
     "PlanChoice",
     "RaceError",
-    "Resources",
+    "Region",
+    "Selection",
+    "Table",
     "Target",
     "UnsupportedGpuError",
     "Value",
+    "WatchedLaunch",
     "Work",
     "builtin",
     "checked_interpreter",
     "compile_only",
+    "extend_table",
     "forced_plan",
+    "host_can_read",
     "launch",
+    "overlaid_plans",
     "planner",
     "planning_for",
     "recorded_plans",
+    "selecting",
     "shrinks_to_fit",
+    "table_key",
+    "table_path",
     "target_of",
     "trips_driver",
     "watching",
+    "without_host_reads",
 ]

@@ -1,10 +1,13 @@
 """Looking into a kernel's arguments."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from triton.tools.tensor_descriptor import TensorDescriptor
+
+_host_reads = [True]
 
 
 def tensors_in(arguments: Iterable[Any]) -> Iterator[torch.Tensor]:
@@ -19,6 +22,21 @@ def tensors_in(arguments: Iterable[Any]) -> Iterator[torch.Tensor]:
 
 def on_cpu(arguments: Iterable[Any]) -> bool:
     return all(tensor.device.type == "cpu" for tensor in tensors_in(arguments))
+
+
+def host_can_read(tensor: torch.Tensor) -> bool:
+    """Whether an operation may check this tensor's values before it launches. On a GPU the host would have to wait."""
+    return tensor.is_cpu and _host_reads[-1]
+
+
+@contextlib.contextmanager
+def without_host_reads() -> Iterator[None]:
+    """Meanwhile the values of CPU tensors go unchecked, as a GPU's do, so that bad ones reach the kernel."""
+    _host_reads.append(False)
+    try:
+        yield
+    finally:
+        _host_reads.pop()
 
 
 def require_flat(arguments: Iterable[Any]) -> None:

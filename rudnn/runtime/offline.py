@@ -9,6 +9,7 @@ from typing import Any
 
 import triton
 
+from rudnn.runtime.arguments import without_host_reads
 from rudnn.runtime.cache_keys import settle_key
 from rudnn.runtime.driver import StandIn, driving
 from rudnn.runtime.internals import TRITON_LOCK, private_names
@@ -50,7 +51,7 @@ def compile_only(target: Target | str, *, dry_run: bool = False) -> Iterator[lis
     builds: list[Build] = []
     _sessions.append((as_target(target), dry_run, builds))
     try:
-        with planning_for(target):
+        with planning_for(target), without_host_reads():
             yield builds
     finally:
         _sessions.pop()

@@ -1,9 +1,12 @@
 """The table of plans that `rudnn tune` found faster than the planners' own."""
 
+import contextlib
 import functools
 import json
 import os
 import tempfile
+from collections import ChainMap
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,8 @@ _VERSION = 1
 _TUNABLE = {"rows", "cols", "depth", "warps", "stages", "descriptors", "splits"}
 
 Table = dict[str, dict[str, int]]
+
+_overlays: list[Table] = []  # not per thread: on a GPU, backward passes run in another
 
 
 def table_path() -> Path:
@@ -56,6 +61,16 @@ def loaded_table() -> Table:
     return read_table(table_path())
 
 
+@contextlib.contextmanager
+def overlaid_plans(entries: Table) -> Iterator[None]:
+    """Meanwhile, plan as if the table held these entries in place of its own for the same keys. No file changes."""
+    _overlays.append(entries)
+    try:
+        yield
+    finally:
+        _overlays.pop()
+
+
 def tuned_fields(kernel: str, problem: Any, target: Target) -> dict[str, Any] | None:
-    table = loaded_table()
+    table = ChainMap(*reversed(_overlays), loaded_table()) if _overlays else loaded_table()
     return table.get(table_key(kernel, problem, target)) if table else None

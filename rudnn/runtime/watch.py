@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rudnn.runtime.races import Races
+from rudnn.runtime.races import Races, bytes_at
 
 _GRID_LIMITS = (2**31 - 1, 65_535, 65_535)  # CUDA's
 
@@ -120,6 +120,10 @@ class Region:
             self.has_gaps = False
         elif tensor.numel() == 0:
             self.span = 0
+
+    def as_bytes(self) -> np.ndarray:
+        """The memory of the whole span, gaps included. It is no copy."""
+        return bytes_at(self.start, self.span)
 
     def holds(self, addresses: np.ndarray, width: int) -> bool:
         """Whether `width` bytes at each address belong to the tensor."""

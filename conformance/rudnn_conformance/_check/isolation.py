@@ -17,7 +17,7 @@ from typing import IO, Any
 
 import torch
 
-from rudnn.runtime.autotuning import Attempt
+from rudnn.runtime import Attempt
 from rudnn_conformance import _operations
 from rudnn_conformance._check.requests import CaseRequest, SuiteRun
 from rudnn_conformance._check.subjects import load_subject

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rudnn.runtime.autotuning import Attempt
+from rudnn.runtime import Attempt
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._judging.verdict import Verdict
 

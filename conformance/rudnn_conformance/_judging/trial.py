@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import torch
 
 from rudnn import runtime
-from rudnn.runtime.autotuning import Attempt, Selection, selecting
+from rudnn.runtime import Attempt, Selection, selecting
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.features import layout_features
 from rudnn_conformance._cases.layout import CONTIGUOUS, Layout, Placed

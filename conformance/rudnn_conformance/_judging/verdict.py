@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from rudnn.runtime.autotuning import Attempt
+from rudnn.runtime import Attempt
 from rudnn_conformance._cases.settings import PRECISIONS
 from rudnn_conformance.history import Element, HeatMap, Outcome
 

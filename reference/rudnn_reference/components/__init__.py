@@ -4,16 +4,17 @@ They run on the host, on torch tensors. Arithmetic gives values with a derived b
 """
 
 from rudnn_reference.components.bias import BiasGlobalReader, BiasStage, StageMemoryConfig
-from rudnn_reference.components.layout import MaskLayout
+from rudnn_reference.components.layout import EveryPosition, MaskLayout
 from rudnn_reference.components.mask import LogicalTileMask, MaskConfig, MaskTile, MaterializedTileMask
 from rudnn_reference.components.softmax import RowWise, SoftmaxState
 from rudnn_reference.components.strided import StridedTile
 from rudnn_reference.components.tile import Tile, TileKind
-from rudnn_reference.components.views import TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue
+from rudnn_reference.components.views import TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue, TensorView
 
 __all__ = [
     "BiasGlobalReader",
     "BiasStage",
+    "EveryPosition",
     "LogicalTileMask",
     "MaskConfig",
     "MaskLayout",
@@ -28,6 +29,7 @@ __all__ = [
     "TensorOutput",
     "TensorQuery",
     "TensorValue",
+    "TensorView",
     "Tile",
     "TileKind",
 ]

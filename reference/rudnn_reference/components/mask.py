@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rudnn_reference.components.layout import MaskLayout, Position
+from rudnn_reference.components.strided import StridedTile
 from rudnn_reference.components.tile import Tile
 
 Ranges = tuple[int, int, int, int]
@@ -54,7 +55,7 @@ class LogicalTileMask(MaskTile):
     out_of_bounds: tuple[int, int] | None
     origin: tuple[int, int] = (0, 0)
 
-    def update(self, new_origin: tuple[int, int], tile: Tile | None = None) -> LogicalTileMask:
+    def update(self, new_origin: tuple[int, int], tile: Tile | StridedTile | None = None) -> LogicalTileMask:
         return replace(self, origin=new_origin)
 
     def query(self, row: Any) -> Any:
@@ -109,10 +110,14 @@ class MaterializedTileMask(MaskTile):
     logical: LogicalTileMask
     tile: Tile
 
-    def update(self, new_origin: tuple[int, int], tile: Tile | None = None) -> MaterializedTileMask:
-        return MaterializedTileMask(self.logical.update(new_origin), self.tile if tile is None else tile)
+    def update(self, new_origin: tuple[int, int], tile: Tile | StridedTile | None = None) -> MaterializedTileMask:
+        moved = replace(self, logical=self.logical.update(new_origin))
+        return moved if tile is None else moved.update_tile(tile)
 
-    def update_tile(self, tile: Tile) -> MaterializedTileMask:
+    def update_tile(self, tile: Tile | StridedTile) -> MaterializedTileMask:
+        """New data at the same origin: a `Tile`, or a `StridedTile` that is read from its first cell."""
+        if isinstance(tile, StridedTile):
+            tile = tile.load_tile(0, 0, self.logical.config.layout.rows, self.logical.config.layout.cols)
         return replace(self, tile=tile)
 
     def should_mask(self, local_pos: Position, lane: Any = 0) -> Tensor:

@@ -81,6 +81,10 @@ class Tile:
         shift = row_values.values[:, None]
         return Tile(((self.values - shift) * unit).exp().where(shift.mid != -math.inf), self.kind, torch.float32)
 
+    def mul(self, factor: float | Tile) -> Tile:
+        """X · factor, in this tile's type. The factor is a number, or a tile that multiplies cell by cell."""
+        return self._holding(self.values * (factor.values if isinstance(factor, Tile) else factor))
+
     def rowwise_scale(self, scale: RowWise) -> Tile:
         return self._holding(self.values * scale.values[:, None])
 
@@ -94,7 +98,7 @@ class Tile:
 
     def scale_and_mask(self, scale: float | None, mask: Any) -> Tile:
         """X · scale, and −inf where `mask` hides. Either may be None."""
-        tile = self if scale is None else self._holding(self.values * scale)
+        tile = self if scale is None else self.mul(scale)
         if mask is None:
             return tile
         hidden = mask.should_mask(EveryPosition.new(*self.values.shape))

@@ -20,12 +20,19 @@ class TensorMap(NamedTuple):
     cols: int
 
 
+class TileState(NamedTuple):
+    """Stands for a kernel argument that leaves out the buffer's length."""
+
+    tensor: Tensor
+
+
 @dataclass(frozen=True)
-class _TensorView:
-    """The buffer starts at the tensor's first element and ends with its storage."""
+class TensorView:
+    """A read-only view of any tensor. The buffer starts at the tensor's first element and ends with its storage."""
 
     tensor: Tensor
     descriptor: TensorMap | None = None
+    knows_buffer: bool = True
 
     _writable: ClassVar[bool] = False
 
@@ -35,17 +42,24 @@ class _TensorView:
         return tensor
 
     @staticmethod
+    def tile_state(tensor: Tensor | None, *, fixed_width: bool = False) -> TileState | None:
+        """As `state`, but the view refuses `buffer_len`, `read`, `read_window` and `write`."""
+        return None if tensor is None else TileState(tensor)
+
+    @staticmethod
     def tensor_map(tensor: Tensor | None, rows: int, cols: int) -> TensorMap | None:
         """There is one for numbers in two to five axes, whose rows are distinct and made of whole 16-byte vectors."""
         if tensor is None or tensor.dtype == torch.bool or not 2 <= tensor.ndim <= 5:
             return None
         if not all(0 < size < 2**31 for size in tensor.shape) or (tensor.shape[-2] > 1 and tensor.stride(-2) == 0):
             return None
-        narrowest = min(_TensorView(tensor).vector_size(), cols)
+        narrowest = min(TensorView(tensor).vector_size(), cols)
         return TensorMap(rows, cols) if narrowest * tensor.element_size() == _VECTOR_BYTES else None
 
     @classmethod
-    def new(cls, state: Tensor | None, tensor_map: TensorMap | None = None) -> Any:
+    def new(cls, state: Tensor | TileState | None, tensor_map: TensorMap | None = None) -> Any:
+        if isinstance(state, TileState):
+            return cls(state.tensor.detach(), tensor_map, knows_buffer=False)
         return None if state is None else cls(state.detach(), tensor_map)
 
     def rank(self) -> int:
@@ -74,6 +88,8 @@ class _TensorView:
         return self.tensor.numel() // self.vector_size()
 
     def buffer_len(self) -> int:
+        if not self.knows_buffer:
+            raise TypeError("the buffer's length is unknown: pass state, not tile_state")
         if not self.tensor.numel():  # no first element, so no buffer
             return 0
         stored = self.tensor.untyped_storage().nbytes() // self.tensor.element_size()
@@ -121,23 +137,23 @@ class _TensorView:
         return self.tensor.as_strided((self.buffer_len(), width), (width, 1))[start:end]
 
 
-class TensorQuery(_TensorView):
-    """A read-only view of the queries, or of any left operand."""
+class TensorQuery(TensorView):
+    """A read-only view of the queries."""
 
 
-class TensorKey(_TensorView):
-    """A read-only view of the keys, or of any right operand."""
+class TensorKey(TensorView):
+    """A read-only view of the keys."""
 
 
-class TensorValue(_TensorView):
+class TensorValue(TensorView):
     """A read-only view of the values."""
 
 
-class TensorMask(_TensorView):
-    """A read-only view of a mask or a bias."""
+class TensorMask(TensorView):
+    """A read-only view of a mask."""
 
 
-class TensorOutput(_TensorView):
+class TensorOutput(TensorView):
     """The one view that can be written."""
 
     _writable = True

@@ -11,7 +11,7 @@ from rudnn._ops.attention.operands import Operands, loadable, with_packed_mask, 
 from rudnn._ops.attention.plans import Problem, bias_gradient_plan, key_gradient_plan, query_gradient_plan
 from rudnn._ops.attention.tile_gradients import SINK_GRADIENT, attention_backward_rows
 from rudnn._ops.sizes import cdiv
-from rudnn.components import TensorOutput, TensorQuery
+from rudnn.components import TensorOutput, TensorView
 from rudnn.runtime import Plan, launch, shrinks_to_fit, target_of
 
 
@@ -87,8 +87,8 @@ def _row_terms(
         attention_backward_rows,
         (batch * heads * cdiv(rows, plan.rows),),
         plan,
-        *(TensorQuery.state(tensor, fixed_width=True) for tensor in (out, grad_out, states, terms)),
-        TensorQuery.state(None if grad_lse is None else grad_lse[..., None]),
+        *(TensorView.tile_state(tensor, fixed_width=True) for tensor in (out, grad_out, states, terms)),
+        TensorView.tile_state(None if grad_lse is None else grad_lse[..., None]),
         None if call.sinks is None or grad_sinks is None else call.sinks.contiguous(),
         plan.rows,
         plan.cols,
@@ -110,7 +110,7 @@ def _query_gradient(
         **shared,
         lists=operands.tile_lists(over_keys=True),
         grad_q=operands.state(grad_q),
-        grad_bias=TensorOutput.state(grad_bias),
+        grad_bias=TensorOutput.tile_state(grad_bias),
         row_tiles=row_tiles,
         band=operands.band(call.keys) * call.group,
     )
@@ -145,7 +145,7 @@ def _reduced_bias_gradient(operands: Operands, shared: dict[str, Any], grad_bias
         (batch * heads * cdiv(rows, plan.rows) * cdiv(cols, plan.cols),),
         plan,
         **shared,
-        grad_bias=TensorOutput.state(grad_bias),
+        grad_bias=TensorOutput.tile_state(grad_bias),
         batches=operands.call.sequences,
         sums_rows=rows == 1,
         sums_cols=cols == 1,

@@ -9,8 +9,7 @@ from rudnn._ops.attention.tile_gradients import RowTerms, Weights
 from rudnn._ops.attention.tiling import locate_keys, locate_queries
 from rudnn._ops.attention.visibility import Visibility
 from rudnn._ops.attention.walks import RangeWalk
-from rudnn.components import TensorKey, TensorOutput, TensorQuery, TensorValue, Tile
-from rudnn.components.layout import EveryPosition
+from rudnn.components import EveryPosition, TensorKey, TensorOutput, TensorQuery, TensorValue, TensorView, Tile
 from rudnn.runtime import Value
 
 
@@ -50,9 +49,9 @@ def attention_backward_queries(
     keys = visibility.in_window(sequence.key_rows(TensorKey.new(k, k_map), head // group))
     values = sequence.key_rows(TensorValue.new(v, v_map), head // group)
     query = sequence.query_rows(TensorQuery.new(q, q_map), head).load_tile(row, 0, tiling.rows, tiling.head_size)
-    upstreams = sequence.query_rows(TensorValue.new(grad_out, grad_out_map), head)
+    upstreams = sequence.query_rows(TensorView.new(grad_out, grad_out_map), head)
     upstream = upstreams.load_tile(row, 0, tiling.rows, tiling.value_size)
-    terms = RowTerms(sequence.query_rows(TensorValue.new(row_terms), head), row, tiling.rows, False, False)
+    terms = RowTerms(sequence.query_rows(TensorView.new(row_terms), head), row, tiling.rows, False, False)
 
     no_scores = Tile.zeros(tiling.rows, tiling.cols, tl.float32, tiling.kind)
     query_sum = Tile.zeros(tiling.rows, tiling.head_size, tl.float32, tiling.kind)
@@ -76,7 +75,7 @@ def attention_backward_queries(
 
     if grad_q is not None:
         destination = sequence.query_rows(TensorOutput.new(grad_q), head)
-        query_sum.scale_and_mask(numbers.scale, None).write_results(destination, row)
+        query_sum.mul(numbers.scale).write_results(destination, row)
 
 
 @triton.jit(do_not_specialize=["heads", "col_tiles", "band"])
@@ -123,8 +122,8 @@ def attention_backward_keys(
         scoring = Scoring.new(numbers, bias, bias_map, slopes, visibility.logical, sequence, head, tiling)
         walk = visibility.walk(lists, batch, head, tile, over_keys=False)
         queries = sequence.query_rows(TensorQuery.new(q, q_map), head)
-        upstreams = sequence.query_rows(TensorValue.new(grad_out, grad_out_map), head)
-        all_terms = sequence.query_rows(TensorValue.new(row_terms, row_terms_map), head)
+        upstreams = sequence.query_rows(TensorView.new(grad_out, grad_out_map), head)
+        all_terms = sequence.query_rows(TensorView.new(row_terms, row_terms_map), head)
         for edge in tl.static_range(2):
             steps = walk.count(edge)
             if unguarded or steps > 0:
@@ -143,9 +142,9 @@ def attention_backward_keys(
                     key_sum = key_sum.mma(scoring.product_gradients(products, gradients).to(query.values.dtype), query)
 
     if grad_k is not None:
-        _write_keyed(key_sum.scale_and_mask(numbers.scale, None), grad_k, sequence, key_head, col)
+        _write_keyed(key_sum.mul(numbers.scale), grad_k, sequence, key_head, col)
     if grad_v is not None:
-        _write_keyed(value_sum.scale_and_mask(numbers.keep_scale, None), grad_v, sequence, key_head, col)
+        _write_keyed(value_sum.mul(numbers.keep_scale), grad_v, sequence, key_head, col)
 
 
 @triton.jit
@@ -205,12 +204,12 @@ def attention_backward_bias(
                         scoring = Scoring.new(numbers, bias, bias_map, slopes, positions, sequence, head, tiling)
                         queries = sequence.query_rows(TensorQuery.new(q, q_map), head)
                         keys = sequence.key_rows(TensorKey.new(k, k_map), head // group)
-                        upstreams = sequence.query_rows(TensorValue.new(grad_out, grad_out_map), head)
+                        upstreams = sequence.query_rows(TensorView.new(grad_out, grad_out_map), head)
                         values = sequence.key_rows(TensorValue.new(v, v_map), head // group)
                         tile_scoring = scoring.at(row, col)
                         products = _tile_product(no_scores, queries, keys, row, col, tiling.head_size)
                         pulls = _tile_product(no_scores, upstreams, values, row, col, tiling.value_size)
-                        all_terms = sequence.query_rows(TensorValue.new(row_terms), head)
+                        all_terms = sequence.query_rows(TensorView.new(row_terms), head)
                         terms = RowTerms(all_terms, row, tiling.rows, False, False)
                         keeps = None if numbers.seed is None else dropout_keeps(numbers, batch, head, row, col, tiling)
                         weights = Weights.recompute(products, terms, tile_scoring, tile_mask, keeps)

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from rudnn._ops.arguments import require_broadcast, require_number, require_tensor
 from rudnn._ops.attention.prepared import PreparedMask
+from rudnn.runtime import MAX_HEAD_SIZE
 
-MAX_HEAD_SIZE = 256
 MAX_LENGTH = 2**30 - 1  # keeps every position, and its window, within 32 bits
 
 

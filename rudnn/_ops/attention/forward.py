@@ -17,7 +17,7 @@ from rudnn._ops.attention.scoring import Scoring, dropout_keeps
 from rudnn._ops.attention.sequence import Sequence
 from rudnn._ops.attention.tiling import locate_queries
 from rudnn._ops.attention.visibility import Visibility
-from rudnn.components import RowWise, SoftmaxState, TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue, Tile
+from rudnn.components import RowWise, SoftmaxState, TensorKey, TensorOutput, TensorQuery, TensorValue, TensorView, Tile
 from rudnn.components.softmax import NOTHING
 from rudnn.runtime import Value, launch, shrinks_to_fit, target_of
 
@@ -64,7 +64,7 @@ def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
         (out.shape[0] * call.heads // group * row_tiles, splits),
         plan,
         **operands.shared(),
-        block_table=TensorMask.state(call.block_table),
+        block_table=TensorView.tile_state(call.block_table),
         sinks=operands.per_head_state(call.sinks),
         lists=operands.tile_lists(over_keys=True),
         out=operands.state(parts),
@@ -132,7 +132,7 @@ def attention_forward(
     output = Tile.zeros(tiling.rows, tiling.value_size, tl.float32, tiling.kind)
     state = SoftmaxState.new(tiling.rows, scoring.unit)
     if sinks is not None:
-        sink = sequence.query_rows(TensorMask.new(sinks), head, tiling.group).load_rowwise(row, 0, tiling.rows)
+        sink = sequence.query_rows(TensorView.new(sinks), head, tiling.group).load_rowwise(row, 0, tiling.rows)
         maximum = tl.where(split == 0, sink.values.to(tl.float32), NOTHING)
         state = state.replace(maximum=RowWise(maximum), total=RowWise(tl.where(maximum == NOTHING, 0.0, 1.0)))
     if block_table is not None:
@@ -160,7 +160,7 @@ def attention_forward(
 
     output = output.scale_div(state.total)
     if numbers.seed is not None:
-        output = output.scale_and_mask(numbers.keep_scale, None)
+        output = output.mul(numbers.keep_scale)
     part = sequence.replace(batch=split * batches + batch)
     output.write_results(part.query_rows(TensorOutput.new(out), head, tiling.group), row)
     saved = part.query_rows(TensorOutput.new(states), head, tiling.group)

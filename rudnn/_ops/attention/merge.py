@@ -9,11 +9,11 @@ import triton.language as tl
 from torch import Tensor
 
 from rudnn._ops.arguments import forbid_double_backward, require_tensor
-from rudnn._ops.attention.checks import MAX_HEAD_SIZE, require_equal, require_shape
+from rudnn._ops.attention.checks import require_equal, require_shape
 from rudnn._ops.sizes import cdiv, next_power_of_2
-from rudnn.components import RowWise, SoftmaxState, TensorOutput, TensorValue, Tile
+from rudnn.components import RowWise, SoftmaxState, TensorOutput, TensorView, Tile
 from rudnn.components.softmax import NOTHING
-from rudnn.runtime import Plan, Value, launch
+from rudnn.runtime import MAX_HEAD_SIZE, Plan, Value, launch
 
 _CELLS_PER_PROGRAM = 4096
 
@@ -92,11 +92,11 @@ def _merge_backward_op(
         attention_merge_backward,
         (cdiv(rows, plan.rows),),
         plan,
-        *(TensorValue.state(tensor.reshape(rows, width), fixed_width=True) for tensor in (grad_out, out)),
-        *(TensorValue.state(tensor.reshape(count, rows, width), fixed_width=True) for tensor in (parts, grad_parts)),
-        TensorValue.state(grad_lse.reshape(rows, 1)),
-        TensorValue.state(states.reshape(rows, 2)),
-        *(TensorValue.state(tensor.reshape(count, rows).T) for tensor in (lses, grad_lses)),
+        *(TensorView.tile_state(tensor.reshape(rows, width), fixed_width=True) for tensor in (grad_out, out)),
+        *(TensorView.tile_state(each.reshape(count, rows, width), fixed_width=True) for each in (parts, grad_parts)),
+        TensorView.tile_state(grad_lse.reshape(rows, 1)),
+        TensorView.tile_state(states.reshape(rows, 2)),
+        *(TensorView.tile_state(tensor.reshape(count, rows).T) for tensor in (lses, grad_lses)),
         plan.rows,
         plan.cols,
     )
@@ -160,7 +160,7 @@ def attention_merge(
         maximum = maxima.row_max(state.maximum)
         weights = maxima.exp_diff(maximum, state.unit)
         if state_columns == 2:
-            weights = weights.scale_and_mask(tl.load(saved + 1, exists, 0.0), None)
+            weights = weights.mul(Tile.new(tl.load(saved + 1, exists, 0.0)))
         rescale = state.rescale(maximum)
         total = RowWise(tl.fma(state.total.values, rescale.values, weights.row_sum().values))
         state = state.replace(maximum=maximum, total=total)
@@ -197,17 +197,17 @@ def attention_merge_backward(
     cols: tl.constexpr,
 ) -> None:
     row = tl.program_id(0).to(tl.int64) * rows
-    upstream = TensorValue.new(grad_out).matrix().load_tile(row, 0, rows, cols).to(tl.float32)
-    merged = TensorValue.new(out).matrix().load_tile(row, 0, rows, cols)
-    delta = upstream.scale_and_mask(merged.values, None).row_sum().values
-    delta -= TensorValue.new(grad_lse).matrix().load_rowwise(row, 0, rows).values
-    saved, scores = TensorValue.new(states).matrix(), TensorValue.new(lses).matrix()
+    upstream = TensorView.new(grad_out).matrix().load_tile(row, 0, rows, cols).to(tl.float32)
+    merged = TensorView.new(out).matrix().load_tile(row, 0, rows, cols)
+    delta = upstream.mul(merged).row_sum().values
+    delta -= TensorView.new(grad_lse).matrix().load_rowwise(row, 0, rows).values
+    saved, scores = TensorView.new(states).matrix(), TensorView.new(lses).matrix()
     maximum, total = saved.load_rowwise(row, 0, rows), saved.load_rowwise(row, 1, rows)
     for part in range(scores.cols):
         score = Tile.new(_as_scores(scores.load_rowwise(row, part, rows).values)[:, None])
         weight = score.exp_diff(maximum).scale_div(total).row_sum()
         upstream.rowwise_scale(weight).write_results(TensorOutput.new(grad_parts).matrix((part,)), row)
-        values = TensorValue.new(parts).matrix((part,)).load_tile(row, 0, rows, cols)
-        pull = upstream.scale_and_mask(values.values, None).row_sum().values - delta
+        values = TensorView.new(parts).matrix((part,)).load_tile(row, 0, rows, cols)
+        pull = upstream.mul(values).row_sum().values - delta
         gradient = tl.where(weight.values == 0, 0.0, weight.values * pull)
         TensorOutput.new(grad_lses).matrix().store_rowwise(row, part, RowWise(gradient))

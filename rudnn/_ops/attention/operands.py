@@ -14,8 +14,8 @@ from rudnn._ops.attention.sequence import Lengths
 from rudnn._ops.attention.tiling import Tiling
 from rudnn._ops.attention.walks import LIST_HEADER, list_tiles
 from rudnn._ops.sizes import cdiv
-from rudnn.components import MaskConfig, MaskLayout, TensorMask, TensorOutput, TensorQuery
-from rudnn.components._geometry import disguised
+from rudnn.components import MaskConfig, MaskLayout, TensorMask, TensorOutput, TensorView
+from rudnn.components._geometry import doubled_plus_one
 from rudnn.runtime import Plan, launch, target_of
 
 # A scale in this range can be applied inside the exponent without overflow or underflow changing a weight.
@@ -84,9 +84,9 @@ class Operands:
             "q_map": self.tensor_map(call.q, plan.rows, tiling.head_size) if tiling.group == 1 else None,
             "k_map": self.tensor_map(k, plan.cols, tiling.head_size),
             "v_map": self.tensor_map(v, plan.cols, tiling.value_size),
-            "bias": TensorMask.state(bias),
+            "bias": TensorView.tile_state(bias),
             "bias_map": self.tensor_map(bias, plan.rows, plan.cols) if tiling.group == 1 else None,
-            "mask": TensorMask.state(mask),
+            "mask": TensorMask.tile_state(mask),
             "slopes": self.per_head_state(call.alibi_slopes),
             "lengths": self.lengths,
             "numbers": self._score_numbers(),
@@ -96,7 +96,7 @@ class Operands:
         }
 
     def state(self, tensor: Tensor | None) -> tuple[Any, ...] | None:
-        return TensorQuery.state(self._per_sequence(tensor), fixed_width=True)
+        return TensorView.tile_state(self._per_sequence(tensor), fixed_width=True)
 
     def per_head_state(self, numbers: Tensor | None) -> tuple[Any, ...] | None:
         """(Hq,) or (B, Hq) numbers as a column with an entry for each query."""
@@ -107,7 +107,7 @@ class Operands:
     def tensor_map(self, tensor: Tensor | None, rows: int, cols: int) -> Any:
         if not self.plan.descriptors or self.call.block_table is not None:
             return None
-        return TensorQuery.tensor_map(self._per_sequence(tensor), rows, cols)
+        return TensorView.tensor_map(self._per_sequence(tensor), rows, cols)
 
     def band(self, streamed_rows: int) -> int:
         """How many heads of that many rows fit half the L2 cache."""
@@ -128,10 +128,10 @@ class Operands:
             blocks, own, walked = blocks.mT, walked, own
         width = 4 * cdiv(LIST_HEADER.value + walked, 4)  # one vector size, and so one kernel, at every length
         lists = blocks.new_empty((*blocks.shape[:2], own, width), dtype=torch.int32)
-        arguments = (TensorMask.state(blocks), TensorOutput.state(lists), self.lengths)
+        arguments = (TensorView.tile_state(blocks), TensorOutput.tile_state(lists), self.lengths)
         config = self._mask_config(self.tiling.group, materialized=False)
         launch(list_tiles, (lists.shape[:3].numel(),), Plan(plan.rows, plan.cols), *arguments, config, over_keys)
-        return TensorMask.state(lists.expand(call.sequences, call.heads, -1, -1))
+        return TensorView.tile_state(lists.expand(call.sequences, call.heads, -1, -1))
 
     def _tiles(self, rows: int, size: int) -> int:
         return rows // size + self.call.sequences if self.call.is_packed else cdiv(rows, size)
@@ -162,7 +162,7 @@ def _lengths(call: Call) -> Lengths:
     extra_keys = keys if call.align != "upper_left" or call.reach is None else min(call.reach, keys)
     if not call.is_packed:
         keys = min(keys, queries + extra_keys)
-    counts = map(disguised, (queries, keys, extra_keys, call.sequences))
+    counts = map(doubled_plus_one, (queries, keys, extra_keys, call.sequences))
     return Lengths(call.key_lengths, call.query_starts, call.key_starts, *counts)
 
 

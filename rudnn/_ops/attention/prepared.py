@@ -8,8 +8,8 @@ import triton.language as tl
 from torch import Tensor
 
 from rudnn._ops.arguments import require_tensor
-from rudnn._ops.polarity import load_hidden
 from rudnn._ops.sizes import cdiv
+from rudnn._ops.torch_masks import load_hidden
 from rudnn.components import TensorMask, TensorOutput, Tile
 from rudnn.runtime import Plan, Value, launch
 
@@ -57,9 +57,9 @@ def pack(mask: Tensor) -> tuple[Tensor, Tensor]:
         pack_mask,
         (batch * heads * row_tiles * col_tiles,),
         plan,
-        TensorMask.state(source.view(torch.uint8)),
-        TensorOutput.state(bits.view(torch.int16)) if bits.numel() else None,
-        TensorOutput.state(blocks),
+        TensorMask.tile_state(source.view(torch.uint8)),
+        TensorOutput.tile_state(bits.view(torch.int16)) if bits.numel() else None,
+        TensorOutput.tile_state(blocks),
         row_tiles,
         col_tiles,
         plan.rows,

@@ -7,8 +7,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 from rudnn._ops.attention.sequence import Sequence
-from rudnn.components import LogicalTileMask, TensorMask, Tile
-from rudnn.components.layout import EveryPosition
+from rudnn.components import EveryPosition, LogicalTileMask, TensorView, Tile
 from rudnn.runtime import Component, Value
 
 _ROUNDS = tl.constexpr(7)  # the fewest with which Philox 4×32 passes BigCrush
@@ -55,8 +54,8 @@ class Scoring(Component):
             unit=numbers.scale if tiling.folds_scale else 1.0,
             softcap=numbers.softcap,
             scale_over_softcap=numbers.scale_over_softcap,
-            bias=None if bias is None else sequence.query_rows(TensorMask.new(bias, bias_map), head, tiling.group),
-            slopes=None if slopes is None else sequence.query_rows(TensorMask.new(slopes), head, tiling.group),
+            bias=None if bias is None else sequence.query_rows(TensorView.new(bias, bias_map), head, tiling.group),
+            slopes=None if slopes is None else sequence.query_rows(TensorView.new(slopes), head, tiling.group),
             positions=positions,
             folds_scale=tiling.folds_scale,
             transposed=False,

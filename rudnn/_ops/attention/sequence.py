@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from rudnn.components import TensorMask
+from rudnn.components import TensorView
 from rudnn.runtime import Component, Value
 
 
@@ -15,7 +15,7 @@ class Lengths(NamedTuple):
     key_lengths: Value
     query_starts: Value
     key_starts: Value
-    queries: Value  # at most, per item; disguised, like the rest
+    queries: Value  # at most, per item; doubled plus one, like the rest
     keys: Value
     extra_keys: Value  # the most keys that a packed sequence needs beyond its number of queries
     sequences: Value
@@ -43,7 +43,7 @@ class Sequence(Component):
         if lengths.key_lengths is not None:
             sequence = sequence.replace(first_key=0, keys=_clamp(tl.load(lengths.key_lengths + batch), 0, keys))
         if block_table is not None:
-            sequence = sequence.replace(pages=TensorMask.new(block_table).matrix().cut_rows(batch, 1))
+            sequence = sequence.replace(pages=TensorView.new(block_table).matrix().cut_rows(batch, 1))
         return sequence
 
     @triton.jit

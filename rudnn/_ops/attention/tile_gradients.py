@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from rudnn._ops.attention.scoring import Scoring, spread
-from rudnn.components import RowWise, TensorOutput, TensorValue, Tile
+from rudnn.components import RowWise, TensorOutput, TensorView, Tile
 from rudnn.components.softmax import LOG2_E, NOTHING
 from rudnn.runtime import Component, Value
 
@@ -88,17 +88,17 @@ def attention_backward_rows(
     cols: tl.constexpr,
 ) -> None:
     """Write each row's terms and, with `sinks`, its share of their gradient."""
-    outputs = TensorValue.new(out)
+    outputs = TensorView.new(out)
     row_tiles = tl.cdiv(outputs.shape(2), rows)
     matrix = tl.program_id(0) // row_tiles
     index = (matrix // outputs.shape(1), matrix % outputs.shape(1))
     row = tl.program_id(0) % row_tiles * rows
 
-    upstream = TensorValue.new(grad_out).matrix(index).load_tile(row, 0, rows, cols).to(tl.float32)
-    delta = upstream.scale_and_mask(outputs.matrix(index).load_tile(row, 0, rows, cols).values, None).row_sum().values
+    upstream = TensorView.new(grad_out).matrix(index).load_tile(row, 0, rows, cols).to(tl.float32)
+    delta = upstream.mul(outputs.matrix(index).load_tile(row, 0, rows, cols)).row_sum().values
     if grad_lse is not None:
-        delta -= TensorValue.new(grad_lse).matrix(index).load_rowwise(row, 0, rows).values
-    saved = TensorValue.new(states).matrix(index)
+        delta -= TensorView.new(grad_lse).matrix(index).load_rowwise(row, 0, rows).values
+    saved = TensorView.new(states).matrix(index)
     maximum, total = saved.load_rowwise(row, 0, rows).values, saved.load_rowwise(row, 1, rows).values
     empty = total == 0
     shift = tl.where(empty, 0.0, maximum)

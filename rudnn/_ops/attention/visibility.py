@@ -6,8 +6,8 @@ import triton.language as tl
 from rudnn._ops.attention.prepared import unpack_hidden
 from rudnn._ops.attention.sequence import Sequence
 from rudnn._ops.attention.walks import ListWalk, RangeWalk
-from rudnn._ops.polarity import load_hidden
-from rudnn.components import LogicalTileMask, MaskTile, TensorMask
+from rudnn._ops.torch_masks import load_hidden
+from rudnn.components import LogicalTileMask, MaskTile, TensorMask, TensorView
 from rudnn.runtime import Component, Value
 
 
@@ -30,7 +30,7 @@ class Visibility(Component):
         """Across the keys of query tile `own_tile`, or across the queries of that key tile."""
         layout: tl.constexpr = self.logical.config.layout
         if lists is not None:
-            entries = TensorMask.new(lists).matrix((batch, head)).cut_rows(own_tile, 1)
+            entries = TensorView.new(lists).matrix((batch, head)).cut_rows(own_tile, 1)
             return ListWalk(entries, layout.cols if over_keys else layout.rows)
         else:
             moved = self.logical.update((own_tile * layout.rows, 0) if over_keys else (0, own_tile * layout.cols))

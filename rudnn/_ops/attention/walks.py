@@ -5,7 +5,7 @@ import triton.language as tl
 
 from rudnn._ops.attention.prepared import BLOCK, SOME_HIDDEN, SOME_KEPT
 from rudnn._ops.attention.sequence import Sequence
-from rudnn.components import LogicalTileMask, MaskTile, TensorMask, TensorOutput
+from rudnn.components import LogicalTileMask, MaskTile, TensorOutput, TensorView
 from rudnn.runtime import Component, Value
 
 LIST_HEADER = tl.constexpr(2)  # a list starts with its counts of interior and of edge tiles
@@ -77,7 +77,7 @@ def list_tiles(blocks: Value, lists: Value, lengths: Value, config: tl.constexpr
     matrix = tl.program_id(0) // output.shape(2)
     index = (matrix // output.shape(1), matrix % output.shape(1))
     entries = output.matrix(index).cut_rows(own_tile, 1)
-    summary = TensorMask.new(blocks).matrix(index)
+    summary = TensorView.new(blocks).matrix(index)
 
     sequence = Sequence.new(lengths, None, index[0])
     mask = MaskTile.new((sequence.queries, sequence.keys), config)

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from rudnn._ops.gemm.patches import PatchConfig, PatchView
-from rudnn.components import BiasGlobalReader, StageMemoryConfig, TensorKey, TensorMask, TensorOutput, TensorQuery, Tile
+from rudnn.components import BiasGlobalReader, StageMemoryConfig, TensorOutput, TensorView, Tile
 from rudnn.runtime import Component, Constant, Value
 
 # Programs that run together take this many row tiles, column by column, so that both operands stay in L2.
@@ -69,10 +69,10 @@ def product_kernel(
     persistent: tl.constexpr,
 ) -> None:
     """out[group · splits + split] = bias[group] + lhs[group] · rhs[group], over that split's `steps` tiles of k."""
-    lhs = OperandView(TensorQuery.new(lhs_state, lhs_map), pixels, lhs_storage)
-    rhs = OperandView(TensorKey.new(rhs_state, rhs_map), pixels, rhs_storage)
+    lhs = OperandView(TensorView.new(lhs_state, lhs_map), pixels, lhs_storage)
+    rhs = OperandView(TensorView.new(rhs_state, rhs_map), pixels, rhs_storage)
     out = OperandView(TensorOutput.new(out_state, out_map), pixels, out_storage)
-    bias = TensorMask.new(bias_state)
+    bias = TensorView.new(bias_state)
     if persistent:
         # Flattening the loops over tiles and over k loads the next tile's operands while this one's results are stored.
         # Triton stops pipelining a flattened loop whose accumulator starts from memory, so a bias rules it out.
@@ -122,7 +122,7 @@ def sum_splits_kernel(
     cols: tl.constexpr,
 ) -> None:
     """Add each group's float32 partial products in a fixed order, which atomics would not keep."""
-    partials = TensorQuery.new(partial_state)
+    partials = TensorView.new(partial_state)
     out = OperandView(TensorOutput.new(out_state), pixels, out_storage)
     group, row, col = _locate(tl.program_id(0), m, n, rows, cols)
     total = tl.zeros((rows, cols), tl.float32)

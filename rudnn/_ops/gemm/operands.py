@@ -9,7 +9,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from rudnn._ops.gemm.kernels import Storage
 from rudnn._ops.gemm.patches import PatchConfig, Window
-from rudnn.components import TensorQuery
+from rudnn.components import TensorView
 from rudnn.components.views import loads_whole_vectors
 
 _POINTWISE = Window()
@@ -72,7 +72,7 @@ class Operand(NamedTuple):
     def tensor_map(self, rows: int, cols: int) -> TensorDescriptor | None:
         if self.patches is not None:
             return None
-        return TensorQuery.tensor_map(self.tensor, *((cols, rows) if self.transposed else (rows, cols)))
+        return TensorView.tensor_map(self.tensor, *((cols, rows) if self.transposed else (rows, cols)))
 
 
 def _even_spacing(sizes: tuple[int, ...], strides: tuple[int, ...]) -> int | None:

@@ -6,7 +6,7 @@ from rudnn._ops.gemm.kernels import product_kernel, sum_splits_kernel
 from rudnn._ops.gemm.operands import Operand
 from rudnn._ops.gemm.plans import Product, coarse, is_persistent, plan_product
 from rudnn._ops.sizes import cdiv
-from rudnn.components import TensorKey, TensorMask, TensorOutput, TensorQuery, TileKind
+from rudnn.components import TensorOutput, TensorView, TileKind
 from rudnn.runtime import Plan, launch, shrinks_to_fit, target_of
 
 # Small tiles, because a product is split only when its output is small.
@@ -41,9 +41,9 @@ def multiply(lhs: Operand, rhs: Operand, out: Operand, bias: torch.Tensor | None
         product_kernel,
         (min(tiles, target.multiprocessors) if persistent else tiles,),
         plan,
-        *(TensorQuery.state(lhs.tensor), lhs_map, TensorKey.state(rhs.tensor), rhs_map),
-        *(TensorOutput.state(first_out.tensor), out_map),
-        None if bias is None else TensorMask.state(bias.view(groups, 1, n)),
+        *(TensorView.tile_state(lhs.tensor), lhs_map, TensorView.tile_state(rhs.tensor), rhs_map),
+        *(TensorOutput.tile_state(first_out.tensor), out_map),
+        None if bias is None else TensorView.tile_state(bias.view(groups, 1, n)),
         lhs.pixels or rhs.pixels or first_out.pixels,
         *(groups, m, n, steps, splits, lhs.storage, rhs.storage, first_out.storage, plan.rows, plan.cols, plan.depth),
         kind=TileKind.REGISTER if problem.arithmetic == "float32" else TileKind.MMA,
@@ -56,7 +56,7 @@ def multiply(lhs: Operand, rhs: Operand, out: Operand, bias: torch.Tensor | None
 def _sum_splits(partials: torch.Tensor, out: Operand, splits: int) -> None:
     (m, n), rows, cols = out.shape, _SUM_PLAN.rows, _SUM_PLAN.cols
     grid = (out.tensor.shape[0] * cdiv(m, rows) * cdiv(n, cols),)
-    states = TensorQuery.state(partials), TensorOutput.state(out.tensor)
+    states = TensorView.tile_state(partials), TensorOutput.tile_state(out.tensor)
     launch(sum_splits_kernel, grid, _SUM_PLAN, *states, out.pixels, m, n, splits, out.storage, rows, cols)
 
 

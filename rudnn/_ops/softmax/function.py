@@ -11,7 +11,7 @@ from rudnn._ops.arguments import forbid_double_backward, require_broadcast, requ
 from rudnn._ops.sizes import cdiv, next_power_of_2, require_indexable
 from rudnn._ops.softmax.kernels import softmax_backward_kernel, softmax_kernel
 from rudnn._ops.softmax.plans import Rows, plan_softmax, plan_softmax_backward
-from rudnn.components import TensorQuery
+from rudnn.components import TensorView
 from rudnn.components.views import widest_vector
 from rudnn.runtime import Plan, Target, launch, shrinks_to_fit, target_of
 
@@ -79,7 +79,7 @@ def _launch(
     problem = Rows(next_power_of_2(count), next_power_of_2(length), sum(view.element_size() for view in read), loads)
     plan = choose(problem, target_of(views[0].device))
     grid = (math.prod(matrices) * cdiv(count, plan.rows),)
-    states = map(TensorQuery.state, views)
+    states = map(TensorView.tile_state, views)
     launch(kernel, grid, plan, *states, *scalars, plan.rows, plan.cols, length <= plan.cols, plan.stages)
 
 

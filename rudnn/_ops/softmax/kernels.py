@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from rudnn._ops.polarity import load_hidden
-from rudnn.components import MaskConfig, MaskLayout, MaskTile, SoftmaxState, TensorMask, TensorOutput, TensorQuery, Tile
+from rudnn._ops.torch_masks import load_hidden
+from rudnn.components import MaskConfig, MaskLayout, MaskTile, SoftmaxState, TensorMask, TensorOutput, TensorView, Tile
 from rudnn.runtime import Value
 
 
@@ -21,8 +21,8 @@ def softmax_kernel(
     stages: tl.constexpr,
 ) -> None:
     """out = softmax(unit · factor · x) over what `keep` leaves. `unit` is positive; `factor` may be None."""
-    index, row = _locate(TensorQuery.new(x_state), rows)
-    x = TensorQuery.new(x_state).matrix(index)
+    index, row = _locate(TensorView.new(x_state), rows)
+    x = TensorView.new(x_state).matrix(index)
     out = TensorOutput.new(out_state).matrix(index)
     keep = None if keep_state is None else TensorMask.new(keep_state).matrix(index)
     state = SoftmaxState.new(rows, unit)
@@ -54,9 +54,9 @@ def softmax_backward_kernel(
     stages: tl.constexpr,
 ) -> None:
     """out = scale · y · (grad − Σ y · grad). A hidden cell's y is 0, so no mask is needed."""
-    index, row = _locate(TensorQuery.new(y_state), rows)
-    y = TensorQuery.new(y_state).matrix(index)
-    grad = TensorQuery.new(grad_state).matrix(index)
+    index, row = _locate(TensorView.new(y_state), rows)
+    y = TensorView.new(y_state).matrix(index)
+    grad = TensorView.new(grad_state).matrix(index)
     out = TensorOutput.new(out_state).matrix(index)
     if fits:
         weights, upstream = _load_both(y, grad, row, 0, rows, cols)

@@ -7,8 +7,7 @@ import torch
 
 import rudnn
 import rudnn_reference
-from rudnn._ops.attention import paging
-from rudnn.runtime import forced_plan
+from rudnn.runtime import forced_plan, without_host_reads
 
 pytestmark = pytest.mark.kernels
 
@@ -71,22 +70,22 @@ def test_pages_behind_the_window_may_be_freed():
 
 
 @pytest.mark.parametrize(("number", "pages"), [(-1, 4), (4, 4), (2**32 + 1, 4), (0, 0)])
-def test_a_visible_page_out_of_range_is_refused_or_gives_nan(number, pages, monkeypatch):
+def test_a_visible_page_out_of_range_is_refused_or_gives_nan(number, pages):
     table = [[1, 1, number, 2], [1, 1, 1, 2]]
     with pytest.raises(ValueError, match=rf"block_table\[0, 2\] must name one of the caches' {pages} pages.*{number}"):
         paged(table, pages)
-    monkeypatch.setattr(paging, "require_pages_on_cpu", lambda call: None)  # as on a GPU
+    with without_host_reads():  # as on a GPU
+        results = paged(table, pages)
     modelled = [ball.mid for ball in paged(table, pages, rudnn_reference.paged_attention).values()]
-    for result in (*paged(table, pages), *modelled):
+    for result in (*results, *modelled):
         assert result[0].isnan().all() and bool(result[1].isnan().any()) == (pages == 0)
 
 
 @pytest.mark.parametrize("splits", [1, 3])
-def test_a_missing_page_is_found_far_into_a_table(splits, monkeypatch):
-    monkeypatch.setattr(paging, "require_pages_on_cpu", lambda call: None)
+def test_a_missing_page_is_found_far_into_a_table(splits):
     cache, table = torch.ones(1, 16, 1, 16), torch.zeros(1, 600, dtype=torch.int32)
     table[0, -1] = 1
-    with forced_plan(cols=1024, splits=splits):
+    with forced_plan(cols=1024, splits=splits), without_host_reads():
         assert rudnn.paged_attention(torch.ones(1, 1, 1, 16), cache, cache, table, torch.tensor([9585])).isnan().all()
 
 

@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 import rudnn
-from rudnn.runtime import TARGETS, Plan, compile_only, forced_plan, launch, planner, tuned
+from rudnn.runtime import TARGETS, Plan, compile_only, forced_plan, launch, overlaid_plans, planner, tuned
 
 pytestmark = pytest.mark.kernels
 
@@ -141,6 +141,34 @@ def test_forced_fields_overrule_tuned_ones_which_overrule_the_planner(table):
     assert example_plan(64, TARGETS["sm_80"]) == Plan(64, 64)
     with forced_plan(rows=16):
         assert example_plan(64, hopper) == Plan(16, 64, warps=8)
+
+
+def test_overlaid_plans_replace_tuned_entries_for_their_block_only(table):
+    hopper = TARGETS["sm_90"]
+    small, large = (tuned.table_key("example", size, hopper) for size in (32, 64))
+    tuned.extend_table(table, {small: {"stages": 5}, large: {"rows": 32, "warps": 8}})
+    stored = table.read_text()
+    with overlaid_plans({large: {"cols": 16}}):
+        assert [example_plan(size, hopper) for size in (32, 64)] == [Plan(32, 32, stages=5), Plan(64, 16)]
+        with pytest.raises(ZeroDivisionError), overlaid_plans({large: {"cols": 128}}):
+            assert example_plan(64, hopper) == Plan(64, 128)
+            raise ZeroDivisionError
+        with forced_plan(cols=32):
+            assert example_plan(64, hopper) == Plan(64, 32)
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(example_plan, 64, hopper).result() == Plan(64, 16)
+    assert example_plan(64, hopper) == Plan(32, 64, warps=8)
+    assert table.read_text() == stored
+
+
+def test_overlaid_plans_need_no_table_and_outlast_a_change_of_it(table):
+    hopper = TARGETS["sm_90"]
+    key = tuned.table_key("example", 64, hopper)
+    with overlaid_plans({key: {"cols": 16}}):
+        assert example_plan(64, hopper) == Plan(64, 16)
+        tuned.extend_table(table, {key: {"cols": 32}})
+        assert example_plan(64, hopper) == Plan(64, 16)
+    assert example_plan(64, hopper) == Plan(64, 32)
 
 
 @pytest.mark.parametrize("text", ["{", "[]", '{"version": 2, "plans": {}}', '{"version": 1, "plans": {"a": {"b": 1}}}'])

@@ -7,6 +7,7 @@ import torch
 
 from rudnn_reference import (
     BiasGlobalReader,
+    EveryPosition,
     MaskConfig,
     MaskLayout,
     MaskTile,
@@ -15,14 +16,13 @@ from rudnn_reference import (
     StageMemoryConfig,
     StridedTile,
     TensorKey,
-    TensorMask,
     TensorOutput,
     TensorQuery,
+    TensorView,
     Tile,
     TileKind,
     attention,
 )
-from rudnn_reference.components.layout import EveryPosition
 
 HIDDEN = -math.inf
 
@@ -92,6 +92,24 @@ def test_a_materialized_mask_keeps_its_data_when_only_moved_and_its_origin_when_
     assert picture(mask.update_tile(tile([[0, 0], [0, 7]], torch.int8)), 2, 2) == ["..", ".#"]
 
 
+def test_mask_data_may_come_from_a_strided_tile():
+    mask, buffer = MaskTile.new(None, MaskConfig(MaskLayout(2, 3), materialized=True)), torch.tensor([9, 0, 5, 0, 0, 0])
+    assert picture(mask.update((4, 4), StridedTile.new(buffer, 6, 0, 3)), 2, 3) == ["#.#", "..."]
+    assert picture(mask.update_tile(StridedTile.new(buffer, 6, 1, 2, column_major=True)), 2, 3) == ["...", "#.."]
+
+
+def test_mul_takes_a_number_or_a_tile():
+    assert values(tile([[1, -2]]).mul(0.5)) == [[0.5, -1]]
+    assert values(tile([[1, -2]]).mul(tile([[3, -4]]))) == [[3, 8]]
+
+
+def test_a_tile_state_gives_tiles_but_no_vectors():
+    view = TensorView.new(TensorView.tile_state(torch.arange(4.0)))
+    assert values(view.matrix().load_tile(0, 2, 1, 4)) == [[2, 3, 0, 0]]
+    with pytest.raises(TypeError, match="pass state, not tile_state"):
+        view.read(0)
+
+
 def test_visible_ranges_of_a_causal_window():
     mask = MaskTile.new((10, 10), MaskConfig(MaskLayout(2, 2), causal=True, window=(3, None))).update((4, 4))
     assert mask.visible_cols() == (1, 6, 2, 5)
@@ -139,13 +157,13 @@ def test_packed_grouped_and_paged_rows():
 
     assert column(view.matrix((1, 0)).cut_rows(1, 1)) == [6, 0, 0, 0]
     assert column(view.grouped(view.matrix((1, 0)), 2)) == [5, 7, 6, 8]
-    table = TensorMask.new(torch.tensor([[99, -1]])).matrix()
+    table = TensorView.new(torch.tensor([[99, -1]])).matrix()
     assert column(view.paged(1, table, 3, 2)) == [11, 12, 3, 0]
 
 
 def test_the_bias_is_cut_cast_padded_and_repeated():
     config = StageMemoryConfig(4, torch.bfloat16)
-    view = TensorMask.new(torch.tensor([1.0, 2.0, 257.0, 4.0])).matrix().cut_cols(2)
+    view = TensorView.new(torch.tensor([1.0, 2.0, 257.0, 4.0])).matrix().cut_cols(2)
     stage = BiasGlobalReader.new(view, config).load_stage().stage()
     assert values(Tile.zeros(2, 4, torch.float32).copy_from(stage, "acc", 2, 4, 8)) == [[256, 4, 0, 0]] * 2
     assert BiasGlobalReader.new(None, config).load_stage().stage() is None

@@ -12,9 +12,6 @@ import torch
 import triton
 
 from rudnn import runtime
-from rudnn.runtime.autotuning import autotuner_patches
-from rudnn.runtime.driver import StandIn, driving
-from rudnn.runtime.internals import Patch, patched, private_names
 from rudnn_conformance._devices.emulator import launching
 from rudnn_conformance._devices.emulator.errors import KernelFaultError, NotEmulatedError, sparing_the_kernel
 from rudnn_conformance._devices.emulator.ptx import with_source_at
@@ -38,21 +35,15 @@ def emulating(target: str, *, seed: int = 0, assemble: bool = True) -> Iterator[
     it is left out, which halves the time to compile.
     """
     driver = _Driver(runtime.TARGETS[target], seed, assemble)
-    patches = autotuner_patches() + ([] if assemble else _without_ptxas())
-    with driving(driver), runtime.planning_for(target), patched(patches):
+    with driver.activated():
         yield driver.emulation
 
 
-class _Driver(StandIn):
-    executes = True
-
+class _Driver(runtime.CpuDriver):
     def __init__(self, target: runtime.Target, seed: int, assemble: bool) -> None:
-        super().__init__(target)
-        self.seed, self._assemble, self.emulation = seed, assemble, Emulation()
+        super().__init__(target, assemble)
+        self.seed, self.emulation = seed, Emulation()
         self.utils = self
-
-    def get_current_device(self) -> str:
-        return f"emulated {self.target.name}" + ("" if self._assemble else " without ptxas")
 
     def get_device_properties(self, device: Any) -> dict[str, int]:
         return {
@@ -97,11 +88,7 @@ def _arguments(source: Any, metadata: Any, values: tuple[Any, ...], programs: in
         ]
     scratch: torch.Tensor | int = 0
     if size := programs * metadata.global_scratch_size:
-        # A GPU launch fails without an allocator too. Its own would ask for GPU memory, so it is not called.
-        with private_names("emulating a GPU"):
-            allocator = triton.runtime._allocation._allocator.get()
-            if isinstance(allocator, triton.runtime._allocation.NullAllocator):
-                allocator(size, metadata.global_scratch_align, 0)
+        _Driver.require_allocator(size, metadata.global_scratch_align)
         padded = torch.full((size + 128,), 0xFF, dtype=torch.uint8, device="cpu")
         scratch = padded[-padded.data_ptr() % 128 :][:size]
     return [*arguments, ("scratch memory", scratch), ("profiler memory", 0)]
@@ -113,15 +100,3 @@ def _ptx_of(source: Any, metadata: Any) -> str:
     if path is None:
         raise NotEmulatedError("kernels whose PTX is not in Triton's cache: unset TRITON_STORE_BINARY_ONLY")
     return with_source_at(Path(path).read_text(encoding="utf-8"), Path(source.fn.fn.__code__.co_filename))
-
-
-def _without_ptxas() -> list[Patch]:
-    with private_names("emulating a GPU"):
-        from triton.backends.nvidia.compiler import CUDABackend
-
-        stock_hash, _ = CUDABackend.hash, CUDABackend.make_cubin
-    # The key differs, so that a real launch never finds a cache entry that has no binary.
-    return [
-        (CUDABackend, "hash", lambda backend: f"{stock_hash(backend)} without ptxas"),
-        (CUDABackend, "make_cubin", lambda *_: b""),
-    ]

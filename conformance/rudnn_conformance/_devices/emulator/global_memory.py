@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rudnn.runtime.races import bytes_at
-from rudnn.runtime.watch import Region, WatchedLaunch, Work
+from rudnn.runtime import Region, WatchedLaunch, Work
 from rudnn_conformance._devices.emulator.errors import KernelFaultError, NotEmulatedError
 
 _TAG = 52  # the first bit above any offset that a real address could be given
@@ -110,6 +109,6 @@ class GlobalMemory:
         """Item i is the `size` bytes from the region's byte i on."""
         if (number, size) not in self._windows:
             region = self._regions[number]
-            buffer = bytes_at(region.start, region.span)
+            buffer = region.as_bytes()
             self._windows[number, size] = np.ndarray(region.span - size + 1, f"V{size}", buffer, strides=(1,))
         return self._windows[number, size]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rudnn.runtime.watch import WatchedLaunch, Work
+from rudnn.runtime import WatchedLaunch, Work
 from rudnn_conformance._devices.emulator import instructions, tensor_maps  # noqa: F401  (importing registers the decoders)
 from rudnn_conformance._devices.emulator.decoding import lazy_steps
 from rudnn_conformance._devices.emulator.errors import NotEmulatedError, sparing_the_kernel

@@ -4,7 +4,7 @@ from rudnn_conformance._faults.mutants.mutation import Mutation
 
 LOGICAL = "components.mask:LogicalTileMask"
 TILE = "components.tile:Tile"
-VIEW = "components.views:_TensorView"
+VIEW = "components.views:TensorView"
 MATRIX = "components._matrix:MatrixView"
 
 # fmt: off
@@ -22,6 +22,8 @@ BY_SUITE = {
         Mutation("mask data and logic must both hide", "components.mask:MaterializedTileMask.should_mask",
                  "| by_data", "& by_data"),
         Mutation("negative mask data does not hide", "components.mask:MaterializedTileMask.update_tile", "!= 0", "> 0"),
+        Mutation("strided mask data is never loaded", "components.mask:MaterializedTileMask.update_tile",
+                 ".load_mask_from_strided_tile(tile)", ""),
     ),
     "layout": (
         Mutation("split rows are adjacent", "components.layout:MaskLayout.absolute_pos",
@@ -47,6 +49,7 @@ BY_SUITE = {
                  "tl.maximum(pages, 0)", "pages"),
         Mutation("the vector width ignores the address", "components.views:widest_vector",
                  " | tensor.data_ptr() // item", ""),
+        Mutation("a tile state claims an empty buffer", f"{VIEW}.tile_state", "fixed_width, None)", "fixed_width, 1)"),
     ),
     "bias": (
         Mutation("the bias stage is never loaded", "components.bias:BiasGlobalReader.load_stage",
@@ -64,6 +67,8 @@ BY_SUITE = {
         Mutation("a row maximum ignores its base", f"{TILE}.row_max",
                  "tl.maximum(base.values, tl.max(self.values, 1))", "tl.max(self.values, 1).to(tl.float32)"),
         Mutation("dividing by a zero sum is unguarded", f"{TILE}.scale_div", "by_row == 0", "by_row != by_row"),
+        Mutation("a constant factor is rounded to the tile's type", f"{TILE}.mul", "values.to(tl.float32)", "values"),
+        Mutation("a product with a tile drops its signs", f"{TILE}.mul", "factor.values", "tl.abs(factor.values)"),
         Mutation("mask data is cast before it is tested", f"{TILE}.load_mask_from_strided_tile",
                  "(data != 0)", "(data.to(self.values.dtype) != 0)"),
     ),

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rudnn._ops.attention.checks import MAX_HEAD_SIZE
+from rudnn.runtime import MAX_HEAD_SIZE
 from rudnn_conformance._cases.case import DTYPES
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._operations.shared import capture_files

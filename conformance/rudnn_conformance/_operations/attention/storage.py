@@ -3,7 +3,6 @@
 import math
 from contextlib import suppress
 from itertools import pairwise
-from unittest import mock
 
 import torch
 import torch.nn.functional as functional
@@ -12,7 +11,6 @@ from torch import Tensor
 import rudnn
 import rudnn_reference
 from rudnn import runtime
-from rudnn._ops.attention import paging
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._judging.trial import Trial
@@ -139,7 +137,7 @@ def _check_paged(case: PagedCase, trial: Trial) -> None:
     call = Call(rudnn_reference.paged_attention, (trial.place("q", q, case.q_layout), k_cache, v_cache, *tables), given)
     if trial.simulates and (seen_pages & ((table < 0) | (table >= page_count))).any():
         _require_refusal(trial, call)
-        with mock.patch.object(paging, "require_pages_on_cpu"):  # to reach the NaN that a GPU gives
+        with runtime.without_host_reads():  # to reach the NaN that a GPU gives
             got = call.run(trial)
     else:
         got = call.run(trial)

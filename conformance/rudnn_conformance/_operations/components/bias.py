@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from hypothesis import strategies as st
 
-from rudnn.components import BiasGlobalReader, StageMemoryConfig, TensorValue, Tile
+from rudnn.components import BiasGlobalReader, StageMemoryConfig, TensorView, Tile
 from rudnn.runtime import Value
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
@@ -38,7 +38,7 @@ class BiasCase(Case):
 def _probe(out: Value, variants: Value, state: Value, first: Value, rows: tl.constexpr, config: tl.constexpr) -> None:
     number = tl.program_id(0)
     width: tl.constexpr = config.width
-    bias = TensorValue.new(state)
+    bias = TensorView.new(state)
     reader = BiasGlobalReader.new(None if bias is None else bias.matrix().cut_cols(first + number * width), config)
     loaded = reader.load_stage()
     tl.store(variants + number, loaded.stage() is not None)
@@ -60,11 +60,11 @@ def check(case: BiasCase, trial: Trial) -> None:
     out = probes.output(trial, "out", (len(offsets), 3, rows, width))
     variants = probes.output(trial, "variants", (len(offsets),), torch.int8)
     config = StageMemoryConfig(width, probes.triton_type(stage_type))
-    probes.run(trial, _probe, out, variants, TensorValue.state(bias), case.first, rows, config, programs=len(offsets))
+    probes.run(trial, _probe, out, variants, TensorView.state(bias), case.first, rows, config, programs=len(offsets))
 
     trial.exact("whether there is a stage", variants, torch.full(variants.shape, bias is not None))
     for got, offset in zip(out, offsets, strict=True):
-        view = None if bias is None else models.TensorValue.new(bias).matrix().cut_cols(offset)
+        view = None if bias is None else models.TensorView.new(bias).matrix().cut_cols(offset)
         reader = models.BiasGlobalReader.new(view, models.StageMemoryConfig(width, stage_type))
         stages = (reader.stage(), reader.load_stage().stage())
         tiles = [None if stage is None else stage.load_tile(0, 0, rows, width) for stage in stages]

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import triton
@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 from torch import Tensor
 
 from rudnn import components
-from rudnn.components import MaskTile, Tile
-from rudnn.components.layout import EveryPosition
+from rudnn.components import EveryPosition, MaskTile, StridedTile, Tile
 from rudnn.runtime import Value
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import RunSettings
@@ -42,6 +41,7 @@ class MaskCase(Case):
     rows_per_query: int = 1
     materialized: bool = False
     data_type: str = ""  # of the data, if not the case's type
+    strided: Literal["", "row-major", "column-major"] = ""  # the data comes as such a StridedTile, not as a Tile
 
     def config(self, side: ModuleType) -> Any:
         layout = side.MaskLayout(*self.tile, self.inner)
@@ -68,6 +68,17 @@ def _report(mask: Value, step: Value, answers: Value, ranges: Value, local: Valu
 
 
 @triton.jit
+def _data(data: Value, number: Value, layout: tl.constexpr, strided: tl.constexpr) -> Value:
+    if strided == "":
+        return Tile.new(get(data, number, layout.rows, layout.cols))
+    else:
+        cells: tl.constexpr = layout.rows * layout.cols
+        by_column: tl.constexpr = strided == "column-major"
+        stride: tl.constexpr = layout.rows if by_column else layout.cols
+        return StridedTile.new(data, (number + 1) * cells, number * cells, stride, 1, by_column)
+
+
+@triton.jit
 def _probe(
     answers: Value,
     ranges: Value,
@@ -79,17 +90,18 @@ def _probe(
     rows: Value,
     cols: Value,
     config: tl.constexpr,
+    strided: tl.constexpr,
 ) -> None:
     mask = MaskTile.new(None if rows is None else (rows, cols), config)
     _report(mask, 0, answers, ranges, local, config)
     for step in range(count):
-        tile = Tile.new(get(data, step, config.layout.rows, config.layout.cols))
+        tile = _data(data, step, config.layout, strided)
         mask = mask.update((tl.load(origins + 2 * step), tl.load(origins + 2 * step + 1)), tile)
         _report(mask, step + 1, answers, ranges, local, config)
     mask = mask.update((tl.load(origins), tl.load(origins + 1)))
     _report(mask, count + 1, answers, ranges, local, config)
     if config.materialized:
-        mask = mask.update_tile(Tile.new(get(data, count, config.layout.rows, config.layout.cols)))
+        mask = mask.update_tile(_data(data, count, config.layout, strided))
     _report(mask, count + 2, answers, ranges, local, config)
     cells: tl.constexpr = config.layout.rows * config.layout.cols
     for cell in tl.static_range(0, cells, cells // 4 + 1):
@@ -98,13 +110,20 @@ def _probe(
     tl.store(single + 4, mask.should_mask((0, 1)))
 
 
+def _modelled_data(case: MaskCase, block: Tensor) -> Any:
+    if not case.strided:
+        return models.Tile.new(block)
+    by_column = case.strided == "column-major"
+    return models.StridedTile.new(block, block.numel(), 0, case.tile[0 if by_column else 1], 1, by_column)
+
+
 def _modelled(case: MaskCase, bounds: Any, origins: list[tuple[int, int]], data: Tensor) -> list[Any]:
     """The mask at each step at which the probe reports."""
     masks = [models.MaskTile.new(bounds, case.config(models))]
     for origin, tile in zip(origins, data, strict=False):
-        masks.append(masks[-1].update(origin, models.Tile.new(tile)))
+        masks.append(masks[-1].update(origin, _modelled_data(case, tile)))
     masks.append(masks[-1].update(origins[0]))
-    masks.append(masks[-1].update_tile(models.Tile.new(data[-1])) if case.materialized else masks[-1])
+    masks.append(masks[-1].update_tile(_modelled_data(case, data[-1])) if case.materialized else masks[-1])
     return masks
 
 
@@ -130,11 +149,10 @@ def check(case: MaskCase, trial: Trial) -> None:
     )
     with trial.running():
         config = case.config(components)
-    probes.run(trial, _probe, answers, ranges, single, *given, len(origins), *(bounds or (None, None)), config)
+    counts = (len(origins), *(bounds or (None, None)))
+    probes.run(trial, _probe, answers, ranges, single, *given, *counts, config, case.strided)
 
-    questions = [(models.layout.EveryPosition.new(high, wide, turn), 0) for turn in (False, True)] + [
-        ((row, col), lane)
-    ]
+    questions = [(models.EveryPosition.new(high, wide, turn), 0) for turn in (False, True)] + [((row, col), lane)]
     for number, (name, question) in enumerate(zip(_ANSWERS, questions, strict=True)):
         expected = torch.stack([mask.should_mask(*question) for mask in masks])
         trial.exact(name, answers[:, number].reshape(expected.shape), expected)
@@ -200,6 +218,9 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
     for align in ("upper_left", "lower_right"):
         grouped = cases(**limits["causal and window"], align=align, rows_per_query=between(2, 5), size=(6, 13))
         yield Stratum(f"several rows a query, {align}", grouped)
+    for order, tile in (("row-major", (16, 8)), ("column-major", (8, 16))):
+        strided = cases(**limits["bounds alone"], materialized=True, strided=order, tile=tile, size=roomy)
+        yield Stratum(f"data in a {order} StridedTile", strided)
 
 
 SUITE = Suite("mask", MaskCase, strata, check)

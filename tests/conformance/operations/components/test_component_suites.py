@@ -27,6 +27,7 @@ def test_the_components_conform(suite):
     [
         ("layout", "split_rows, 6 lanes"),
         ("mask", "causal and data, split_rows layout"),
+        ("mask", "data in a column-major StridedTile"),
         ("strided", "swizzle 64, column-major, 8-byte vectors"),
         ("views", "vectors of a TensorOutput"),
         ("views", "packed tiles, with a descriptor"),

@@ -21,6 +21,7 @@ from rudnn_conformance._operations.softmax.rows import scores, visible
 from rudnn_reference import components as models
 
 _SCALE, _UNIT = -0.3, 0.7
+_CONSTANT = tl.constexpr(0.7)  # which neither half-precision type holds
 
 
 @triton.jit
@@ -43,6 +44,9 @@ def _probe(
     put(tiles, 5, tile.rowwise_scale(factor).values)
     put(tiles, 6, tile.scale_mul(factor).values)
     put(tiles, 7, tile.scale_div(divisor).values)
+    put(tiles, 8, tile.mul(scale).values)
+    put(tiles, 9, tile.mul(_CONSTANT).values)
+    put(tiles, 10, tile.mul(Tile.new(get(data, 2, m, n))).values)
 
 
 def check(case: TileCase, trial: Trial) -> None:
@@ -54,12 +58,13 @@ def check(case: TileCase, trial: Trial) -> None:
     divisor = (10 ** (values.uniform("divisor", (case.m,)) * 4 - 1)).where(row % 4 != 2, 0).where(row % 4 != 3, -3)
     small = (row % 4 == 1) & (case.regime == "normal")  # no threshold may take a small sum for an empty row
     data, divisor = data * torch.where(small, 2**-10, 1)[:, None], divisor.where(~small, 3e-7)
-    data = trial.place("data", torch.stack([data, (~visible("whole rows", shape, values)).double()]))
+    hides, by_cell = ~visible("whole rows", shape, values), values.uniform("by cell", shape) * 2 - 1
+    data = trial.place("data", torch.stack([data, hides.double(), by_cell]))
     by_row = trial.place("by row", torch.stack([base, factor, divisor]), dtype=torch.float32)
-    tiles, rows = probes.output(trial, "tiles", (8, *shape)), probes.output(trial, "rows", (2, case.m))
+    tiles, rows = probes.output(trial, "tiles", (11, *shape)), probes.output(trial, "rows", (2, case.m))
     probes.run(trial, _probe, tiles, rows, data, by_row, _SCALE, _UNIT, *shape)
 
-    tile, hidden = map(models.Tile.new, data)
+    tile, hidden, cell_factors = map(models.Tile.new, data)
     bases, factors, divisors = map(models.RowWise, by_row)
     masked = tile.scale_and_mask(None, hidden)
     maximum = masked.row_max(bases)
@@ -74,6 +79,9 @@ def check(case: TileCase, trial: Trial) -> None:
         "rowwise_scale": tile.rowwise_scale(factors),
         "scale_mul": tile.scale_mul(factors),
         "scale_div": tile.scale_div(divisors),
+        "mul": tile.mul(_SCALE),
+        "mul by a constant": tile.mul(_CONSTANT.value),
+        "mul by a tile": tile.mul(cell_factors),
     }
     for got, (name, result) in zip(tiles, expected.items(), strict=True):
         probes.hold(trial, {name: got}, {name: result.values})

@@ -22,6 +22,7 @@ class ViewCase(Case):
     repeats: int = 0  # the length of one more axis in front, with stride 0
     data_type: str = ""  # of the tensor, if not the case's type
     fixed_width: bool = False
+    tiles_only: bool = False  # the argument comes from `tile_state`
     descriptor: bool = False  # ask for one; the layout may not permit it
     tile: tuple[int, int] = (8, 16)
     storage: str = "dense"  # or "packed", "columns", "grouped" or "paged"

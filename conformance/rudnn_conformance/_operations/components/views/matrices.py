@@ -11,7 +11,7 @@ import triton.language as tl
 from hypothesis import strategies as st
 from torch import Tensor
 
-from rudnn.components import RowWise, TensorMask, TensorQuery, Tile
+from rudnn.components import RowWise, TensorView, Tile
 from rudnn.runtime import Value
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
@@ -34,7 +34,7 @@ def _matrix(
     view: Value, table: Value, batch: Value, head: Value, first: Value, count: Value, storage: tl.constexpr
 ) -> Value:
     if storage == "paged":
-        return view.paged(head, TensorMask.new(table).matrix().cut_rows(1, 1), count, _PAGE_SIZE)
+        return view.paged(head, TensorView.new(table).matrix().cut_rows(1, 1), count, _PAGE_SIZE)
     elif storage == "packed":
         wider = view.matrix((batch, head)).cut_rows(first % 2, count + first // 2 * 2)  # two cuts have to add up
         return wider.cut_rows(first // 2 * 2, count)
@@ -96,7 +96,7 @@ def _storing(
 def _modelled(view: Any, table: Tensor | None, place: tuple[int, ...], storage: str) -> Any:
     batch, head, first, count = place
     if storage == "paged":
-        return view.paged(head, models.TensorMask.new(table).matrix().cut_rows(1, 1), count, _PAGE_SIZE.value)
+        return view.paged(head, models.TensorView.new(table).matrix().cut_rows(1, 1), count, _PAGE_SIZE.value)
     matrix = view.matrix((batch, head))
     if storage in ("packed", "columns"):
         return matrix.cut_rows(first, count) if storage == "packed" else matrix.cut_cols(first, count)
@@ -127,9 +127,10 @@ def check(case: ViewCase, trial: Trial) -> None:
 
     def arguments(viewed: Tensor) -> tuple[Any, ...]:
         with trial.running():
-            state = TensorQuery.state(viewed, fixed_width=case.fixed_width)
-            tensor_map = TensorQuery.tensor_map(viewed, rows, cols) if case.descriptor else None
-            return state, tensor_map, TensorMask.state(table), place, across, case.role, case.storage, rows, cols
+            make_state = TensorView.tile_state if case.tiles_only else TensorView.state
+            state = make_state(viewed, fixed_width=case.fixed_width)
+            tensor_map = TensorView.tensor_map(viewed, rows, cols) if case.descriptor else None
+            return state, tensor_map, TensorView.state(table), place, across, case.role, case.storage, rows, cols
 
     tiles = probes.output(trial, "tiles", (len(origins), 2, rows, cols))
     columns = probes.output(trial, "columns", (len(origins), 2, rows))
@@ -206,3 +207,7 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
             yield Stratum(f"{storage} tiles past 2**31 along {axis}", far, huge=True)
     late = cases(shape=(1, 1, 5, 5), layout=Layout(huge=2), tile=(4, 8), dtype="float16", role="TensorQuery")
     yield Stratum("a tile that starts past 2**31", late, huge=True)
+    yield Stratum("tiles of a TensorView", cases(role="TensorView", shape=(2, 2, 8, 16)))
+    for storage in ("dense", "paged"):
+        lean = cases(storage=storage, shape=shapes(storage, ragged), tiles_only=True)
+        yield Stratum(f"{storage} tiles without the buffer's length", lean)

@@ -9,7 +9,7 @@ import triton.language as tl
 from hypothesis import strategies as st
 
 from rudnn import components
-from rudnn.components import TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue
+from rudnn.components import TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue, TensorView
 from rudnn.runtime import Value, trips_driver, watching
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
@@ -36,6 +36,8 @@ def view_as(role: tl.constexpr, state: Value, tensor_map: Value) -> Value:
         return TensorValue.new(state, tensor_map)
     elif role == "TensorMask":
         return TensorMask.new(state, tensor_map)
+    elif role == "TensorView":
+        return TensorView.new(state, tensor_map)
     else:
         return TensorOutput.new(state, tensor_map)
 
@@ -77,8 +79,19 @@ def _writing(state: Value, indices: Value, vectors: Value, count: Value, role: t
 def check(case: ViewCase, trial: Trial) -> None:
     # A physical offset may land between a tensor's elements, so only the buffer bounds these probes.
     with watching(whole_buffers=True) if trial.simulates else nullcontext():
-        _check_reads(case, trial)
-        _check_writes(case, trial)
+        if case.tiles_only:
+            _check_refusals(case, trial)
+        else:
+            _check_reads(case, trial)
+            _check_writes(case, trial)
+
+
+def _check_refusals(case: ViewCase, trial: Trial) -> None:
+    """Without the buffer's length, nothing would bound a read or a write."""
+    state = TensorView.tile_state(case.tensor(trial, "target", writable=True))
+    first, room = _placed(trial, [0]), probes.output(trial, "room", (16 * _CAPACITY.value,))
+    probes.refuses(trial, "read", _reading, room, room, room, first, 1, state, None, case.role, saying="tile_state")
+    probes.refuses(trial, "write", _writing, state, first, room, 1, case.role, saying="tile_state")
 
 
 def _indices(model: models.TensorQuery) -> tuple[list[int], list[int]]:
@@ -179,3 +192,5 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
     yield Stratum("2**31 elements or more", cases(shape=(2, 16), repeats=2**28 + 1))
     far = cases(role="TensorOutput", dtype="float16", shape=(5, 8), layout=Layout(huge=0))
     yield Stratum("vectors past 2**31", far, huge=True)
+    yield Stratum("vectors of a TensorView", cases(role="TensorView", shape=whole_vectors))
+    yield Stratum("vectors without the buffer's length", cases(role="TensorOutput", tiles_only=True))
