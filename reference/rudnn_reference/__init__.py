@@ -15,6 +15,7 @@ from rudnn_reference._precision import Precision
 from rudnn_reference.components import (
     BiasGlobalReader,
     BiasStage,
+    EveryPosition,
     LogicalTileMask,
     MaskConfig,
     MaskLayout,
@@ -29,6 +30,7 @@ from rudnn_reference.components import (
     TensorOutput,
     TensorQuery,
     TensorValue,
+    TensorView,
     Tile,
     TileKind,
 )
@@ -37,6 +39,7 @@ __all__ = [
     "Ball",
     "BiasGlobalReader",
     "BiasStage",
+    "EveryPosition",
     "LogicalTileMask",
     "MaskConfig",
     "MaskLayout",
@@ -52,6 +55,7 @@ __all__ = [
     "TensorOutput",
     "TensorQuery",
     "TensorValue",
+    "TensorView",
     "Tile",
     "TileKind",
     "attention",
