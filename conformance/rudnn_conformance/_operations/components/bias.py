@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import triton
@@ -11,16 +12,16 @@ from hypothesis import strategies as st
 
 from rudnn.components import BiasGlobalReader, StageMemoryConfig, TensorValue, Tile
 from rudnn.runtime import Value
+from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import between, lengths
+from rudnn_conformance._cases.strategies import between, layouts_of_kind, lengths
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import put
-from rudnn_conformance._operations.shared.drawing import layout_of_kind
 from rudnn_reference import components as models
 
 _ANSWERS = ("the stage before load_stage", "the stage", "the accumulator")
@@ -77,7 +78,8 @@ def check(case: BiasCase, trial: Trial) -> None:
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
     dtypes = settings.supports.dtypes
-    cases = probes.cases_of(
+    cases = partial(
+        strategies.cases,
         BiasCase,
         settings,
         length=lengths(1, 70),
@@ -94,7 +96,9 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
     for kind in ("strided", "misaligned", "broadcast", "huge"):
         length = between(5, 8) if kind == "huge" else several
         yield Stratum(
-            f"{kind} bias", cases(layout=layout_of_kind(1, kind), length=length, first=0), huge=kind == "huge"
+            f"{kind} bias",
+            cases(layout=layouts_of_kind(1, kind, any_axis=True), length=length, first=0),
+            huge=kind == "huge",
         )
 
 

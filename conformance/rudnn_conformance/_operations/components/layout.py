@@ -13,6 +13,7 @@ from torch import Tensor
 
 from rudnn import components
 from rudnn.runtime import Value
+from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
@@ -74,7 +75,7 @@ def check(case: LayoutCase, trial: Trial) -> None:
 
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
-    cases = partial(probes.cases_of(LayoutCase, settings), seed=0, dtype="float32")
+    cases = partial(strategies.cases, LayoutCase, settings, seed=0, dtype="float32")
     sizes = sorted(itertools.product((1, 2, 3, 4, 6, 8, 12, 16, 32, 64), repeat=2), key=lambda size: size[0] * size[1])
     yield Stratum("unit", cases(size=st.sampled_from(sizes)), 2)
     for inner, plane in itertools.product(INNERS[1:], (32, 64, 4, 6)):

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +17,7 @@ from rudnn import components
 from rudnn.components import MaskTile, Tile
 from rudnn.components.layout import EveryPosition
 from rudnn.runtime import Value
+from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import between
@@ -156,7 +158,8 @@ def check(case: MaskCase, trial: Trial) -> None:
 def strata(settings: RunSettings) -> Iterator[Stratum]:
     side, reach, flag = between(1, 20), between(0, 9), st.booleans()
     either = st.one_of(st.none(), reach)
-    cases = probes.cases_of(
+    cases = partial(
+        strategies.cases,
         MaskCase,
         settings,
         tile=st.sampled_from([(8, 8), (16, 8), (8, 16)]),

@@ -7,16 +7,11 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
-from hypothesis import strategies as st
 from torch import Tensor
 
 from rudnn.runtime import Plan, Value, launch
-from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.case import Case
-from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._judging.trial import Trial
-from rudnn_conformance._operations.shared.drawing import Cases, pinning
 from rudnn_reference._ball import Ball
 
 _PLAN = Plan(rows=16, cols=16, stages=1)  # a probe's tiles are its own arguments
@@ -87,9 +82,3 @@ def awkward(values: Values, name: str, shape: Sequence[int], dtype: torch.dtype)
 
 def triton_type(dtype: torch.dtype) -> Any:
     return getattr(tl, str(dtype).removeprefix("torch."))
-
-
-def cases_of(case_type: type[Case], settings: RunSettings, **fields: Any) -> Cases:
-    """A function from pinned fields to a strategy, which draws the seed, the type and `fields` unless pinned."""
-    drawn = {"seed": strategies.seeds, "dtype": st.sampled_from(settings.supports.dtypes)} | fields
-    return lambda **pinned: pinning(case_type, drawn | pinned)

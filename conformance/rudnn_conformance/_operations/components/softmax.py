@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +16,7 @@ from torch import Tensor
 from rudnn import components
 from rudnn.components import MaskTile, SoftmaxState, Tile
 from rudnn.runtime import Value
+from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import between
@@ -112,8 +114,13 @@ def check(case: StepCase, trial: Trial) -> None:
 
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
-    cases = probes.cases_of(
-        StepCase, settings, tile=st.sampled_from([(8, 16), (16, 16), (32, 8)]), steps=between(3, 5), mask=st.booleans()
+    cases = partial(
+        strategies.cases,
+        StepCase,
+        settings,
+        tile=st.sampled_from([(8, 16), (16, 16), (32, 8)]),
+        steps=between(3, 5),
+        mask=st.booleans(),
     )
     factors, units = st.sampled_from((None, 0.5, 0.3, 1.7)), st.sampled_from((1.0, 0.125, 0.7, 3.0))
     patterns = st.sampled_from(("", *PATTERNS))

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import triton
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from rudnn.components import StridedTile, Tile
 from rudnn.runtime import Value
+from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
@@ -99,7 +101,8 @@ def check(case: StridedCase, trial: Trial) -> None:
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
     swizzles, moved = (0, 32, 64, 128), st.tuples(between(1, 4), between(5, 9))
-    cases = probes.cases_of(
+    cases = partial(
+        strategies.cases,
         StridedCase,
         settings,
         tile=st.sampled_from([(8, 16), (16, 8), (16, 32), (1, 16)]),

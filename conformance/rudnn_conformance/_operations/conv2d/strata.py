@@ -7,6 +7,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
+from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, between, lengths
@@ -64,7 +65,7 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
             "kernel": _pairs(1 + few, 3 - few),
         }
         fields |= dict.fromkeys(_TENSOR_LAYOUTS, drawing.any_layout(settings, 4)) | ({} if few else options)
-        return drawing.pinning(Conv2dCase, product_strata.shared_fields(settings) | fields | pinned)
+        return strategies.cases(Conv2dCase, settings, **product_strata.shared_fields(settings) | fields | pinned)
 
     exact = partial(cases, **complete, regime="integers")
     yield from drawn(settings, "any", cases(), 2)

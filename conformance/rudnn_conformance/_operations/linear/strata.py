@@ -6,14 +6,14 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, TILES, between, lengths
-from rudnn_conformance._cases.stratum import Stratum
+from rudnn_conformance._cases.layout import CONTIGUOUS
+from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, TILES, layouts_of_kind
 from rudnn_conformance._operations.linear.check import LinearCase
 from rudnn_conformance._operations.linear.layers import layer_strata
 from rudnn_conformance._operations.shared import drawing, product_strata
 from rudnn_conformance._operations.shared.drawing import Cases, Fields, drawn
+from rudnn_conformance.suite import Layout, RunSettings, Stratum, strategies
+from rudnn_conformance.suite.strategies import between, lengths
 
 _LAYOUT_FIELDS = ("input_layout", "weight_layout", "bias_layout", "grad_layout")
 _PLAIN: Fields = dict.fromkeys(_LAYOUT_FIELDS, CONTIGUOUS)
@@ -28,7 +28,7 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
         size = between(2, 5) if few else lengths(1, 130 if settings.foreign else 66)
         layouts = dict.fromkeys(("input_layout", "weight_layout", "grad_layout"), drawing.any_layout(settings, 2))
         fields = {"rows": st.tuples(size), "depth": size, "cols": size} | layouts
-        return drawing.pinning(LinearCase, product_strata.shared_fields(settings) | fields | pinned)
+        return strategies.cases(LinearCase, settings, **product_strata.shared_fields(settings) | fields | pinned)
 
     yield from drawn(settings, "any", cases(), 3)
     yield from _shapes(settings, partial(cases, **complete))
@@ -122,7 +122,7 @@ def _ranks(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
         yield from drawn(settings, f"input of rank {rank}", cases(rows=st.tuples(*[small] * (rank - 1)), **layouts))
     for kind in ("transposed", "sliced", "broadcast"):
         if kind in settings.supports.layouts:
-            layouts = dict.fromkeys(("input_layout", "grad_layout"), drawing.layout_of_kind(3, kind))
+            layouts = dict.fromkeys(("input_layout", "grad_layout"), layouts_of_kind(3, kind, any_axis=True))
             yield from drawn(settings, f"{kind} batch of inputs", cases(rows=st.tuples(small, small), **layouts))
     if not settings.foreign:  # torch takes these, but no model's layer sends them
         yield Stratum("weight of one axis", cases(cols=None, bias=False, **_PLAIN))

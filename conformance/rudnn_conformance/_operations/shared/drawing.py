@@ -9,7 +9,6 @@ from typing import Any
 from hypothesis import strategies as st
 
 from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
@@ -47,24 +46,8 @@ def layout_strata(settings: RunSettings, cases: Cases, ranks: Mapping[str, int],
         # Only with three axes or more can two be swapped while the last keeps its stride.
         names = [name for name, rank in ranks.items() if kind != "transposed" or rank > 2]
         for group in [[name] for name in names] if settings.foreign else [names] * bool(names):
-            layouts = {f"{name}_layout": layout_of_kind(ranks[name], kind) for name in group}
+            layouts = {f"{name}_layout": strategies.layouts_of_kind(ranks[name], kind, any_axis=True) for name in group}
             yield Stratum(f"{kind} {', '.join(group)}", cases(**layouts), 4 if settings.foreign else 1)
-
-
-def layout_of_kind(rank: int, kind: str) -> st.SearchStrategy[Layout]:
-    """As the engine's, but the last axis too may be the one that is repeated or far apart."""
-    axes = st.sampled_from(range(rank))
-    if kind in ("broadcast", "huge"):
-        return st.builds(Layout, huge=axes) if kind == "huge" else st.builds(Layout, repeated=axes)
-    return strategies.layouts_of_kind(rank, kind)
-
-
-def pinning(case_type: type[Case], fields: Mapping[str, Any]) -> st.SearchStrategy[Any]:
-    """Cases whose fields are drawn, where they are strategies, or else fixed."""
-    drawable = {
-        name: value if isinstance(value, st.SearchStrategy) else st.just(value) for name, value in fields.items()
-    }
-    return st.builds(case_type, **drawable)
 
 
 def drawn(

@@ -34,8 +34,6 @@ def shared_fields(settings: RunSettings) -> dict[str, st.SearchStrategy[Any]]:
     supports, flag = settings.supports, st.booleans()
     rarely = st.sampled_from([False] * 5 + [True])
     fields: dict[str, st.SearchStrategy[Any]] = {
-        "seed": strategies.seeds,
-        "dtype": st.sampled_from(supports.dtypes),
         "regime": st.sampled_from(["normal", "integers"]),
         "bias": flag if "bias" in supports.features else st.just(False),
         "bias_layout": drawing.any_layout(settings, 1),

@@ -30,8 +30,6 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
 
     def cases(rank: int = 2, **pinned: Any) -> st.SearchStrategy[SoftmaxCase]:
         fields = {
-            "seed": strategies.seeds,
-            "dtype": st.sampled_from(supports.dtypes),
             "others": st.tuples(*[few] * (rank - 1)),
             "length": lengths(1, 200),
             "gradients": st.sampled_from([(), *[gradients] * 3]),
@@ -39,7 +37,7 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
             "grad_layout": drawing.any_layout(settings, rank),
             "plan": () if settings.foreign else st.one_of(st.just(()), _SMALL_PLANS),
         }
-        return drawing.pinning(SoftmaxCase, fields | pinned)
+        return strategies.cases(SoftmaxCase, settings, **fields | pinned)
 
     complete = partial(cases, gradients=gradients)
     yield from drawn(settings, "any", cases(others=st.tuples(lengths(1, 33))), 3)
@@ -51,7 +49,9 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
     yield from drawing.layout_strata(settings, partial(complete, rank, length=lengths(2, 70)), ranks, lambda _: fives)
     if "strided" in supports.layouts:
         yield from drawn(
-            settings, "strided matrix", complete(x_layout=drawing.layout_of_kind(2, "strided"), length=lengths(2, 70))
+            settings,
+            "strided matrix",
+            complete(x_layout=strategies.layouts_of_kind(2, "strided"), length=lengths(2, 70)),
         )
     if supports.gradients and "broadcast" in supports.layouts:
         yield from drawn(settings, "gradient of a sum", complete(grad_of_sum=True))

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 import triton
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from rudnn.components import StridedTile, Tile
 from rudnn.runtime import Value
+from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.trial import Trial
@@ -87,7 +89,8 @@ def check(case: TileCase, trial: Trial) -> None:
 def strata(settings: RunSettings) -> Iterator[Stratum]:
     dtypes, idents = settings.supports.dtypes, ("acc", "lhs", "rhs", "out")
     # Three different sizes, so that an ident cannot pick the wrong one unseen.
-    cases = probes.cases_of(
+    cases = partial(
+        strategies.cases,
         TileCase,
         settings,
         probe="copies",

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from rudnn.components import Tile, TileKind
 from rudnn.runtime import Value
+from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.trial import Trial
@@ -71,7 +73,7 @@ def check(case: TileCase, trial: Trial) -> None:
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
     side = st.sampled_from((16, 32, 64))
-    cases = probes.cases_of(TileCase, settings, probe="products", m=side, n=side, k=side)
+    cases = partial(strategies.cases, TileCase, settings, probe="products", m=side, n=side, k=side)
     shapes: dict[str, dict[str, Any]] = {
         "MMA": {},
         "REGISTER": {},

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 import triton
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from rudnn.components import RowWise, Tile
 from rudnn.runtime import Value
+from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.trial import Trial
@@ -81,7 +83,9 @@ def check(case: TileCase, trial: Trial) -> None:
 
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
-    cases = probes.cases_of(TileCase, settings, m=st.sampled_from((16, 8, 32)), n=st.sampled_from((16, 4, 64)))
+    cases = partial(
+        strategies.cases, TileCase, settings, m=st.sampled_from((16, 8, 32)), n=st.sampled_from((16, 4, 64))
+    )
     for dtype, regime in itertools.product(settings.supports.dtypes, ("normal", "wide", "all negative", "offset")):
         yield Stratum(f"rows of {regime} {dtype}", cases(dtype=dtype, regime=regime))
     yield Stratum("rows of a square tile", cases(m=16, n=16))

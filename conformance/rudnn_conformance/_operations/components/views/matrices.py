@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,16 +14,16 @@ from torch import Tensor
 
 from rudnn.components import RowWise, TensorMask, TensorQuery, Tile
 from rudnn.runtime import Value
+from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import between
+from rudnn_conformance._cases.strategies import between, layouts_of_kind
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import get, put
 from rudnn_conformance._operations.components.views.case import ROLES, ViewCase
 from rudnn_conformance._operations.components.views.vectors import view_as
-from rudnn_conformance._operations.shared.drawing import layout_of_kind
 from rudnn_reference import components as models
 
 STORAGES = ("dense", "packed", "columns", "grouped", "paged")
@@ -162,7 +163,8 @@ def check(case: ViewCase, trial: Trial) -> None:
 
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
-    cases = probes.cases_of(
+    cases = partial(
+        strategies.cases,
         ViewCase,
         settings,
         probe="matrices",
@@ -184,14 +186,14 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
         )
         for kind in ("transposed", "sliced", "strided"):
             pinned = {"storage": storage, "shape": shapes(storage, aligned), "descriptor": st.booleans()}
-            yield Stratum(f"{storage} tiles of a {kind} tensor", cases(**pinned, layout=layout_of_kind(4, kind)))
+            yield Stratum(f"{storage} tiles of a {kind} tensor", cases(**pinned, layout=layouts_of_kind(4, kind)))
     for axis in range(4):
         repeated = cases(shape=shapes("dense", aligned), layout=Layout(repeated=axis), descriptor=True)
         yield Stratum(f"tiles with stride 0 along {axis}", repeated)
     yield Stratum("tiles of one row, with a descriptor", cases(shape=(1, 2, 1, 24), descriptor=True))
     yield Stratum(
         "tiles of a misaligned tensor",
-        cases(shape=(1, 1, 9, 16), layout=layout_of_kind(4, "misaligned"), descriptor=True),
+        cases(shape=(1, 1, 9, 16), layout=layouts_of_kind(4, "misaligned"), descriptor=True),
     )
     for role in ROLES[:-1]:
         data_type = "bool" if role == "TensorMask" else ""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 import triton
@@ -11,15 +12,15 @@ from hypothesis import strategies as st
 from rudnn import components
 from rudnn.components import TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue
 from rudnn.runtime import Value, trips_driver, watching
+from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import between
+from rudnn_conformance._cases.strategies import between, layouts_of_kind
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import put
 from rudnn_conformance._operations.components.views.case import ROLES, ViewCase
-from rudnn_conformance._operations.shared.drawing import layout_of_kind
 from rudnn_reference import components as models
 
 _CAPACITY = tl.constexpr(4)  # of a window, which is asked for one vector less
@@ -150,8 +151,13 @@ def _check_writes(case: ViewCase, trial: Trial) -> None:
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
     few, width = between(2, 4), st.sampled_from((8, 16, 24, 4, 12, 6, 2, 5, 1))
-    cases = probes.cases_of(
-        ViewCase, settings, role=st.sampled_from(ROLES), shape=st.tuples(few, few, width), fixed_width=st.booleans()
+    cases = partial(
+        strategies.cases,
+        ViewCase,
+        settings,
+        role=st.sampled_from(ROLES),
+        shape=st.tuples(few, few, width),
+        fixed_width=st.booleans(),
     )
     whole_vectors = st.tuples(few, few, st.sampled_from((16, 32)))
     for role in ROLES:
@@ -161,7 +167,7 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
     for size in (1, 2, 4, 12):
         yield Stratum(f"vectors in rows of {size}", cases(shape=(3, size), layout=Layout(gaps=(0, 16 - size))))
     for kind in ("transposed", "sliced", "strided"):
-        yield Stratum(f"vectors of a {kind} tensor", cases(layout=layout_of_kind(3, kind), shape=whole_vectors), 2)
+        yield Stratum(f"vectors of a {kind} tensor", cases(layout=layouts_of_kind(3, kind), shape=whole_vectors), 2)
     # Each of these narrows the vectors, or rules out a descriptor, by itself.
     for offset in (1, 2, 4):
         yield Stratum(
