@@ -37,8 +37,8 @@ class RunSettings:
         return not self.foreign
 
     @property
-    def beyond_torch(self) -> bool:
-        """Whether to send what only rudnn's own functions promise to take."""
+    def sends_extras(self) -> bool:
+        """Whether to send calls that only rudnn's own functions promise to take, such as a softmax of rank 0."""
         return not self.foreign
 
     @property

@@ -19,17 +19,18 @@ from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention import dropout, tensors
 from rudnn_conformance._operations.attention.calls import Call, Results
 from rudnn_conformance._operations.attention.cases import OptionsCase
-from rudnn_conformance._operations.attention.drawing import Kind, settled, strata_of, with_all_features
-from rudnn_conformance._operations.attention.kinds import own
 from rudnn_conformance._operations.attention.laws import LAWS
 from rudnn_conformance._operations.attention.mistakes import Mistake, known_mistakes
+from rudnn_conformance._operations.attention.strata import own
+from rudnn_conformance._operations.attention.strata.building import attention_strata, settled, with_all_features
+from rudnn_conformance._operations.shared.stratum_specs import StratumSpec
 from rudnn_reference._ops.attention import seen_keys
 
 
 def own_strata(
-    kinds: Callable[[], Iterator[Kind]], case_type: type, settle: Callable[[Any], Any] = settled
+    specs: Callable[[], Iterator[StratumSpec]], case_type: type, settle: Callable[[Any], Any] = settled
 ) -> Callable[[RunSettings], Iterator[Stratum]]:
-    return lambda settings: strata_of(kinds(), with_all_features(settings), case_type, settle)
+    return lambda settings: attention_strata(specs(), with_all_features(settings), case_type, settle)
 
 
 def score_options(trial: Trial, case: OptionsCase, values: Values) -> dict[str, Any]:
@@ -130,10 +131,10 @@ def _check(case: OptionsCase, trial: Trial) -> None:
 
 
 OPTIONS, PREPARED, DECODE = (
-    Suite(name, OptionsCase, own_strata(kinds, OptionsCase), _check, subject=rudnn.attention)
-    for name, kinds in (
-        ("attention_options", own.option_kinds),
-        ("attention_mask_tiles", own.mask_tile_kinds),
-        ("attention_decode", own.decode_kinds),
+    Suite(name, OptionsCase, own_strata(specs, OptionsCase), _check, subject=rudnn.attention)
+    for name, specs in (
+        ("attention_options", own.option_specs),
+        ("attention_mask_tiles", own.mask_tile_specs),
+        ("attention_decode", own.decode_specs),
     )
 )

@@ -23,13 +23,13 @@ from rudnn_conformance._cases.supports import Supports
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._judging.trial import Trial
-from rudnn_conformance._operations.attention import dropout, kinds, tensors
+from rudnn_conformance._operations.attention import dropout, strata, tensors
 from rudnn_conformance._operations.attention.calls import Call, located
 from rudnn_conformance._operations.attention.captured import CAPTURE
 from rudnn_conformance._operations.attention.cases import USUAL_AXES, SdpaCase
-from rudnn_conformance._operations.attention.drawing import settled, strata_of, with_all_features
 from rudnn_conformance._operations.attention.laws import LAWS
 from rudnn_conformance._operations.attention.mistakes import known_mistakes
+from rudnn_conformance._operations.attention.strata.building import attention_strata, settled, with_all_features
 
 _MOST_MODELLED_SCORES = 2**18  # past this, the model takes a sample of the rows
 _TELLING_ROWS = (0, 1, 2, 3, 31, 32, 63, 64, 127, 128, 191, 192, 255, 256, 511, 512)  # the first, and at tiles' edges
@@ -39,8 +39,8 @@ _MOST_SIMULATED = {"scores": 2**21, "length": 2**13}
 def _strata(settings: RunSettings) -> Iterator[Stratum]:
     settings = with_all_features(settings)
     settle = partial(_valid, supports=settings.supports, foreign=settings.foreign)
-    yield from strata_of(kinds.sdpa_kinds(settings), settings, SdpaCase, settle)
-    for name, case in kinds.tracked_cases(settings):
+    yield from attention_strata(strata.sdpa_specs(settings), settings, SdpaCase, settle)
+    for name, case in strata.tracked_cases(settings):
         yield Stratum.fixed(name, settle(case), tracked=True)
 
 

@@ -19,7 +19,7 @@ from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention import dropout, options, tensors
 from rudnn_conformance._operations.attention.calls import Call
 from rudnn_conformance._operations.attention.cases import PagedCase, VarlenCase
-from rudnn_conformance._operations.attention.kinds import own
+from rudnn_conformance._operations.attention.strata import own
 
 
 def _cumulative_lengths(case: VarlenCase, values: Values, name: str, most: int) -> Tensor:
@@ -157,10 +157,10 @@ def _require_refusal(trial: Trial, call: Call) -> None:
 VARLEN = Suite(
     "varlen_attention",
     VarlenCase,
-    options.own_strata(own.varlen_kinds, VarlenCase),
+    options.own_strata(own.varlen_specs, VarlenCase),
     _check_varlen,
     rudnn.varlen_attention,
 )
 PAGED = Suite(
-    "paged_attention", PagedCase, options.own_strata(own.paged_kinds, PagedCase), _check_paged, rudnn.paged_attention
+    "paged_attention", PagedCase, options.own_strata(own.paged_specs, PagedCase), _check_paged, rudnn.paged_attention
 )

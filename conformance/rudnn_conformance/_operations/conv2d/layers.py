@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
+from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._operations.conv2d.check import DEFAULTS, Conv2dCase
-from rudnn_conformance._operations.shared.crossing import Choice, crossed
-from rudnn_conformance._operations.shared.drawing import Fields
+from rudnn_conformance._operations.shared.crossing import crossed
 from rudnn_conformance._operations.shared.product_strata import BIASES, passes
+from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
 
 
 class _Layer(NamedTuple):
@@ -45,12 +46,14 @@ _LAYERS = {
 _NHWC = (0, 2, 3, 1)
 
 
-def _activations(name: str, layout: Layout, *needs: str, weight: tuple[int, ...] = ()) -> Choice:
-    return Choice(name, {"input_layout": layout, "grad_layout": layout, "weight_layout": Layout(order=weight)}, needs)
+def _activations(name: str, layout: Layout, *needs: str, weight: tuple[int, ...] = ()) -> StratumSpec:
+    return StratumSpec(
+        name, {"input_layout": layout, "grad_layout": layout, "weight_layout": Layout(order=weight)}, needs
+    )
 
 
 _LAYOUTS = (
-    Choice("contiguous", {}),
+    StratumSpec("contiguous", {}),
     _activations("all channels last", Layout(order=_NHWC), "strided", weight=_NHWC),
     _activations("images channels last", Layout(order=_NHWC), "strided"),
 )
@@ -63,24 +66,23 @@ _RARER_LAYOUTS = (
 
 
 def layer_strata(settings: RunSettings) -> Iterator[Stratum]:
-    features = settings.supports.features
+    cross = partial(crossed, settings, partial(strategies.cases, Conv2dCase, settings, regime="integers"))
     for turn, (name, layer) in enumerate(_LAYERS.items()):
-        if all(getattr(layer, option) == default or option in features for option, default in DEFAULTS.items()):
-            make, sizes = partial(Conv2dCase, **layer._asdict(), regime="integers"), _sizes(layer)
-            layouts = (*_LAYOUTS, _RARER_LAYOUTS[turn % 4])
-            yield from crossed(settings, name, make, (sizes, layouts, passes(turn), BIASES), turn)
-            if turn % 3 == 0:
-                yield from crossed(settings, f"{name} again", partial(make, again=True), [sizes[:1]], turn)
+        fields, sizes, layouts = layer._asdict(), _sizes(layer), (*_LAYOUTS, _RARER_LAYOUTS[turn % 4])
+        needs = tuple(option for option, default in DEFAULTS.items() if fields[option] != default)
+        yield from cross(StratumSpec(name, fields, needs), (sizes, layouts, passes(turn), BIASES), turn)
+        if turn % 3 == 0:
+            yield from cross(StratumSpec(f"{name} again", fields | {"again": True}, needs), [sizes[:1]], turn)
 
 
-def _sizes(layer: _Layer) -> list[Choice]:
+def _sizes(layer: _Layer) -> list[StratumSpec]:
     height, width = layer.image
     taller = height + (height > 1)
     # Colour channels, and a depthwise layer's single one, stay as they are.
     widths = {name: getattr(layer, name) for name in ("channels", "filters", "groups")}
     ragged: Fields = {name: size + 3 for name, size in widths.items() if size > 4}
     return [
-        Choice("even", {"batch": 2}),
-        Choice("odd image", {"batch": 3 if height * width < 100 else 2, "image": (taller, width + 1)}),
-        Choice("odd channels", {"batch": 1, "image": (height, width + 3), **ragged}),
+        StratumSpec("even", {"batch": 2}),
+        StratumSpec("odd image", {"batch": 3 if height * width < 100 else 2, "image": (taller, width + 1)}),
+        StratumSpec("odd channels", {"batch": 1, "image": (height, width + 3), **ragged}),
     ]

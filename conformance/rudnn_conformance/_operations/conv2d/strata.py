@@ -1,6 +1,5 @@
-"""The kinds of case that every run of conv2d reaches."""
+"""The strata that every run of conv2d reaches."""
 
-import itertools
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -14,8 +13,9 @@ from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, between, length
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._operations.conv2d.check import DEFAULTS, Conv2dCase
 from rudnn_conformance._operations.conv2d.layers import layer_strata
-from rudnn_conformance._operations.shared import drawing, product_strata
-from rudnn_conformance._operations.shared.drawing import Cases, Fields, drawn
+from rudnn_conformance._operations.shared import common_strata, product_strata
+from rudnn_conformance._operations.shared.common_strata import by_dtype
+from rudnn_conformance._operations.shared.stratum_specs import Cases, Fields
 
 _TENSOR_LAYOUTS = ("input_layout", "weight_layout", "grad_layout")
 _PLAIN: Fields = dict.fromkeys(_TENSOR_LAYOUTS, CONTIGUOUS)
@@ -50,63 +50,64 @@ def _pairs(low: int, high: int) -> st.SearchStrategy[tuple[int, int]]:
 
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
-    supports = settings.supports
-    complete: Fields = {"bias": "bias" in supports.features, "gradients": product_strata.every_gradient(settings)}
+    supports, complete = settings.supports, product_strata.complete_call(settings)
     declared = [name for name in DEFAULTS if name in supports.features]
     options = {name: st.one_of(st.just(DEFAULTS[name]), _IN_USE[name]) for name in declared}
 
-    def cases(few: bool = False, **pinned: Any) -> st.SearchStrategy[Conv2dCase]:
-        channels = between(2, 3) if few else lengths(1, 20 if settings.foreign else 9)
+    def cases(few: bool = False, **fixed: Any) -> st.SearchStrategy[Conv2dCase]:
+        channels = between(2, 3) if few else lengths(1, 20 if settings.thorough else 9)
         fields = {
-            "batch": between(1 + few, 3 if settings.foreign else 2),
+            "batch": between(1 + few, 3 if settings.thorough else 2),
             "channels": channels,
             "filters": channels,
-            "image": _pairs(3, 4) if few else _pairs(1, 10 if settings.foreign else 7),
+            "image": _pairs(3, 4) if few else _pairs(1, 10 if settings.thorough else 7),
             "kernel": _pairs(1 + few, 3 - few),
         }
-        fields |= dict.fromkeys(_TENSOR_LAYOUTS, drawing.any_layout(settings, 4)) | ({} if few else options)
-        return strategies.cases(Conv2dCase, settings, **product_strata.shared_fields(settings) | fields | pinned)
+        fields |= dict.fromkeys(_TENSOR_LAYOUTS, common_strata.any_layout(settings, 4)) | ({} if few else options)
+        return strategies.cases(Conv2dCase, settings, **product_strata.shared_fields(settings) | fields | fixed)
 
     exact = partial(cases, **complete, regime="integers")
-    yield from drawn(settings, "any", cases(), 2)
+    yield from by_dtype(settings, "any", cases(), 2)
     yield from _options(settings, exact, declared)
     yield from _shapes(settings, exact)
     for name, layer_options in _LAYERS.items():
-        if settings.foreign and layer_options.keys() - {"kernel"} <= {*declared}:
+        if settings.thorough and layer_options.keys() - {"kernel"} <= {*declared}:
             common = exact(**DEFAULTS | layer_options, image=_pairs(8, 13), channels=st.sampled_from((3, 8, 16)))
-            yield from drawn(settings, name, common, foreign=1)
+            yield from by_dtype(settings, name, common, multiple=1)
             # Small integers show no loss of precision, so the same layer gets random data, on whole tiles of channels.
             whole: Fields = {"batch": 1, "channels": 64, "filters": 64, "image": (8, 8), "gradients": ()}
             sampled = cases(**DEFAULTS | layer_options, **whole, **_PLAIN, regime="normal", statistical=True)
-            yield from drawn(settings, f"errors of {name}", sampled, foreign=1)
+            yield from by_dtype(settings, f"errors of {name}", sampled, multiple=1)
     deep = {"channels": between(96, 140), "kernel": (2, 2), "image": _pairs(2, 3), "batch": 1, "filters": between(1, 4)}
     yield from product_strata.shared_strata(settings, cases, 4, deep | DEFAULTS, _fives)
     if "strided" in supports.layouts:
         aligned = st.sampled_from((16, 32))  # so that a kernel may take its wide loads
         layouts: Fields = dict.fromkeys(_TENSOR_LAYOUTS, _CHANNELS_LAST)
-        yield from drawn(settings, "channels last", exact(**layouts, channels=aligned, filters=aligned, groups=1))
+        yield from by_dtype(settings, "channels last", exact(**layouts, channels=aligned, filters=aligned, groups=1))
         for field in _TENSOR_LAYOUTS[: 2 + supports.gradients]:
             alone = exact(**_PLAIN | {field: _CHANNELS_LAST}, few=True)
-            yield from drawn(settings, f"channels last, the {field.removesuffix('_layout')} alone", alone, foreign=1)
-        if settings.foreign:
+            yield from by_dtype(
+                settings, f"channels last, the {field.removesuffix('_layout')} alone", alone, multiple=1
+            )
+        if settings.thorough:
             whole = {"batch": 2, "channels": 64, "filters": 64, "image": (8, 8), "kernel": (1, 1)}
             sampled = cases(**complete, **DEFAULTS, **whole, **layouts, regime="normal")
-            yield from drawn(settings, "channels last, random data", sampled, foreign=1)
+            yield from by_dtype(settings, "channels last, random data", sampled, multiple=1)
     if "ranks" in supports.features:
-        layouts = dict.fromkeys(("input_layout", "grad_layout"), drawing.any_layout(settings, 3))
-        yield from drawn(settings, "no batch axis", exact(batch=None, **layouts))
+        layouts = dict.fromkeys(("input_layout", "grad_layout"), common_strata.any_layout(settings, 3))
+        yield from by_dtype(settings, "no batch axis", exact(batch=None, **layouts))
     if "empty" in supports.features:
-        yield Stratum("empty batch", exact(batch=0), 3 if settings.foreign else 1)
-    if settings.foreign:
+        yield Stratum("empty batch", exact(batch=0), 3 if settings.thorough else 1)
+    if settings.thorough:
         yield from layer_strata(settings)
 
     # Rows of the last axis are the samples of the statistics, so each result needs a good many.
     layer = partial(Conv2dCase, channels=96, filters=32, image=(8, 12), kernel=(3, 3), bias=complete["bias"])
-    yield from drawing.tracked(settings, "3 × 3, 96 to 32 channels", layer, ())
+    yield from common_strata.tracked(settings, "3 × 3, 96 to 32 channels", layer, ())
     if supports.gradients:
         shape: Fields = {"batch": 1, "channels": 4, "filters": 32, "image": (18, 34), "kernel": (3, 3)}
         sampled = cases(**complete, **shape, **_PLAIN, **DEFAULTS, regime="normal", statistical=True, plan=())
-        yield from drawn(settings, "errors of the gradients", sampled, foreign=1)
+        yield from by_dtype(settings, "errors of the gradients", sampled, multiple=1)
 
 
 def _fives(tensor: str) -> Fields:
@@ -118,63 +119,62 @@ def _options(settings: RunSettings, cases: Cases, declared: list[str]) -> Iterat
     roomy = partial(cases, image=_pairs(7, 10), kernel=_pairs(2, 3), channels=between(2, 4), filters=between(2, 4))
     for name in declared:
         if name != "groups":
-            yield from drawn(settings, f"{name} that differs by axis", roomy(**{name: _UNEVEN[name]}))
+            yield from by_dtype(settings, f"{name} that differs by axis", roomy(**{name: _UNEVEN[name]}))
             far = cases(few=True, batch=1, image=_pairs(19, 21), plan=(), **{name: between(9, 18)})
-            if settings.foreign:
-                yield from drawn(settings, f"large {name}", far, foreign=1)
+            if settings.thorough:
+                yield from by_dtype(settings, f"large {name}", far, multiple=1)
     # Each subset of the options may have a path of its own. rudnn's kernels have one, which takes them all.
-    sizes = range(1, len(declared) + 1) if settings.foreign else [len(declared)]
-    for chosen in (chosen for size in sizes for chosen in itertools.combinations(declared, size)):
-        pinned = DEFAULTS | {name: _IN_USE[name] for name in chosen}
-        yield Stratum(" and ".join(chosen), roomy(**pinned), 3 if settings.foreign else 2)
+    for chosen in common_strata.subsets(declared) if settings.thorough else [tuple(declared)]:
+        fixed = DEFAULTS | {name: _IN_USE[name] for name in chosen}
+        yield Stratum(" and ".join(chosen), roomy(**fixed), 3 if settings.thorough else 2)
     if "padding" in declared:
         even_side = st.sampled_from([(2, 2), (2, 3), (3, 4), (4, 1)])
-        yield from drawn(
+        yield from by_dtype(
             settings, '"same" padding, uneven', roomy(padding="same", stride=1, dilation=1, kernel=even_side)
         )
-        yield from drawn(settings, '"same" padding', roomy(padding="same", stride=1))
+        yield from by_dtype(settings, '"same" padding', roomy(padding="same", stride=1))
         yield Stratum('"valid" padding', roomy(padding="valid"))
-        yield from drawn(
+        yield from by_dtype(
             settings, "padding wider than the kernel", cases(padding=between(3, 4), image=_pairs(1, 2), few=True)
         )
     if "stride" in declared:
-        yield from drawn(
+        yield from by_dtype(
             settings, "stride wider than the kernel", roomy(stride=between(3, 4), kernel=_pairs(1, 2), dilation=1)
         )
     if "groups" in declared:
         wide = cases(
             groups=2, channels=between(33, 40), filters=between(33, 40), image=_pairs(2, 4), kernel=(1, 2), plan=()
         )
-        yield from drawn(settings, "groups wider than a tile", wide, foreign=1)
+        yield from by_dtype(settings, "groups wider than a tile", wide, multiple=1)
         yield Stratum(
             "many groups", cases(few=True, groups=between(33, 40), channels=1, batch=1, gradients=(), plan=())
         )
-        yield from drawn(settings, "depthwise", roomy(groups=between(2, 5), channels=1, filters=1))
-        yield from drawn(settings, "depthwise with a multiplier", roomy(groups=between(2, 3), channels=1))
+        yield from by_dtype(settings, "depthwise", roomy(groups=between(2, 5), channels=1, filters=1))
+        yield from by_dtype(settings, "depthwise with a multiplier", roomy(groups=between(2, 3), channels=1))
 
 
 def _shapes(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
     few = between(1, 3)
     thin = partial(cases, channels=few, filters=few, plan=())
-    yield from drawn(settings, "1 × 1 kernel", cases(kernel=(1, 1), image=_pairs(2, 7)))
-    yield from drawn(settings, "large kernel", thin(kernel=_pairs(4, 7), image=_pairs(7, 10)))
+    yield from by_dtype(settings, "1 × 1 kernel", cases(kernel=(1, 1), image=_pairs(2, 7)))
+    yield from by_dtype(settings, "large kernel", thin(kernel=_pairs(4, 7), image=_pairs(7, 10)))
     # Patch embeddings, and sequences run as images, go past any number of taps that a kernel might unroll.
     long, short = between(33, 70), between(1, 2)
     for name, sides in (("8 to 16", _pairs(8, 16)), ("tall", st.tuples(long, short)), ("wide", st.tuples(short, long))):
         alone = thin(kernel=sides, image=_pairs(1, 3), channels=short, batch=1, **DEFAULTS)
-        yield from drawn(settings, f"kernel, {name}", alone, foreign=1)
+        yield from by_dtype(settings, f"kernel, {name}", alone, multiple=1)
     square = between(2, 6).flatmap(lambda size: cases(channels=size, filters=size, image=(size, size), kernel=(2, 2)))
-    yield from drawn(settings, "equal sizes", square)
-    yield from drawn(settings, "one output pixel", thin(image=(1, 1), kernel=_pairs(2, 3), padding=0))
+    yield from by_dtype(settings, "equal sizes", square)
+    yield from by_dtype(settings, "one output pixel", thin(image=(1, 1), kernel=_pairs(2, 3), padding=0))
     small = {"image": _pairs(2, 4), "kernel": _pairs(1, 2), "groups": 1}
     for name in ("channels", "filters"):
-        yield from drawn(settings, f"{name} past a tile", thin(**small, **{name: lengths(129, 200)}))
-    yield from drawn(
+        yield from by_dtype(settings, f"{name} past a tile", thin(**small, **{name: lengths(129, 200)}))
+    yield from by_dtype(
         settings, "pixels past 1,024", thin(image=_pairs(34, 40), kernel=_pairs(1, 2), batch=1, stride=1, groups=1)
     )
     for name, image in (("wide", st.tuples(few, lengths(129, 300))), ("tall", st.tuples(lengths(129, 300), few))):
-        yield Stratum(f"{name} image", thin(image=image, batch=1, groups=1), 3 if settings.foreign else 1)
-    yield from drawn(settings, "many small images", thin(**small, batch=between(5, 33)))
+        yield Stratum(f"{name} image", thin(image=image, batch=1, groups=1), 3 if settings.thorough else 1)
+    yield from by_dtype(settings, "many small images", thin(**small, batch=between(5, 33)))
     many = {"batch": PAST_GRID_LIMIT, "channels": 1, "filters": 1, "image": (1, 1), "kernel": (1, 1)}
     if "huge" in settings.supports.layouts:
         yield Stratum("batch past a grid's limit", thin(**many, **_PLAIN, **DEFAULTS, gradients=()))

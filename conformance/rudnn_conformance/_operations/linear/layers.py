@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.stratum import Stratum
+from hypothesis.strategies import SearchStrategy
+
 from rudnn_conformance._operations.linear.check import LinearCase
-from rudnn_conformance._operations.shared.crossing import Choice, crossed
+from rudnn_conformance._operations.shared.crossing import crossed
 from rudnn_conformance._operations.shared.product_strata import BIASES, passes
+from rudnn_conformance._operations.shared.stratum_specs import StratumSpec
+from rudnn_conformance.suite import Layout, RunSettings, Stratum, strategies
 
 # M × K × N: whole tiles, then multiples of 8 with any number of rows, then odd sizes.
 _LAYERS = {
@@ -28,12 +29,12 @@ _LARGE = ((384, 512, 384), (290, 584, 264), (261, 705, 259))  # K of 8, 10 and 1
 _COLUMN_MAJOR, _SLICED, _MISALIGNED = Layout(order=(1, 0)), Layout(gaps=(0, 64)), Layout(offset=1)
 
 
-def _activations(name: str, layout: Layout, *needs: str, batched: bool = False) -> Choice:
-    return Choice(name, {"input_layout": layout, "grad_layout": layout, "batched": batched}, needs)
+def _activations(name: str, layout: Layout, *needs: str, batched: bool = False) -> StratumSpec:
+    return StratumSpec(name, {"input_layout": layout, "grad_layout": layout, "batched": batched}, needs)
 
 
 _INPUTS = (
-    Choice("contiguous input", {}),
+    StratumSpec("contiguous input", {}),
     _activations("sliced input", _SLICED, "sliced"),
     _activations("sequence first", Layout(order=(1, 0, 2)), "ranks", "transposed", batched=True),
     _activations("sliced sequences", Layout(gaps=(0, 1, 0)), "ranks", "sliced", batched=True),
@@ -41,35 +42,34 @@ _INPUTS = (
 _RARER_INPUTS = (
     _activations("column-major input", _COLUMN_MAJOR, "strided"),
     _activations("misaligned input", _MISALIGNED, "misaligned"),
-    Choice("sequences", {"batched": True, "grad_layout": Layout(repeated=1)}, ("ranks", "broadcast")),
+    StratumSpec("sequences", {"batched": True, "grad_layout": Layout(repeated=1)}, ("ranks", "broadcast")),
 )
 _WEIGHTS = (
-    Choice("contiguous weight", {}),
-    Choice("column-major weight", {"weight_layout": _COLUMN_MAJOR}, ("strided",)),
+    StratumSpec("contiguous weight", {}),
+    StratumSpec("column-major weight", {"weight_layout": _COLUMN_MAJOR}, ("strided",)),
 )
 _RARER_WEIGHTS = (
-    Choice("sliced weight", {"weight_layout": _SLICED}, ("sliced",)),
-    Choice("misaligned weight", {"weight_layout": _MISALIGNED, "bias_layout": _MISALIGNED}, ("misaligned",)),
+    StratumSpec("sliced weight", {"weight_layout": _SLICED}, ("sliced",)),
+    StratumSpec("misaligned weight", {"weight_layout": _MISALIGNED, "bias_layout": _MISALIGNED}, ("misaligned",)),
 )
 
 
 def layer_strata(settings: RunSettings) -> Iterator[Stratum]:
-    bias = "bias" in settings.supports.features
+    cross, bias = partial(crossed, settings, partial(_cases, settings)), "bias" in settings.supports.features
     for turn, (name, shapes) in enumerate(_LAYERS.items()):
         sizes = _sizes(shapes)
         inputs, weights = (*_INPUTS, _RARER_INPUTS[turn % 3]), (*_WEIGHTS, _RARER_WEIGHTS[turn % 2])
-        yield from crossed(settings, name, _case, (sizes, inputs, weights, passes(turn), BIASES), turn)
-        yield from crossed(settings, f"{name} again", partial(_case, again=True, bias=bias), [[sizes[turn % 3]]], turn)
-    factors = (_sizes(_LARGE), _WEIGHTS, passes(0)[:2])
-    yield from crossed(settings, "large layer", partial(_case, bias=bias), factors, 0)
+        yield from cross(StratumSpec(name), (sizes, inputs, weights, passes(turn), BIASES), turn)
+        yield from cross(StratumSpec(f"{name} again", {"again": True, "bias": bias}), [[sizes[turn % 3]]], turn)
+    yield from cross(StratumSpec("large layer", {"bias": bias}), (_sizes(_LARGE), _WEIGHTS, passes(0)[:2]), 0)
 
 
-def _sizes(shapes: tuple[tuple[int, int, int], ...]) -> list[Choice]:
-    return [Choice(" × ".join(map(str, shape)), {"shape": shape}) for shape in shapes]
+def _sizes(shapes: tuple[tuple[int, int, int], ...]) -> list[StratumSpec]:
+    return [StratumSpec(" × ".join(map(str, shape)), {"shape": shape}) for shape in shapes]
 
 
-def _case(shape: tuple[int, int, int], batched: bool = False, **fields: Any) -> LinearCase:
+def _cases(settings: RunSettings, shape: tuple[int, ...], batched: bool = False, **fields: Any) -> SearchStrategy[Any]:
     rows, depth, cols = shape
     batch = next((size for size in (2, 3) if rows % size == 0), 1)
     leading = (batch, rows // batch) if batched else (rows,)
-    return LinearCase(rows=leading, depth=depth, cols=cols, regime="integers", **fields)
+    return strategies.cases(LinearCase, settings, rows=leading, depth=depth, cols=cols, regime="integers", **fields)

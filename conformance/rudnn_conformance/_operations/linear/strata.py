@@ -1,4 +1,4 @@
-"""The kinds of case that every run of linear reaches."""
+"""The strata that every run of linear reaches."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,11 +7,12 @@ from typing import Any
 from hypothesis import strategies as st
 
 from rudnn_conformance._cases.layout import CONTIGUOUS
-from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, TILES, layouts_of_kind
+from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, TILES, layouts_of_kind, plans
 from rudnn_conformance._operations.linear.check import LinearCase
 from rudnn_conformance._operations.linear.layers import layer_strata
-from rudnn_conformance._operations.shared import drawing, product_strata
-from rudnn_conformance._operations.shared.drawing import Cases, Fields, drawn
+from rudnn_conformance._operations.shared import common_strata, product_strata
+from rudnn_conformance._operations.shared.common_strata import by_dtype
+from rudnn_conformance._operations.shared.stratum_specs import Cases, Fields
 from rudnn_conformance.suite import Layout, RunSettings, Stratum, strategies
 from rudnn_conformance.suite.strategies import between, lengths
 
@@ -21,38 +22,35 @@ _COLUMN_MAJOR = Layout(order=(1, 0))
 
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
-    supports = settings.supports
-    complete: Fields = {"bias": "bias" in supports.features, "gradients": product_strata.every_gradient(settings)}
+    supports, complete = settings.supports, product_strata.complete_call(settings)
 
-    def cases(few: bool = False, **pinned: Any) -> st.SearchStrategy[LinearCase]:
-        size = between(2, 5) if few else lengths(1, 130 if settings.foreign else 66)
-        layouts = dict.fromkeys(("input_layout", "weight_layout", "grad_layout"), drawing.any_layout(settings, 2))
+    def cases(few: bool = False, **fixed: Any) -> st.SearchStrategy[LinearCase]:
+        size = between(2, 5) if few else lengths(1, 130 if settings.thorough else 66)
+        layouts = dict.fromkeys(("input_layout", "weight_layout", "grad_layout"), common_strata.any_layout(settings, 2))
         fields = {"rows": st.tuples(size), "depth": size, "cols": size} | layouts
-        return strategies.cases(LinearCase, settings, **product_strata.shared_fields(settings) | fields | pinned)
+        return strategies.cases(LinearCase, settings, **product_strata.shared_fields(settings) | fields | fixed)
 
-    yield from drawn(settings, "any", cases(), 3)
+    yield from by_dtype(settings, "any", cases(), 3)
     yield from _shapes(settings, partial(cases, **complete))
     deep = {"rows": st.tuples(between(1, 20)), "depth": lengths(384, 700), "cols": between(1, 20)}
-    yield from product_strata.shared_strata(
-        settings, cases, 2, deep, fives=lambda _: {"rows": (5,), "depth": 5, "cols": 5}
-    )
-    yield from drawn(settings, "NaN in one row", cases(nan_row=True, regime="normal", gradients=()))
+    yield from product_strata.shared_strata(settings, cases, 2, deep, lambda _: {"rows": (5,), "depth": 5, "cols": 5})
+    yield from by_dtype(settings, "NaN in one row", cases(nan_row=True, regime="normal", gradients=()))
     if "strided" in supports.layouts:
         for name in ("input", "weight"):
             aligned = st.sampled_from((16, 48, 80))  # so that a kernel may take its wide or descriptor loads
             shape: Fields = {"rows": st.tuples(aligned), "depth": aligned, "cols": aligned}
             layouts: Fields = _PLAIN | {f"{name}_layout": _COLUMN_MAJOR}
-            yield from drawn(settings, f"column-major {name}", cases(**complete, **shape, **layouts))
+            yield from by_dtype(settings, f"column-major {name}", cases(**complete, **shape, **layouts))
     if "ranks" in supports.features:
         yield from _ranks(settings, partial(cases, **complete))
     if "empty" in supports.features:
         for name, empty in (("rows", (0,)), ("depth", 0), ("cols", 0)):
-            yield Stratum(f"no {name}", cases(**complete, few=True, **{name: empty}), 3 if settings.foreign else 1)
-    if settings.foreign:
+            yield Stratum(f"no {name}", cases(**complete, few=True, **{name: empty}), 3 if settings.thorough else 1)
+    if settings.thorough:
         yield from layer_strata(settings)
 
     sample = partial(LinearCase, rows=(48,), depth=2047, cols=48, bias=complete["bias"])
-    yield from drawing.tracked(settings, "48 × 2047 × 48", sample, ())
+    yield from common_strata.tracked(settings, "48 × 2047 × 48", sample, ())
     yield from _errors(settings, partial(cases, **complete, **_PLAIN, regime="normal", statistical=True, plan=()))
 
 
@@ -62,52 +60,48 @@ def _errors(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
     if settings.supports.gradients:
         shapes["a long sum over M"] = {"rows": (1100,), "depth": 48, "cols": 48, "gradients": ("weight", "bias")}
         shapes["a long sum over N"] = {"rows": (48,), "depth": 48, "cols": 1100, "gradients": ("input",)}
-    if settings.foreign:
+    if settings.thorough:
         shapes["larger whole tiles"] = {"rows": (512,), "depth": 256, "cols": 256}
         shapes["a long sum over K"] = {"rows": (16,), "depth": 8192, "cols": 64, "gradients": ()}
         shapes["one row"] = {"rows": (1,), "depth": 256, "cols": 256}
     for name, shape in shapes.items():
-        yield from drawn(settings, f"errors of {name}", cases(**shape), foreign=1)
+        yield from by_dtype(settings, f"errors of {name}", cases(**shape), multiple=1)
 
 
 def _shapes(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
     few, exact = between(1, 20), partial(cases, regime="integers")
     square = lengths(2, 66).flatmap(lambda size: exact(rows=(size,), depth=size, cols=size))
-    yield from drawn(settings, "square", square)
-    whole_tiles = st.sampled_from((64, 16, 32, 128))
-    yield from drawn(
-        settings, "whole tiles", exact(rows=st.tuples(whole_tiles), depth=whole_tiles, cols=whole_tiles, **_PLAIN)
-    )
+    yield from by_dtype(settings, "square", square)
+    whole = st.sampled_from((64, 16, 32, 128))
+    yield from by_dtype(settings, "whole tiles", exact(rows=st.tuples(whole), depth=whole, cols=whole, **_PLAIN))
     for name, side in (("one past", 129), ("one short of", 127)):
         edge = st.sampled_from([1, *[side] * 200])  # 1 is for shrinking: an axis that does not matter goes
         tails = exact(rows=st.tuples(edge), depth=edge, cols=edge, plan=())
-        yield from drawn(settings, f"{name} a tile each way", tails, foreign=1)
+        yield from by_dtype(settings, f"{name} a tile each way", tails, multiple=1)
     odd_multiples = st.sampled_from([tile * count for count in (1, 3, 5) for tile in TILES])
-    yield from drawn(
+    yield from by_dtype(
         settings, "K of 1, 3 or 5 tiles", cases(rows=st.tuples(few), depth=odd_multiples, cols=few, regime="ones")
     )
     several = lengths(257, 330)
     tiles = {"rows": st.tuples(several), "depth": between(1, 40), "cols": several, "gradients": ()}
-    yield from drawn(settings, "several tiles each way", exact(**tiles, plan=()))
+    yield from by_dtype(settings, "several tiles each way", exact(**tiles, plan=()))
     # More tiles than one group of a kernel's tile order holds, and a last group that is short.
-    if settings.foreign:
+    if settings.forces_plans:
+        tiles |= {"rows": st.tuples(between(145, 240)), "cols": 33}
+        yield Stratum("many small tiles", exact(**tiles, plan=(("rows", 16), ("cols", 16))))
+    else:
         many_tiles = between(2100, 2400)
         for letter, rows, cols in (("M", many_tiles, several), ("N", several, many_tiles)):
             shape: Fields = {"rows": st.tuples(rows), "depth": between(2, 5), "cols": cols}
             yield Stratum(f"several groups of tiles along {letter}", exact(**shape, **_PLAIN))
-    else:
-        plan = (("rows", 16), ("cols", 16))
-        yield Stratum(
-            "many small tiles", exact(**tiles | {"rows": st.tuples(between(145, 240)), "cols": 33}, plan=plan)
-        )
     for axis, letter in (("rows", "M"), ("depth", "K"), ("cols", "N")):
         for name, size in ((f"{letter} of 1", st.just(1)), (f"{letter} past 1,024", between(1025, 1300))):
             others = few if "past" in name else lengths(2, 66)
             shape = {"rows": others, "depth": others, "cols": others, axis: size}
-            yield from drawn(settings, name, exact(**shape | {"rows": st.tuples(shape["rows"])}, plan=()))
-    split = () if settings.foreign else st.sampled_from([(("splits", splits),) for splits in (4, 3, 8)])
+            yield from by_dtype(settings, name, exact(**shape | {"rows": st.tuples(shape["rows"])}, plan=()))
+    split = plans(splits=(4, 3, 8)) if settings.forces_plans else ()
     very_deep = {"rows": st.tuples(between(1, 4)), "depth": between(8192, 8200), "cols": between(1, 4), "gradients": ()}
-    yield Stratum("K past 8,192", exact(**very_deep, plan=split), 3 if settings.foreign else 1)
+    yield Stratum("K past 8,192", exact(**very_deep, plan=split), 3 if settings.thorough else 1)
     very_wide = exact(rows=(2,), depth=between(1, 4), cols=between(8193, 8200), gradients=(), plan=())
     yield Stratum("N past 8,192", very_wide)
     many = {"rows": (PAST_GRID_LIMIT,), "depth": 2, "cols": 2, "gradients": (), "plan": ()}
@@ -118,12 +112,12 @@ def _shapes(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
 def _ranks(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
     small = between(2, 5)
     for rank in (1, 3, 4):
-        layouts = dict.fromkeys(("input_layout", "grad_layout"), drawing.any_layout(settings, rank))
-        yield from drawn(settings, f"input of rank {rank}", cases(rows=st.tuples(*[small] * (rank - 1)), **layouts))
+        layouts = dict.fromkeys(("input_layout", "grad_layout"), common_strata.any_layout(settings, rank))
+        yield from by_dtype(settings, f"input of rank {rank}", cases(rows=st.tuples(*[small] * (rank - 1)), **layouts))
     for kind in ("transposed", "sliced", "broadcast"):
         if kind in settings.supports.layouts:
             layouts = dict.fromkeys(("input_layout", "grad_layout"), layouts_of_kind(3, kind, any_axis=True))
-            yield from drawn(settings, f"{kind} batch of inputs", cases(rows=st.tuples(small, small), **layouts))
-    if not settings.foreign:  # torch takes these, but no model's layer sends them
+            yield from by_dtype(settings, f"{kind} batch of inputs", cases(rows=st.tuples(small, small), **layouts))
+    if settings.sends_extras:  # torch takes these, but no model's layer sends them
         yield Stratum("weight of one axis", cases(cols=None, bias=False, **_PLAIN))
         yield Stratum("one bias for all", cases(scalar_bias=True, bias_layout=CONTIGUOUS))

@@ -1,49 +1,32 @@
 """Cross one shape with types, layouts and options: a kernel's special paths open only when several things hold."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
-from typing import NamedTuple
+import operator
+from collections.abc import Iterator, Sequence
+from functools import cache, reduce
 
-from hypothesis import strategies as st
-
-from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
-from rudnn_conformance._operations.shared.drawing import Fields
+from rudnn_conformance._operations.shared.stratum_specs import Cases, StratumSpec, strata_of, supported
 
-
-class Choice(NamedTuple):
-    name: str
-    fields: Fields
-    needs: tuple[str, ...] = ()  # features, kinds of layout or "gradients", which the subject must declare
-
-
-Factor = Sequence[Choice]
-
-
-def declared(settings: RunSettings, choices: Factor) -> list[Choice]:
-    supports = settings.supports
-    known = {*supports.features, *supports.layouts, *["gradients"] * supports.gradients}
-    return [choice for choice in choices if known.issuperset(choice.needs)]
+Factor = Sequence[StratumSpec]  # alternatives, of which each stratum takes one
 
 
 def crossed(
-    settings: RunSettings, name: str, make: Callable[..., Case], factors: Sequence[Factor], turn: int
+    settings: RunSettings, cases: Cases, base: StratumSpec, factors: Sequence[Factor], turn: int
 ) -> Iterator[Stratum]:
-    """Strata in which any two choices meet, types included. The seed picks only their data.
+    """Strata like `base`, in which any two choices from the factors meet, types included. The seed picks only the data.
 
     Which three meet changes with `turn`, so give each shape its own.
     """
-    types = [Choice(dtype, {"dtype": dtype}) for dtype in settings.supports.dtypes]
-    usable = [*(declared(settings, factor) for factor in factors), types]
+    types = [StratumSpec(dtype, {"dtype": dtype}) for dtype in settings.supports.dtypes]
+    usable = [*(supported(factor, settings) for factor in factors), types]
+    specs = []
     for row in pairwise_rows(tuple(map(len, usable))):
         shifted = (index + turn // (place + 1) for place, index in enumerate(row))
-        chosen = [factor[index % len(factor)] for factor, index in zip(usable, shifted, strict=True)]
-        fields = {field: value for choice in chosen for field, value in choice.fields.items()}
-        title = ", ".join([name, *(choice.name for choice in chosen)])
-        yield Stratum(title, st.builds(partial(make, **fields), seed=strategies.seeds))
+        chosen = (factor[index % len(factor)] for factor, index in zip(usable, shifted, strict=True))
+        specs.append(reduce(operator.or_, chosen, base))
+    return strata_of(specs, settings, lambda spec: cases(**spec.fields))
 
 
 @cache

@@ -1,11 +1,14 @@
 """The softmaxes of real models, scaled down, as other people's kernels are likely to tell them apart."""
 
 from collections.abc import Iterator
+from functools import partial
 
+from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
-from rudnn_conformance._operations.shared.crossing import Choice, Factor, crossed, declared
+from rudnn_conformance._operations.shared.crossing import Factor, crossed
+from rudnn_conformance._operations.shared.stratum_specs import StratumSpec, supported
 from rudnn_conformance._operations.softmax.check import SoftmaxCase
 
 # `dim`, and three shapes: powers of two, then even sizes, then odd ones.
@@ -21,47 +24,48 @@ _LAYERS: dict[str, tuple[int, tuple[tuple[int, ...], ...]]] = {
     "pooling over time": (1, ((2, 128, 64), (2, 1030, 12), (3, 77, 131))),
     "columns": (0, ((128, 256), (20, 1030), (1031, 33))),
 }
-_VALUES = (Choice("wide", {"regime": "wide"}), Choice("all negative", {"regime": "all negative"}))
+_VALUES = (StratumSpec("wide", {"regime": "wide"}), StratumSpec("all negative", {"regime": "all negative"}))
 _HIDDEN = (
-    Choice("−inf in front", {"hidden": "front"}),
-    Choice("scaled and masked", {"hidden": "back", "mask": True, "scale": 0.125, "mask_shared": 0}, ("mask", "scale")),
+    StratumSpec("−inf in front", {"hidden": "front"}),
+    StratumSpec(
+        "scaled and masked", {"hidden": "back", "mask": True, "scale": 0.125, "mask_shared": 0}, ("mask", "scale")
+    ),
 )
-_PASSES = (Choice("inference", {}), Choice("training", {"gradients": ("x",)}, ("gradients",)))
-_AGAIN = Choice("called again", {"again": True})
+_PASSES = (StratumSpec("inference", {}), StratumSpec("training", {"gradients": ("x",)}, ("gradients",)))
+_AGAIN = StratumSpec("called again", {"again": True})
 # Rows of odd length start off alignment, and a lost first entry shows only if it holds the weight.
-_PEAK_FIRST = Choice("peak first", {"regime": "peak first"})
-_SHARED_GRADIENT = Choice(
+_PEAK_FIRST = StratumSpec("peak first", {"regime": "peak first"})
+_SHARED_GRADIENT = StratumSpec(
     "shared gradient", {"gradients": ("x",), "grad_layout": Layout(repeated=0)}, ("gradients", "broadcast")
 )
 
 
 def layer_strata(settings: RunSettings) -> Iterator[Stratum]:
+    cross = partial(crossed, settings, partial(strategies.cases, SoftmaxCase, settings))
+    hidden = supported(_HIDDEN, settings)
     for turn, (name, (dim, shapes)) in enumerate(_LAYERS.items()):
-        rank = len(shapes[0])
-        needs = ("ranks",) * (rank != 2) + ("dim",) * (dim != -1)
-        sizes = [_size(shape, dim, needs) for shape in shapes]
-        hidden = declared(settings, _HIDDEN)
+        rank, sizes = len(shapes[0]), [_size(shape, dim) for shape in shapes]
+        layer = StratumSpec(name, {"dim": dim}, ("ranks",) * (rank != 2) + ("dim",) * (dim != -1))
         values = (*_VALUES, hidden[turn % len(hidden)])
-        yield from crossed(settings, name, SoftmaxCase, (sizes, _layouts(rank, turn), values, _PASSES), turn)
-        other = _SHARED_GRADIENT if turn % 2 else _AGAIN
-        yield from crossed(settings, name, SoftmaxCase, ([sizes[turn % 3]], [other]), turn)
+        yield from cross(layer, (sizes, _layouts(rank, turn), values, _PASSES), turn)
+        yield from cross(layer, ([sizes[turn % 3]], [_SHARED_GRADIENT if turn % 2 else _AGAIN]), turn)
         if dim == -1:
-            yield from crossed(settings, name, SoftmaxCase, (sizes[2:], [_PEAK_FIRST]), turn)
+            yield from cross(layer, (sizes[2:], [_PEAK_FIRST]), turn)
 
 
-def _size(shape: tuple[int, ...], dim: int, needs: tuple[str, ...]) -> Choice:
+def _size(shape: tuple[int, ...], dim: int) -> StratumSpec:
     others = tuple(size for axis, size in enumerate(shape) if axis != dim % len(shape))
-    return Choice(" × ".join(map(str, shape)), {"others": others, "length": shape[dim], "dim": dim}, needs)
+    return StratumSpec(" × ".join(map(str, shape)), {"others": others, "length": shape[dim]})
 
 
 def _layouts(rank: int, turn: int) -> Factor:
-    def both(name: str, layout: Layout, kind: str) -> Choice:
-        return Choice(name, {"x_layout": layout, "grad_layout": layout}, (kind,))
+    def both(name: str, layout: Layout, kind: str) -> StratumSpec:
+        return StratumSpec(name, {"x_layout": layout, "grad_layout": layout}, (kind,))
 
     permuted = Layout(order=(1, 0) if rank == 2 else (0, *range(2, rank), 1))  # channels last, for images
     swapped = Layout(order=(*range(rank - 3), rank - 2, rank - 3, rank - 1))
     return (
-        Choice("contiguous", {}),
+        StratumSpec("contiguous", {}),
         both("permuted", permuted, "strided"),
         both("sliced", Layout(gaps=(*[1] * (rank - 1), (8, 3)[turn % 2])), "sliced"),
         both("transposed", swapped, "transposed") if rank > 2 else both("misaligned", Layout(offset=1), "misaligned"),

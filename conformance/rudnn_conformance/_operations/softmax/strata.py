@@ -1,4 +1,4 @@
-"""The kinds of case that every run of softmax reaches."""
+"""The strata that every run of softmax reaches."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,8 +13,9 @@ from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, between, lengths
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.supports import Supports
-from rudnn_conformance._operations.shared import drawing
-from rudnn_conformance._operations.shared.drawing import Cases, Fields, drawn
+from rudnn_conformance._operations.shared import common_strata
+from rudnn_conformance._operations.shared.common_strata import by_dtype
+from rudnn_conformance._operations.shared.stratum_specs import Cases, Fields
 from rudnn_conformance._operations.softmax.check import SoftmaxCase
 from rudnn_conformance._operations.softmax.layers import layer_strata
 from rudnn_conformance._operations.softmax.rows import PATTERNS, REGIMES
@@ -28,59 +29,59 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
     supports, few = settings.supports, between(2, 4)
     gradients = ("x",) if supports.gradients else ()
 
-    def cases(rank: int = 2, **pinned: Any) -> st.SearchStrategy[SoftmaxCase]:
+    def cases(rank: int = 2, **fixed: Any) -> st.SearchStrategy[SoftmaxCase]:
         fields = {
             "others": st.tuples(*[few] * (rank - 1)),
             "length": lengths(1, 200),
             "gradients": st.sampled_from([(), *[gradients] * 3]),
-            "x_layout": drawing.any_layout(settings, rank),
-            "grad_layout": drawing.any_layout(settings, rank),
-            "plan": () if settings.foreign else st.one_of(st.just(()), _SMALL_PLANS),
+            "x_layout": common_strata.any_layout(settings, rank),
+            "grad_layout": common_strata.any_layout(settings, rank),
+            "plan": st.one_of(st.just(()), _SMALL_PLANS) if settings.forces_plans else (),
         }
-        return strategies.cases(SoftmaxCase, settings, **fields | pinned)
+        return strategies.cases(SoftmaxCase, settings, **fields | fixed)
 
     complete = partial(cases, gradients=gradients)
-    yield from drawn(settings, "any", cases(others=st.tuples(lengths(1, 33))), 3)
+    yield from by_dtype(settings, "any", cases(others=st.tuples(lengths(1, 33))), 3)
     yield from _values(settings, complete)
     yield from _options(settings, complete)
     yield from _shapes(settings, complete)
     rank = 3 if "ranks" in supports.features else 2
     ranks, fives = {"x": rank, "grad": rank * supports.gradients}, {"others": (5,) * (rank - 1), "length": 5}
-    yield from drawing.layout_strata(settings, partial(complete, rank, length=lengths(2, 70)), ranks, lambda _: fives)
+    yield from common_strata.layout_strata(
+        settings, partial(complete, rank, length=lengths(2, 70)), ranks, lambda _: fives
+    )
     if "strided" in supports.layouts:
-        yield from drawn(
+        yield from by_dtype(
             settings,
             "strided matrix",
             complete(x_layout=strategies.layouts_of_kind(2, "strided"), length=lengths(2, 70)),
         )
     if supports.gradients and "broadcast" in supports.layouts:
-        yield from drawn(settings, "gradient of a sum", complete(grad_of_sum=True))
-    yield from drawn(settings, "repeated calls", complete(again=True, x_layout=CONTIGUOUS, length=lengths(2, 70)))
-    if settings.foreign:
+        yield from by_dtype(settings, "gradient of a sum", complete(grad_of_sum=True))
+    yield from by_dtype(settings, "repeated calls", complete(again=True, x_layout=CONTIGUOUS, length=lengths(2, 70)))
+    if settings.thorough:
         yield from layer_strata(settings)
 
     for length in (63, 2047):
-        yield from drawing.tracked(
+        yield from common_strata.tracked(
             settings, f"48 × {length}", partial(SoftmaxCase, others=(48,), length=length), gradients
         )
-    if not settings.foreign:
+    if settings.forces_plans:
         many_steps = complete(others=(32,), length=500, plan=(("rows", 32), ("cols", 16)), statistical=True, **_PLAIN)
         yield Stratum("errors over many steps", many_steps)
 
 
 def _values(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
     """Each regime and pattern twice: in a row that one tile may hold, and in one that takes several."""
-    # Forcing small tiles is the cheaper way to give rudnn's own kernel several.
-    several = (
-        {"length": between(1025, 9000)} if settings.foreign else {"length": lengths(129, 200), "plan": _SMALL_PLANS}
-    )
-    kinds = [(regime, {"regime": regime}) for regime in REGIMES]
-    kinds += [(f"−inf in {pattern}", {"hidden": pattern}) for pattern in _patterns(settings)]
-    for name, pinned in kinds:
-        yield from drawn(settings, name, cases(**pinned, length=lengths(2, 200), plan=()))
-        yield Stratum(f"{name}, several tiles", cases(**pinned, **several), 2 if settings.foreign else 1)
+    small_tiles = {"length": lengths(129, 200), "plan": _SMALL_PLANS}  # the cheaper way to have several
+    several = small_tiles if settings.forces_plans else {"length": between(1025, 9000)}
+    named = [(regime, {"regime": regime}) for regime in REGIMES]
+    named += [(f"−inf in {pattern}", {"hidden": pattern}) for pattern in _patterns(settings)]
+    for name, fixed in named:
+        yield from by_dtype(settings, name, cases(**fixed, length=lengths(2, 200), plan=()))
+        yield Stratum(f"{name}, several tiles", cases(**fixed, **several), 2 if settings.thorough else 1)
     for regime in ("below any sentinel", "lowest"):
-        yield from drawn(
+        yield from by_dtype(
             settings, f"{regime}, beside −inf", cases(regime=regime, hidden="some", length=lengths(4, 200))
         )
 
@@ -94,48 +95,52 @@ def _options(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
     masked = {"mask": True, "hidden": "some"} if "mask" in features else {}
     if masked:
         for pattern in _patterns(settings):
-            yield from drawn(
+            yield from by_dtype(
                 settings, f"mask hides {pattern}", cases(mask=True, hidden=pattern, length=lengths(2, 200))
             )
         for regime in ("below any sentinel", "lowest"):
-            yield from drawn(
+            yield from by_dtype(
                 settings, f"{regime}, beside a mask", cases(**masked, regime=regime, length=lengths(4, 200))
             )
         rank = 3 if "ranks" in features else 2
         dims = st.sampled_from(range(-1, -rank - 1, -1)) if "dim" in features else -1
         for axis in range(rank - 1):
             shared = cases(rank, **masked, mask_shared=axis, dim=dims, length=lengths(2, 70))
-            yield from drawn(settings, f"mask shared along axis {axis}", shared)
+            yield from by_dtype(settings, f"mask shared along axis {axis}", shared)
         # Stride 0 is left to the strata above: along a row it could hide all of it.
         kinds = [kind for kind in settings.supports.layouts if kind != "broadcast"]
         narrowed = replace(settings, supports=Supports(layouts=kinds))
         with_mask = partial(cases, **masked, length=between(3, 40))
-        yield from drawing.layout_strata(narrowed, with_mask, {"mask": 2}, lambda _: {"others": (5,), "length": 9})
+        yield from common_strata.layout_strata(
+            narrowed, with_mask, {"mask": 2}, lambda _: {"others": (5,), "length": 9}
+        )
     if "scale" in features:
         for name, scale in _SCALES.items():
             regimes = st.sampled_from(("normal", "wide", "offset"))
-            yield from drawn(settings, f"{name} scale", cases(scale=scale, regime=regimes, length=lengths(2, 200)))
+            yield from by_dtype(settings, f"{name} scale", cases(scale=scale, regime=regimes, length=lengths(2, 200)))
             if masked:
-                yield from drawn(
+                yield from by_dtype(
                     settings, f"{name} scale and a mask", cases(**masked, scale=scale, length=lengths(4, 200))
                 )
 
 
 def _shapes(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
     features, two = settings.supports.features, {"others": (2,), "plan": ()}
-    yield from drawn(settings, "one entry", cases(length=1))
-    yield from drawn(
+    yield from by_dtype(settings, "one entry", cases(length=1))
+    yield from by_dtype(
         settings, "power of two", cases(length=st.sampled_from([2**power for power in range(1, 13)]), **two)
     )
     for name, nudge in (("one past", 1), ("one short of", -1)):
         edges = st.sampled_from([2**power + nudge for power in range(7, 11)])
-        yield from drawn(settings, f"{name} a power of two", cases(length=edges, **two))
-    yield from drawn(settings, "square", lengths(2, 33).flatmap(lambda size: cases(others=(size,), length=size)))
-    yield from drawn(settings, "many rows", cases(others=st.tuples(between(129, 300)), length=between(2, 20), plan=()))
+        yield from by_dtype(settings, f"{name} a power of two", cases(length=edges, **two))
+    yield from by_dtype(settings, "square", lengths(2, 33).flatmap(lambda size: cases(others=(size,), length=size)))
+    yield from by_dtype(
+        settings, "many rows", cases(others=st.tuples(between(129, 300)), length=between(2, 20), plan=())
+    )
     # In the longest, a float16 sum of equal exponentials would overflow.
     for least, regime in ((1024, "normal"), (8192, "peak last"), (32_768, "rising"), (65_536, "equal")):
         long_rows = cases(length=between(least + 1, least + 200), regime=regime, **two)
-        yield from drawn(settings, f"rows past {least:,}", long_rows, foreign=1)
+        yield from by_dtype(settings, f"rows past {least:,}", long_rows, multiple=1)
     many = {"others": (PAST_GRID_LIMIT,), "length": 2, "plan": ()}
     if "huge" in settings.supports.layouts:
         yield Stratum("rows past a grid's limit", cases(**many, **_PLAIN))
@@ -143,14 +148,14 @@ def _shapes(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
     ranks = (1, 2, 3, 4, 5) if "ranks" in features else (2,)
     for rank in ranks:
         if rank != 2:
-            yield from drawn(settings, f"rank {rank}", cases(rank, length=lengths(2, 33), plan=()))
-    if not settings.foreign:
+            yield from by_dtype(settings, f"rank {rank}", cases(rank, length=lengths(2, 33), plan=()))
+    if settings.sends_extras:
         yield Stratum("rank 0", cases(1, length=None, **_PLAIN))
     if "dim" in features:
         for rank, dim in ((2, 0), (2, 1), (2, -2), (3, 0), (3, 1), (3, -2), (4, 1), (4, -2)):
-            if rank in ranks and (settings.foreign or dim >= 0):
-                yield from drawn(settings, f"dim {dim} of {rank}", cases(rank, dim=dim, length=lengths(2, 70)))
-        yield from drawn(settings, "long columns", cases(dim=0, length=between(1025, 1300), plan=()))
+            if rank in ranks and (settings.thorough or dim >= 0):
+                yield from by_dtype(settings, f"dim {dim} of {rank}", cases(rank, dim=dim, length=lengths(2, 70)))
+        yield from by_dtype(settings, "long columns", cases(dim=0, length=between(1025, 1300), plan=()))
     if "empty" in features:
         yield Stratum("no rows", cases(others=(0,)))
         yield Stratum("rows of no entries", cases(length=0))

@@ -1,4 +1,4 @@
-"""Strategies and strata that the suites of linear, conv2d, softmax and the components share."""
+"""Strata, and parts of strata, that several operations have."""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,10 +13,7 @@ from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.call import CallCase
-
-Fields = dict[str, Any]  # of a case, each a value or a strategy
-Cases = Callable[..., st.SearchStrategy[Any]]  # takes the fields to pin, and draws the others
-Sizes = Callable[[str], Fields]
+from rudnn_conformance._operations.shared.stratum_specs import Cases, Fields
 
 
 def subsets(names: Sequence[str]) -> list[tuple[str, ...]]:
@@ -30,10 +27,12 @@ def any_layout(settings: RunSettings, rank: int) -> st.SearchStrategy[Layout]:
     return kinds.flatmap(lambda kind: strategies.layouts_of_kind(rank, kind))
 
 
-def layout_strata(settings: RunSettings, cases: Cases, ranks: Mapping[str, int], fives: Sizes) -> Iterator[Stratum]:
+def layout_strata(
+    settings: RunSettings, cases: Cases, ranks: Mapping[str, int], fives: Callable[[str], Fields]
+) -> Iterator[Stratum]:
     """Give each tensor, by its field `<name>_layout`, each kind of layout. A rank of 0 stands for no such tensor.
 
-    `fives(name)` pins a small case in which that tensor has five indices or more on every axis. A far stride then
+    `fives(name)` gives a small case in which that tensor has five indices or more on every axis. A far stride then
     fits 32 bits, even doubled as rudnn's views pass it, though the last offset does not.
     """
     ranks = {name: rank for name, rank in ranks.items() if rank}
@@ -45,22 +44,19 @@ def layout_strata(settings: RunSettings, cases: Cases, ranks: Mapping[str, int],
             continue
         # Only with three axes or more can two be swapped while the last keeps its stride.
         names = [name for name, rank in ranks.items() if kind != "transposed" or rank > 2]
-        for group in [[name] for name in names] if settings.foreign else [names] * bool(names):
+        for group in [[name] for name in names] if settings.thorough else [names] * bool(names):
             layouts = {f"{name}_layout": strategies.layouts_of_kind(ranks[name], kind, any_axis=True) for name in group}
-            yield Stratum(f"{kind} {', '.join(group)}", cases(**layouts), 4 if settings.foreign else 1)
+            yield Stratum(f"{kind} {', '.join(group)}", cases(**layouts), 4 if settings.thorough else 1)
 
 
-def drawn(
-    settings: RunSettings, name: str, cases: st.SearchStrategy[Any], count: int = 1, foreign: int = 2
+def by_dtype(
+    settings: RunSettings, name: str, cases: st.SearchStrategy[Any], count: int = 1, multiple: int = 2
 ) -> list[Stratum]:
-    """rudnn's kernels are slow to interpret, or to compile for each case, so they get `count` cases in any type.
-
-    Other subjects get `foreign` times as many, in each type.
-    """
-    if not settings.foreign:
+    """One stratum of `count` cases in any type. A thorough run has one for each type, `multiple` times as large."""
+    if not settings.thorough:
         return [Stratum(name, cases, count)]
     typed = {dtype: cases.map(partial(replace, dtype=dtype)) for dtype in settings.supports.dtypes}
-    return [Stratum(f"{name}, {dtype}", each, count * foreign) for dtype, each in typed.items()]
+    return [Stratum(f"{name}, {dtype}", each, count * multiple) for dtype, each in typed.items()]
 
 
 def tracked(

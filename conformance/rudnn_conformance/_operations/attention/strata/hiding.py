@@ -1,31 +1,35 @@
-"""Kinds of case about which keys a query sees: causal, mask and bias."""
+"""Strata about which keys a query sees: causal, mask and bias."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import between
-from rudnn_conformance._operations.attention.drawing import SAME, Kind, one, plainest_head_size
-from rudnn_conformance._operations.attention.kinds.pins import (
+from rudnn_conformance._operations.attention.masks import PATTERNS
+from rudnn_conformance._operations.attention.strata.common_fields import (
     ALONE,
     COUNTING,
     HALF_TYPES,
+    SAME,
+    head_size_near,
+    one,
 )
-from rudnn_conformance._operations.attention.masks import PATTERNS
+from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
 
 
-def causal_kinds(settings: RunSettings) -> Iterator[Kind]:
-    pins: dict[str, Any]
+def causal_specs(settings: RunSettings) -> Iterator[StratumSpec]:
+    fields: Fields
 
-    def causal(name: str, pins: dict[str, Any], *needs: str, minor: bool = False) -> Kind:
-        return Kind(f"causal, {name}", {"causal": True, **pins}, ("causal", *needs), each_dtype=True, minor=minor)
+    def causal(name: str, fields: Fields, *needs: str, minor: bool = False) -> StratumSpec:
+        return StratumSpec(
+            f"causal, {name}", {"causal": True, **fields}, ("causal", *needs), each_dtype=True, minor=minor
+        )
 
-    several = between(130, 200) if settings.foreign else between(49, 64)
+    several = between(130, 200) if settings.thorough else between(49, 64)
     yield causal("several tiles each way", {"queries": SAME, "keys": several, **ALONE, **COUNTING})
     yield causal("one query", {"queries": 1}, "cross")
     yield causal("fewer queries", {"queries": between(2, 33), "keys": between(34, 90)}, "cross")
     yield causal("more queries", {"queries": between(34, 90), "keys": between(2, 33)}, "cross")
-    far = {"queries": between(257, 300), "keys": between(257, 300), "head_size": plainest_head_size(settings.supports)}
+    far = {"queries": between(257, 300), "keys": between(257, 300), "head_size": head_size_near(settings, 16)}
     yield causal("past position 256", far | ALONE | COUNTING | {"scores": "needle"}, minor=True)
     yield causal("higher scores hidden", {"queries": SAME, "keys": between(20, 50), "scores": "cliff"}, minor=True)
     yield causal(
@@ -35,56 +39,60 @@ def causal_kinds(settings: RunSettings) -> Iterator[Kind]:
         yield causal(f"scale {scale}", {"scale": scale}, "scale")
     # A negative scale turns the least raw score into the greatest, which matters once they are far apart.
     for scores in ("cliff", "rising"):
-        pins = {"scale": -0.5, "scores": scores, "queries": between(4, 20), "keys": between(130, 260), **ALONE}
-        yield Kind(
+        fields = {"scale": -0.5, "scores": scores, "queries": between(4, 20), "keys": between(130, 260), **ALONE}
+        yield StratumSpec(
             f"negative scale, scores: {scores}",
-            pins,
+            fields,
             ("scale",),
             ("float32", "float16"),
             each_dtype=True,
             minor=scores == "rising",
         )
     for scale in (0.0, -0.3, 0.02, 1.0, 37.0):
-        pins = {"scale": scale, "mask": one("", "random"), "scores": "normal" if scale == 0 else "channels"}
-        yield Kind(f"scale {scale}", pins, ("scale",), minor=True, each_dtype=scale > 0)
+        fields = {"scale": scale, "mask": one("", "random"), "scores": "normal" if scale == 0 else "channels"}
+        yield StratumSpec(f"scale {scale}", fields, ("scale",), minor=True, each_dtype=scale > 0)
 
 
-def mask_kinds(settings: RunSettings) -> Iterator[Kind]:
-    roomy = {"queries": between(33, 70), "keys": between(130, 200), **ALONE} if settings.foreign else {}
+def mask_specs(settings: RunSettings) -> Iterator[StratumSpec]:
+    roomy = {"queries": between(33, 70), "keys": between(130, 200), **ALONE} if settings.thorough else {}
     for pattern in PATTERNS:
-        pins = roomy | COUNTING | {"mask": pattern, "loud": True}
+        fields = roomy | COUNTING | {"mask": pattern, "loud": True}
         if pattern in ("last key", "first key"):
-            pins |= {"queries": between(2, 9), "keys": 257}
+            fields |= {"queries": between(2, 9), "keys": 257}
         if pattern == "both ends":  # as attention sinks before a window, with whole tiles of any size between them
-            pins |= {"queries": between(2, 9), "keys": between(520, 560)}
+            fields |= {"queries": between(2, 9), "keys": between(520, 560)}
         if pattern != "nothing":
             minor = pattern not in ("random", "last key", "first key")
-            yield Kind(f"mask: {pattern}", pins, ("hiding",), each_dtype=not minor, minor=minor)
+            yield StratumSpec(f"mask: {pattern}", fields, ("hiding",), each_dtype=not minor, minor=minor)
         if pattern in ("last key", "first key", "both ends", "tiles", "left padding"):
             for form in ("-inf", "lowest"):
-                yield Kind(f"{form} bias: {pattern}", pins | {"mask_as": form}, ("bias",), minor=True)
-    yield Kind("square mask", {"mask": "random", "queries": SAME}, ("hiding",), minor=True)
-    yield Kind("mask over higher scores", {"mask": "right padding", "scores": "cliff"}, ("hiding",), minor=True)
+                yield StratumSpec(f"{form} bias: {pattern}", fields | {"mask_as": form}, ("bias",), minor=True)
+    yield StratumSpec("square mask", {"mask": "random", "queries": SAME}, ("hiding",), minor=True)
+    yield StratumSpec("mask over higher scores", {"mask": "right padding", "scores": "cliff"}, ("hiding",), minor=True)
     for form, need in (("boolean", "mask"), ("-inf", "bias")):
         empty, needs = {"mask_as": form, "empty_rows": True}, (need, "empty_rows")
-        yield Kind(f"empty rows, {form}", empty | {"mask": one("random", "triangle")}, needs, each_dtype=True)
-        yield Kind(f"every row empty, {form}", empty | {"mask": "nothing"}, needs, minor=True)
+        yield StratumSpec(f"empty rows, {form}", empty | {"mask": one("random", "triangle")}, needs, each_dtype=True)
+        yield StratumSpec(f"every row empty, {form}", empty | {"mask": "nothing"}, needs, minor=True)
         for axes in ("b11k", "b1q1"):
-            pins = empty | {"mask": "everything", "mask_axes": axes, "batch": 3}
-            yield Kind(f"empty rows, {form}, {axes}", pins, needs, minor=True)
+            fields = empty | {"mask": "everything", "mask_axes": axes, "batch": 3}
+            yield StratumSpec(f"empty rows, {form}, {axes}", fields, needs, minor=True)
     apart = {"batch": 2, "key_heads": 3, "queries": between(3, 12), "keys": between(5, 12)}
     for axes in ("b1qk", "1hqk", "11qk", "b11k", "bh1k", "1h1k", "111k", "bhq1", "hqk", "1qk", "qk", "1k", "k", ""):
         ranks = ("ranks",) if len(axes) < 4 else ()
-        pins = apart | {"mask_axes": axes} | ({"batch": 3} if axes == "hqk" else {})
+        fields = apart | {"mask_axes": axes} | ({"batch": 3} if axes == "hqk" else {})
         if "k" in axes:
-            yield Kind(f"mask on axes {axes}", pins | {"mask": "random"}, ("mask", *ranks), minor=axes != "b1qk")
+            yield StratumSpec(
+                f"mask on axes {axes}", fields | {"mask": "random"}, ("mask", *ranks), minor=axes != "b1qk"
+            )
         minor = axes not in ("1hqk", "b1qk")  # its gradient is summed over items in one, and over heads in the other
-        yield Kind(f"bias on axes {axes or 'none'}", pins | {"bias": "normal"}, ("bias", *ranks), minor=minor)
+        yield StratumSpec(f"bias on axes {axes or 'none'}", fields | {"bias": "normal"}, ("bias", *ranks), minor=minor)
 
 
-def bias_kinds(settings: RunSettings) -> Iterator[Kind]:
-    def bias(name: str, pins: dict[str, Any], dtypes: tuple[str, ...] = Kind.dtypes, minor: bool = True) -> Kind:
-        return Kind(f"bias: {name}", pins, ("bias",), dtypes, each_dtype=True, minor=minor)
+def bias_specs(settings: RunSettings) -> Iterator[StratumSpec]:
+    def bias(
+        name: str, fields: Fields, dtypes: tuple[str, ...] = StratumSpec.dtypes, minor: bool = True
+    ) -> StratumSpec:
+        return StratumSpec(f"bias: {name}", fields, ("bias",), dtypes, each_dtype=True, minor=minor)
 
     for regime in ("normal", "steep", "slopes", "zeros and ones", "zeros", "depths"):
         yield bias(regime, {"bias": regime, "values": one("normal", "identity")}, minor=regime != "normal")

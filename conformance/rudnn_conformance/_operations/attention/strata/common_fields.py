@@ -1,0 +1,27 @@
+"""Values for a case's fields that several of attention's strata share."""
+
+from typing import Any
+
+from hypothesis import strategies as st
+
+from rudnn_conformance._cases.settings import RunSettings
+
+SAME = "as many as the keys"  # a value for `queries`
+EVERY_GRADIENT = ("q", "k", "v", "bias", "sinks")
+BY_TOKEN = (0, 2, 1, 3)  # the order of axes in (B, L, H, D) storage
+ALONE = {"batch": 1, "key_heads": 1}
+# With these, one key too many or too few shows in any type and at any length.
+COUNTING = {"scores": "gentle", "values": "identity", "upstream": "identity"}
+WIDE_TYPES, HALF_TYPES = ("float32", "bfloat16"), ("float16", "bfloat16")
+OPERANDS = ("q", "k", "v", "mask", "upstream")  # those with a layout; a bias takes the mask's
+COMMON_HEAD_SIZES = (32, 64, 80, 96, 128, 256)
+OTHER_HEAD_SIZES = (1, 2, 3, 7, 17, 24, 33, 40, 48, 65, 72, 100, 112, 120, 129, 160, 192, 224, 255)
+
+
+def one(*choices: Any) -> st.SearchStrategy[Any]:
+    return st.sampled_from(choices)
+
+
+def head_size_near(settings: RunSettings, wanted: int) -> int:
+    """The nearest that the subject declares."""
+    return min(settings.supports.head_sizes or (wanted,), key=lambda size: abs(size - wanted))

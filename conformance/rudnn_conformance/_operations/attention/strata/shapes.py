@@ -1,0 +1,210 @@
+"""Strata about lengths, sizes, ranks and memory layouts."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from hypothesis import strategies as st
+
+from rudnn_conformance._cases.layout import Layout
+from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, between, layouts_of_kind, lengths
+from rudnn_conformance._operations.attention.strata.common_fields import (
+    ALONE,
+    BY_TOKEN,
+    COMMON_HEAD_SIZES,
+    COUNTING,
+    OPERANDS,
+    OTHER_HEAD_SIZES,
+    SAME,
+    head_size_near,
+    one,
+)
+from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
+
+_LEADING_AXES = (
+    ("h", "h", "h"),
+    ("bh", "1h", "1h"),
+    ("", "", ""),
+    ("obh", "obh", "obh"),
+    ("1h", "bh", "bh"),
+    ("bh", "b1", "b1"),
+    ("b1", "bh", "bh"),
+    ("bh", "bh", "1h"),
+    ("bh", "1h", "b1"),
+    ("bh", "h", "h"),
+    ("bh", "", ""),
+    ("", "bh", "bh"),
+    ("obh", "bh", "bh"),
+    ("obh", "o1h", "1bh"),
+    ("h", "obh", "obh"),
+    ("1h", "1h", "bh"),
+)
+
+
+def length_specs(settings: RunSettings) -> Iterator[StratumSpec]:
+    fields: Fields
+    yield StratumSpec("plain", {"scores": "normal"}, each_dtype=True)
+    yield StratumSpec("one key", {"keys": 1}, each_dtype=True)
+    yield StratumSpec("one query", {"queries": 1, "keys": lengths(30, 300), **COUNTING}, ("cross",), each_dtype=True)
+    tails = {"queries": SAME, "batch": 1, "key_heads": 2}
+    yield StratumSpec("one past a tile", tails | {"keys": one(17, 33, 65), "values": "offset"}, each_dtype=True)
+    for length in (1, 2, 63, 64, 127, 128, 129, 192, 256, 257, 512):
+        yield StratumSpec(f"length {length}", {"queries": SAME, "keys": length, **ALONE, **COUNTING}, minor=True)
+    yield from _multiples_of_a_smaller_tile(settings)
+    # A padding key has the score 0, so it outweighs keys whose scores are all negative.
+    for length in (15, 63, 65, 127, 255):
+        fields = {"queries": 3, "keys": length, **ALONE, "scores": "below zero", "values": "offset"}
+        yield StratumSpec(f"{length} keys below zero", fields, each_dtype=length in (63, 127), minor=length != 63)
+    long = ALONE | COUNTING | {"queries": between(2, 9), "keys": between(1025, 1100)}
+    yield StratumSpec("over 1,024 keys", long | {"head_size": head_size_near(settings, 128)}, each_dtype=True)
+    for name, fields, need in (
+        ("a mask", {"mask": "random"}, "hiding"),
+        ("a bias", {"bias": "normal"}, "bias"),
+        ("grouped heads", {"key_heads": 2, "group": 2, "head_size": head_size_near(settings, 16)}, "gqa"),
+        ("several items", {"batch": 2, "queries": 1, "head_size": head_size_near(settings, 16)}, "cross"),
+    ):
+        yield StratumSpec(f"over 1,024 keys with {name}", long | fields, (need,), minor=True)
+    tall = {"queries": between(1025, 1100), "keys": between(2, 20), **ALONE, "upstream": "identity"}
+    yield StratumSpec("over 1,024 queries", tall, ("cross",), each_dtype=True, minor=True)
+    for axis, needs in (("queries", ("cross",)), ("keys", ("cross", "empty_rows")), ("batch", ())):
+        yield StratumSpec(f"no {axis}", {axis: 0, "causal": st.booleans()}, ("empty", *needs))
+    yield StratumSpec("no queries or keys", {"queries": 0, "keys": 0}, ("empty",), minor=True)
+    if settings.thorough or settings.device != "cpu":
+        small = {"head_size": head_size_near(settings, 16), **ALONE}
+        needles = {"queries": 7, "keys": between(4097, 4200), "scores": "needle"}
+        yield StratumSpec("over 4,096 keys", small | needles, each_dtype="cross" in settings.supports.features)
+        yield StratumSpec("over 4,096 queries", small | tall | {"queries": between(4097, 4200), "keys": 3}, ("cross",))
+        yield StratumSpec(
+            "over 65,536 keys", small | {"queries": 1, "keys": 66_000, "scores": "needle", "gradients": ()}, ("cross",)
+        )
+        square = small | COUNTING | {"queries": SAME, "keys": between(2050, 2120), "causal": True}
+        yield StratumSpec("long and square", square, each_dtype=True)
+
+
+def _multiples_of_a_smaller_tile(settings: RunSettings) -> Iterator[StratumSpec]:
+    """A kernel that drops its bounds checks on whole tiles may test for them with the wrong tile."""
+    thin = {"head_size": head_size_near(settings, 16), **ALONE, **COUNTING}
+    for length in (48, 96, 160, 192, 320, 384, 640, 768) if settings.thorough else (48, 96, 192):
+        yield StratumSpec(
+            f"{length} keys", thin | {"queries": one(16, 64), "keys": length, "scores": "below zero"}, minor=True
+        )
+        yield StratumSpec(f"{length} queries", thin | {"queries": length, "keys": one(16, 64)}, ("cross",), minor=True)
+        if length < 400:
+            fields = thin | {"queries": SAME, "keys": length, "causal": True}
+            yield StratumSpec(f"causal, length {length}", fields, ("causal",), minor=True)
+
+
+def size_specs(settings: RunSettings) -> Iterator[StratumSpec]:
+    declared = settings.supports.head_sizes
+    sizes = declared or COMMON_HEAD_SIZES + OTHER_HEAD_SIZES
+    short = {"queries": between(5, 20), "keys": between(5, 20), "batch": 1, "causal": st.booleans()}
+    for size in sorted({*sizes[:: 1 + len(sizes) // 32], sizes[-1]}):
+        fields, common = short | {"head_size": size}, size in COMMON_HEAD_SIZES or len(sizes) < 9
+        yield StratumSpec(f"head size {size}", fields, each_dtype=common, minor=size not in (1, 24, 80, 96, 128, 256))
+        if size in (64, 128, 256):  # each of these has tiles of its own
+            fields = {"head_size": size, "queries": SAME, "keys": between(130, 150), "causal": True, **ALONE}
+            yield StratumSpec(f"head size {size} over several tiles", fields, minor=True)
+    ordered = sorted(sizes)
+    low, high = one(*ordered[: len(ordered) // 2 or 1]), one(*ordered[len(ordered) // 2 :])
+    yield StratumSpec("narrow values", short | {"head_size": high, "value_size": low}, ("value_size",), each_dtype=True)
+    yield StratumSpec("wide values", short | {"head_size": low, "value_size": high}, ("value_size",), each_dtype=True)
+    tiny = {"queries": between(2, 5), "keys": between(2, 5), "head_size": head_size_near(settings, 16)}
+    yield StratumSpec(
+        "many heads", tiny | {"batch": 1, "key_heads": one(33, 40, 65, 71) if settings.thorough else 9}, minor=True
+    )
+    yield StratumSpec(
+        "many items", tiny | {"batch": one(17, 33, 65) if settings.thorough else 5, "key_heads": 3}, minor=True
+    )
+    crowded = tiny | {
+        "batch": 9 if settings.thorough else 3,
+        "key_heads": 17 if settings.thorough else 3,
+        "mask": "random",
+    }
+    yield StratumSpec(
+        "many items and heads, each with a mask", crowded | {"bias": one("", "normal")}, ("hiding",), minor=True
+    )
+    size = head_size_near(settings, 4)
+    equal = {"batch": min(size, 4), "key_heads": min(size, 4), "queries": size, "keys": size, "head_size": size}
+    yield StratumSpec("all sizes equal", equal | {"mask": "random"}, minor=True)
+    for axis in ("batch", "key_heads"):
+        wide = {
+            **ALONE,
+            axis: PAST_GRID_LIMIT,
+            "queries": 1,
+            "keys": 1,
+            "head_size": head_size_near(settings, 1),
+        }
+        yield StratumSpec(f"{axis} past a grid's limit", wide | {"plan": ()}, ("huge",))
+
+
+def head_and_rank_specs(settings: RunSettings) -> Iterator[StratumSpec]:
+    fields: Fields
+    short = {"queries": between(2, 12), "keys": between(3, 12)}
+    yield StratumSpec("3 query heads to each of 2", short | {"key_heads": 2, "group": 3}, ("gqa",), each_dtype=True)
+    for key_heads, group in ((2, 2), (3, 2), (1, 5), (2, 4), (2, 8), (3, 7)):
+        fields = short | {"key_heads": key_heads, "group": group, "batch": 2 if settings.thorough else 1}
+        yield StratumSpec(f"{group} query heads to each of {key_heads}", fields, ("gqa",), minor=True)
+    # A group's heads may share a tile, or one pass of a reduction, which these overfill.
+    for group in (12, 16, 33, 71) if settings.thorough else (17,):
+        for name, queries, needs in (("one query", 1, ("cross",)), ("a few queries", between(2, 5), ())):
+            fields = {"queries": queries, "keys": between(3, 12), "batch": 1, "group": group}
+            fields |= {"key_heads": 2 if group < 17 else 1, "head_size": head_size_near(settings, 16)}
+            yield StratumSpec(f"{group} heads in a group, {name}", fields, ("gqa", *needs), minor=True)
+    grouped = short | {"key_heads": 2, "group": one(2, 3)}
+    for name, fields, needs in (
+        ("causal", {"causal": True}, ("causal",)),
+        ("a mask for each", {"mask": "random"}, ("hiding",)),
+        ("a bias for each", {"bias": "normal", "mask_axes": one("bhqk", "1hqk")}, ("bias",)),
+        (
+            "one query",
+            {"queries": 1, "keys": between(70, 140), "batch": 2, "mask": one("", "left padding")},
+            ("cross",),
+        ),
+        ("other value heads", {"group": 3, "value_heads": one(1, 3, 6)}, ("ranks",)),
+        ("of one", {"group": 1, "enable_gqa": True}, ()),
+    ):
+        yield StratumSpec(f"grouped heads, {name}", grouped | fields, ("gqa", *needs), minor=name != "one query")
+    for axes in _LEADING_AXES:
+        hiding = {"mask": one("", "random"), "mask_axes": one("bhqk", "qk", "obhqk", "o11qk"), "causal": st.booleans()}
+        fields = short | hiding | {"axes": axes, "batch": 3 if settings.thorough else 2, "key_heads": 2}
+        yield StratumSpec(f"leading axes {axes}", fields, ("ranks",), minor=axes not in _LEADING_AXES[:2])
+    for axes in (("h",) * 3, ("obh",) * 3):
+        yield StratumSpec(f"grouped, leading axes {axes}", grouped | {"axes": axes}, ("ranks", "gqa"), minor=True)
+
+
+def layout_specs(settings: RunSettings) -> Iterator[StratumSpec]:
+    fields: Fields
+    apart = {"batch": 2, "key_heads": 3 if settings.thorough else 2, "queries": between(3, 12), "keys": between(3, 12)}
+    masked = {"mask": "random", "mask_as": one("boolean", "-inf"), "bias": one("", "normal")}
+    for kind in ("transposed", "sliced", "strided", "broadcast", "misaligned"):
+        every = {f"{operand}_layout": layouts_of_kind(4, kind) for operand in OPERANDS}
+        yield StratumSpec(f"all {kind}", apart | masked | every, (kind,), each_dtype=kind == "misaligned")
+        for tensor in _each_tensor(layouts_of_kind(4, kind)):
+            yield StratumSpec(f"{kind} {tensor.name}", apart | tensor.fields, (kind, *tensor.needs), minor=True)
+    for name, layout, need in (
+        ("(B, L, H, D) storage", Layout(order=BY_TOKEN), "transposed"),
+        ("(B, H, D, L) storage", Layout(order=(0, 1, 3, 2)), "strided"),
+        ("every other element", Layout(step=2), "strided"),
+        ("a slice of a longer cache", Layout(gaps=(0, 0, 5, 0)), "sliced"),
+        *((f"stride 0 on axis {axis}", Layout(repeated=axis), "broadcast") for axis in (0, 1)),
+    ):
+        fields = apart | masked | {f"{operand}_layout": layout for operand in OPERANDS}
+        yield StratumSpec(name, fields, (need,), minor=need != "transposed")
+    yield StratumSpec("upstream with all strides 0", {"upstream": "one number"}, ("gradients", "broadcast"))
+    # With 5 indices or more, the stride fits 32 bits with room to spare, and the last offset does not.
+    for axis in range(4):
+        sizes = {"batch": 5 if axis == 0 else 1, "key_heads": 5 if axis == 1 else 1}
+        square = {"keys": one(5, 35) if axis > 1 else 5, "queries": SAME}
+        strided = ("strided",) if axis == 3 else ()
+        for tensor in _each_tensor(Layout(huge=axis)):
+            name = f"{tensor.name} past 2**31 on axis {axis}"
+            yield StratumSpec(name, sizes | square | tensor.fields, ("huge", *tensor.needs, *strided))
+
+
+def _each_tensor(layout: Any) -> Iterator[StratumSpec]:
+    """Each tensor of a call, alone in that layout."""
+    for name in ("q", "k", "v"):
+        yield StratumSpec(name, {f"{name}_layout": layout})
+    yield StratumSpec("mask", {"mask_layout": layout, "mask": "random"}, ("mask",))
+    yield StratumSpec("bias", {"mask_layout": layout, "bias": "normal"}, ("bias",))
+    yield StratumSpec("upstream", {"upstream_layout": layout}, ("gradients",))
