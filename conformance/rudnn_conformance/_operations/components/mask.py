@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from types import ModuleType
 from typing import Any, Literal
 
@@ -15,6 +16,7 @@ from torch import Tensor
 from rudnn import components
 from rudnn.components import EveryPosition, MaskTile, StridedTile, Tile
 from rudnn.runtime import Value
+from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import between
@@ -174,7 +176,8 @@ def check(case: MaskCase, trial: Trial) -> None:
 def strata(settings: RunSettings) -> Iterator[Stratum]:
     side, reach, flag = between(1, 20), between(0, 9), st.booleans()
     either = st.one_of(st.none(), reach)
-    cases = probes.cases_of(
+    cases = partial(
+        strategies.cases,
         MaskCase,
         settings,
         tile=st.sampled_from([(8, 8), (16, 8), (8, 16)]),
