@@ -16,17 +16,19 @@ from rudnn_conformance._judging.trial import Trial, TrialOverError
 from rudnn_conformance._judging.verdict import NotRunError, Verdict
 
 
-def judge(suite: Suite, case: Case, settings: RunSettings, subject: Any = None, **options: Any) -> Verdict:
-    """The verdict on `subject`, or else on rudnn's own kernel. `options` are the optional fields of Trial.
+def judge(
+    suite: Suite, case: Case, settings: RunSettings, subject: Any = None, trial_type: type[Trial] = Trial, **fields: Any
+) -> Verdict:
+    """The verdict on `subject`, or else on rudnn's own kernel. `fields` are the other fields of `trial_type`.
 
     Raises SuiteError if the suite's check or model is at fault.
     """
     subject = suite.subject if subject is None else subject
-    trial = Trial(case, settings, subject, suite.model, **options)
+    trial = trial_type(case, settings, subject, suite.model, **fields)
     verdict = _verdict_of(suite, trial)
     if verdict.outcome == "unsupported" and (inference := _without_gradients(trial)):
         # Declining to train, on seeing an input that needs a gradient, must not hide a wrong result in inference.
-        second = Trial(*inference, subject, suite.model, **options)
+        second = trial_type(*inference, subject, suite.model, **fields)
         if (found := _verdict_of(suite, second)).mismatch:
             return found
     return verdict

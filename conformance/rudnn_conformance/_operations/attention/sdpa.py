@@ -28,6 +28,7 @@ from rudnn_conformance._operations.attention import dropout, strata, tensors
 from rudnn_conformance._operations.attention.calls import AttentionCall
 from rudnn_conformance._operations.attention.captured import CAPTURE
 from rudnn_conformance._operations.attention.cases import USUAL_AXES, SdpaCase
+from rudnn_conformance._operations.attention.faults import FAULTS
 from rudnn_conformance._operations.attention.laws import LAWS
 from rudnn_conformance._operations.attention.mistakes import known_mistakes
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled, with_all_features
@@ -198,4 +199,5 @@ SDPA = Operation(
     features=("mask", "bias", "causal", "scale", "dropout", "gqa", "cross", "value_size", "ranks", "empty"),
     capture=CAPTURE,
     peers={"torch": functional.scaled_dot_product_attention, "torch math": math_backend},
+    faults=FAULTS,
 )
