@@ -12,8 +12,7 @@ from rudnn_conformance._cases.strategies import between, layouts, seeds
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.judge import judge
 from rudnn_conformance._judging.suite import Suite
-from rudnn_reference._ball import Ball
-from rudnn_reference._precision import Precision
+from rudnn_reference import Ball, Precision
 
 
 @dataclass(frozen=True, kw_only=True)

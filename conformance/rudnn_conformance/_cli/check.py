@@ -126,9 +126,8 @@ def _specs_by_suite(suites: list[str], specs: dict[str, str], inputs: Path | Non
 
     if inputs:
         from rudnn_conformance._check.requests import CAPTURED_PREFIX
-        from rudnn_conformance._operations.shared.capture_files import operation_in
 
-        specs = specs or {operation_in(str(inputs)): ""}
+        specs = specs or {_operations.key_for(str(inputs)): ""}
         return {CAPTURED_PREFIX + operation: spec for operation, spec in specs.items()}
     if specs:
         return {_operations.operation(operation).name: spec for operation, spec in specs.items()}

@@ -1,9 +1,23 @@
 """The conditions that a subject runs under, restored afterwards."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 import torch
+
+
+@contextmanager
+def torch_conditions(like: torch.Tensor, tf32: bool) -> Iterator[None]:
+    """Gradients are on, warnings are off, new tensors are `like` this one, and products keep their precision."""
+    with (
+        warnings.catch_warnings(action="ignore"),
+        torch.enable_grad(),
+        tensor_defaults(like.device, like.dtype),
+        pinned_tf32(tf32),
+        float32_reductions(),
+    ):
+        yield
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from rudnn_conformance._cases.settings import PRECISIONS
 from rudnn_conformance._judging import comparisons
 from rudnn_conformance._judging.statistics import statistical_mismatch
 from rudnn_conformance._judging.verdict import Mismatch, SuiteError, Verdict
-from rudnn_reference._ball import Ball
+from rudnn_reference import Ball
 
 Model = Callable[[str], Mapping[str, Ball]]  # from "strict" or "relaxed" to the ball of each result
 

@@ -12,8 +12,7 @@ from torch import Tensor
 
 from rudnn_conformance._devices.conditions import seeded
 from rudnn_conformance._judging.comparisons import Positions, signature_mismatch
-from rudnn_reference._ball import Ball
-from rudnn_reference._precision import Precision
+from rudnn_reference import Ball, Precision
 
 if TYPE_CHECKING:
     from rudnn_conformance._judging.trial import Trial
@@ -55,7 +54,7 @@ class Call:
         """Unless `tracked`, no input needs a gradient, as in inference."""
         for leaf in self.leaves.values():
             leaf.requires_grad_(tracked)
-        with seeded(self.seed, trial.device), trial.running(tf32=self.tf32 or None), torch.set_grad_enabled(tracked):
+        with seeded(self.seed, trial.device), trial.running(tf32=self.tf32), torch.set_grad_enabled(tracked):
             returned = (self.adapter or trial.subject)(*self.arguments, **self.options)
         if len(self.results) == 1:
             returned = (returned,)
@@ -74,7 +73,7 @@ class Call:
             if mismatch := signature_mismatch(name, got[name], gradient.shape):
                 trial.fail(mismatch)
         outputs, upstream = [got[name] for name in self.upstream], list(self.upstream.values())
-        with trial.running(tf32=self.tf32 or None):
+        with trial.running(tf32=self.tf32):
             return trial.gradients(outputs, upstream, self.leaves, retain_graph=self.retain_graph)
 
     def run(self, trial: Trial) -> Results:

@@ -10,7 +10,7 @@ import torch.nn.functional as functional
 
 from rudnn_conformance._judging.verdict import Mismatch
 from rudnn_conformance.history import Element, HeatMap
-from rudnn_reference._ball import Ball
+from rudnn_reference import Ball
 
 Positions = Mapping[int, Sequence[int]]  # of a part of a result: by axis, where each of its indices lies in the whole
 

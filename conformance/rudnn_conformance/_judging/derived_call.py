@@ -12,8 +12,7 @@ from torch import Tensor
 from rudnn_conformance._judging.bounds import balls_of
 from rudnn_conformance._judging.call import Call, Results
 from rudnn_conformance._judging.verdict import SuiteError
-from rudnn_reference._ball import Ball
-from rudnn_reference._precision import Precision
+from rudnn_reference import Ball, Precision
 
 if TYPE_CHECKING:
     from rudnn_conformance._judging.trial import Trial

@@ -9,7 +9,7 @@ import torch
 from scipy import special
 
 from rudnn_conformance._judging.verdict import Mismatch
-from rudnn_reference._ball import Ball
+from rudnn_reference import Ball
 
 FALSE_ALARM = 1e-7  # per test; a nightly run makes a few thousand, and must not fail once in a thousand runs
 # In σ. Half-precision values are few, so even rounding to nearest leans a little on any one distribution of them.

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, NoReturn
@@ -17,7 +16,7 @@ from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._devices.choosing import kernels_on
-from rudnn_conformance._devices.conditions import float32_reductions, pinned_tf32, tensor_defaults
+from rudnn_conformance._devices.conditions import torch_conditions
 from rudnn_conformance._devices.emulator import Emulation
 from rudnn_conformance._devices.poison import poisoned_allocations
 from rudnn_conformance._judging import comparisons, exceptions
@@ -64,7 +63,7 @@ class Trial:
         self._attempts: list[Attempt] = []
         self._backward_verdict: Verdict | None = None  # on a backward pass that is missing or declined
         self._selection = Selection(self.case.autotune, self._note_attempt)
-        self._subjects_defaults = torch.empty(0)
+        self._subjects_defaults = torch.empty(0)  # has the default device and type that the subject expects
         self._placed: list[tuple[str, Placed, bool]] = []
         self._plans: list[runtime.PlanChoice] = []
         self._earlier_plans = self._plans
@@ -113,28 +112,22 @@ class Trial:
         return check_derived(self, arguments, options, grad_out)
 
     @contextmanager
-    def running(self, *, tf32: bool | None = None) -> Iterator[None]:
+    def running(self, *, tf32: bool = False) -> Iterator[None]:
         """Call the subject, forward and backward, in here: an exception raised inside is the subject's.
 
         The case's plan or autotune configuration is forced, and fresh tensors hold NaN. Triton kernels on CPU tensors
-        are interpreted or emulated with bounds checks. torch's TF32 flags are pinned to `tf32`, or else to what the
-        subject declares.
+        are interpreted or emulated with bounds checks. TF32 is off unless it is declared, or `tf32`.
         """
         with ExitStack() as stack:
-            stack.enter_context(warnings.catch_warnings(action="ignore"))
-            stack.enter_context(torch.enable_grad())
-            stack.enter_context(tensor_defaults(self._subjects_defaults.device, self._subjects_defaults.dtype))
-            stack.enter_context(pinned_tf32(self.settings.supports.tf32 if tf32 is None else tf32))
-            stack.enter_context(float32_reductions())
+            stack.enter_context(torch_conditions(self._subjects_defaults, self.settings.supports.tf32 or tf32))
             self._earlier_plans, self._plans = self._plans, stack.enter_context(runtime.recorded_plans())
             if self.case.plan:
                 stack.enter_context(runtime.forced_plan(**dict(self.case.plan)))
+            emulation = Emulation()
             if not self.compile_only:
                 stack.enter_context(poisoned_allocations())
                 stack.enter_context(selecting(self._selection))
-            emulation = (
-                Emulation() if self.compile_only else stack.enter_context(kernels_on(self.settings, self.case.seed))
-            )
+                emulation = stack.enter_context(kernels_on(self.settings, self.case.seed))
             try:
                 with self.watch():
                     yield
@@ -148,7 +141,9 @@ class Trial:
                 self._account_for(emulation)
                 self._end_on_exception(error)
             self._account_for(emulation)
-        self._check_memory()
+        for name, placed, writable in self._placed:
+            self.require(not placed.surroundings_changed(), name, "the memory around it was written to", check="memory")
+            self.require(writable or not placed.elements_changed(), name, "this input was changed", check="memory")
 
     def gradients(
         self, results: Any, upstream: Any, inputs: Mapping[str, torch.Tensor], *, retain_graph: bool = False
@@ -244,15 +239,16 @@ class Trial:
         if mismatch and demotes_only:
             self.verdict.classes.discard("strict")
         elif mismatch:
-            only_relaxed = required == "strict" and self.classify and self._meets_relaxed(held, model)
+            only_relaxed = required == "strict" and self.classify
+            if only_relaxed and not self.case.strict_only():
+                only_relaxed = not held.first_mismatch(balls_of(model, "relaxed", got))
             hints = held.fitting(mismatch.output, dict(mistakes)) if self.explain and not only_relaxed else ()
             self.fail(dataclasses.replace(mismatch, hints=hints), still_meets=("relaxed",) if only_relaxed else ())
 
     def fail(self, mismatch: Mismatch, still_meets: tuple[str, ...] = ()) -> NoReturn:
         if mismatch.heat_map and self._plans:
-            plan = self._plans[0].plan
-            heat_map = dataclasses.replace(mismatch.heat_map, tile=(plan.rows, plan.cols))
-            mismatch = dataclasses.replace(mismatch, heat_map=heat_map)
+            tile = self._plans[0].plan.rows, self._plans[0].plan.cols
+            mismatch = dataclasses.replace(mismatch, heat_map=dataclasses.replace(mismatch.heat_map, tile=tile))
         self.verdict.outcome, self.verdict.mismatch = "failed", mismatch
         self.verdict.classes.intersection_update(still_meets)
         raise TrialOverError
@@ -278,9 +274,6 @@ class Trial:
 
         return noting
 
-    def _meets_relaxed(self, held: Held, model: Model) -> bool:
-        return self.case.strict_only() or not held.first_mismatch(balls_of(model, "relaxed", held.got))
-
     def _account_for(self, emulation: Emulation) -> None:
         """What the emulator met counts even if the subject caught the exception and carried on."""
         self._emulated_launches += emulation.launches
@@ -304,8 +297,3 @@ class Trial:
             self.verdict = unchecked
             raise TrialOverError from error
         self.fail(exceptions.mismatch_of(error, self.settings.foreign))
-
-    def _check_memory(self) -> None:
-        for name, placed, writable in self._placed:
-            self.require(not placed.surroundings_changed(), name, "the memory around it was written to", check="memory")
-            self.require(writable or not placed.elements_changed(), name, "this input was changed", check="memory")

@@ -25,7 +25,21 @@ FOLDERS = ("components", *(registration.folder for registration in REGISTERED.va
 
 
 def operation(key: str) -> "Operation":
+    if key not in REGISTERED:
+        raise ValueError(f"there is no operation named {key!r}")
     return importlib.import_module(f"{__name__}.{REGISTERED[key].folder}").OPERATION
+
+
+def is_registered(wanted: "Operation") -> bool:
+    return any(operation(key) is wanted for key in sorted(REGISTERED, key=lambda key: key not in wanted.name))
+
+
+def key_for(inputs: str) -> str:
+    """Of the operation whose tensors are in this file."""
+    for key in REGISTERED:
+        if (capture := operation(key).capture) and capture.recognises(inputs):
+            return key
+    raise ValueError(f"{inputs} holds the tensors of none of {', '.join(REGISTERED)}")
 
 
 def select(names: Sequence[str] = ()) -> list["Suite"]:

@@ -20,7 +20,7 @@ from rudnn_conformance._check.report import Report
 from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._check.runner import run_suite
 from rudnn_conformance._judging.judge import judge, judge_request
-from rudnn_conformance._operations.attention.sdpa import math_backend
+from rudnn_conformance._operations.attention.dense.sdpa import math_backend
 
 FOREIGN = RunSettings(foreign=True, precision="relaxed")
 TRAINING = {

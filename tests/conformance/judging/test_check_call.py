@@ -11,7 +11,7 @@ from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._judging.judge import judge
 from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._judging.verdict import SuiteError
-from rudnn_reference._ball import Ball
+from rudnn_reference import Ball
 
 SHAPE = (4, 8)
 
@@ -132,7 +132,7 @@ def with_radius(value):
         (changed(lambda balls: {name: ball[: 1 if name == "dx" else 4] for name, ball in balls.items()}), "dx has"),
         (changed(lambda balls: balls["out"].mid), "out is a Tensor, expected a Ball"),
         (changed(lambda balls: {}), "no result"),
-        (changed(lambda balls: balls["out"].map(torch.Tensor.float)), "float32, expected torch.float64"),
+        (changed(lambda balls: balls["out"].map(torch.Tensor.float)), "float64"),
         (with_radius(torch.nan), "NaN or negative"),
         (with_radius(-1.0), "NaN or negative"),
         (changed(lambda balls: 1 / 0), "the model raised ZeroDivisionError"),

@@ -12,7 +12,7 @@ from rudnn_conformance._devices.conditions import tensor_defaults
 from rudnn_conformance._devices.poison import poisoned_allocations
 from rudnn_conformance._judging import comparisons
 from rudnn_conformance._judging.judge import judge
-from rudnn_reference._ball import Ball
+from rudnn_reference import Ball
 
 
 def twice_rounded(x, y):

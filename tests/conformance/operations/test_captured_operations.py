@@ -9,12 +9,12 @@ import torch
 from safetensors.torch import save_file
 from torch.nn import functional
 
-from rudnn_conformance import Supports
+from rudnn_conformance import Supports, _operations
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._check.batches import drawn_cases
 from rudnn_conformance._judging.judge import judge
-from rudnn_conformance._operations.shared import captured_operations
-from rudnn_conformance._operations.shared.capture_files import operation_in
+from rudnn_conformance._judging.suite import Suite
+from rudnn_conformance._operations.shared import captured_blocks
 
 SETTINGS = RunSettings(foreign=True, precision="relaxed")
 CAPTURES = {
@@ -35,16 +35,23 @@ def saved(folder, shapes, metadata=None, **tensors):
     return str(folder / "capture.safetensors")
 
 
+def capture_of(operation):
+    return _operations.operation(operation).capture
+
+
+def recognising(path):
+    return [key for key in _operations.REGISTERED if capture_of(key).recognises(path)]
+
+
 def outcomes(operation, path, function, settings=SETTINGS):
-    suite = dataclasses.replace(
-        captured_operations.CAPTURED[operation], strata=partial(captured_operations.captured_strata, operation, path)
-    )
+    capture, model = capture_of(operation), _operations.operation(operation).model
+    suite = Suite("captured", capture.case_type, partial(capture.strata, path), capture.check, model=model)
     return [judge(suite, case, settings, function).outcome for case in drawn_cases(suite, settings)]
 
 
 @pytest.mark.parametrize("operation", CAPTURES)
 def test_blocks_reach_the_last_element(tmp_path, monkeypatch, operation):
-    monkeypatch.setattr(captured_operations, "_BLOCK", 128)
+    monkeypatch.setattr(captured_blocks, "_BLOCK", 128)
     function, shapes, metadata = CAPTURES[operation]
     name, shape = next(iter(shapes.items()))
     marked = torch.randn(shape, generator=torch.Generator().manual_seed(1)).bfloat16()
@@ -54,10 +61,25 @@ def test_blocks_reach_the_last_element(tmp_path, monkeypatch, operation):
     def clamping(first, *rest, **options):
         return function(first.clamp(max=6), *rest, **options)
 
-    assert operation_in(path) == operation
+    assert recognising(path) == [operation]
     assert set(outcomes(operation, path, function)) == {"passed"}
     wrong = outcomes(operation, path, clamping)
     assert (wrong[0], wrong[-1]) == ("passed", "failed")
+
+
+@pytest.mark.parametrize(
+    ("names", "operations"),
+    [
+        ("query key value bias", ["attention"]),
+        ("q stray", ["attention"]),
+        ("input", ["softmax"]),
+        ("q k v x", ["softmax"]),
+        ("q x weight", ["linear"]),
+        ("bias grad_out", []),
+    ],
+)
+def test_at_most_one_operation_recognises_a_file(tmp_path, names, operations):
+    assert recognising(saved(tmp_path, dict.fromkeys(names.split(), (2, 2)))) == operations
 
 
 def test_a_row_of_minus_infinity_is_not_held_against_torch(tmp_path):
@@ -84,7 +106,7 @@ def test_a_row_of_minus_infinity_is_not_held_against_torch(tmp_path):
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, operation, shapes, metadata, cause):
     with pytest.raises(ValueError, match=cause):
-        list(captured_operations.captured_strata(operation, saved(tmp_path, shapes, metadata), SETTINGS))
+        list(capture_of(operation).strata(saved(tmp_path, shapes, metadata), SETTINGS))
 
 
 @pytest.mark.parametrize(
@@ -109,7 +131,7 @@ def test_values_without_one_right_result_are_refused(tmp_path, operation, name, 
 def test_an_undeclared_feature_is_refused(tmp_path, operation, feature):
     settings = RunSettings(foreign=True, supports=Supports(features=[]))
     with pytest.raises(ValueError, match=f"{feature}, which the function does not declare"):
-        list(captured_operations.captured_strata(operation, saved(tmp_path, *CAPTURES[operation][1:]), settings))
+        list(capture_of(operation).strata(saved(tmp_path, *CAPTURES[operation][1:]), settings))
 
 
 @pytest.mark.parametrize(
@@ -127,7 +149,7 @@ def test_an_undeclared_feature_is_refused(tmp_path, operation, feature):
 )
 def test_the_axes_are_read_as_stated_and_described(tmp_path, operation, shapes, metadata, axes):
     path = saved(tmp_path, shapes, metadata)
-    assert f"Axes read as: {axes}" in captured_operations.describe_capture(operation, path, SETTINGS)
+    assert f"Axes read as: {axes}" in capture_of(operation).describe(path, SETTINGS)
     assert outcomes(operation, path, CAPTURES[operation][0]) == ["passed"]
 
 

@@ -5,10 +5,10 @@ from torch.nn import functional
 import rudnn
 import rudnn_reference
 from rudnn_conformance._judging.suite import Operation
+from rudnn_conformance._operations.conv2d.captured import CAPTURE
 from rudnn_conformance._operations.conv2d.check import Conv2dCase, check
 from rudnn_conformance._operations.conv2d.faults import FAULTS
 from rudnn_conformance._operations.conv2d.strata import strata
-from rudnn_conformance._operations.shared.captured_operations import capture_format
 
 OPERATION = Operation(
     "conv2d",
@@ -18,7 +18,7 @@ OPERATION = Operation(
     subject=rudnn.conv2d,
     model=rudnn_reference.conv2d,
     features=("bias", "stride", "padding", "dilation", "groups", "ranks", "empty"),
-    capture=capture_format("conv2d"),
+    capture=CAPTURE,
     peers={"torch": functional.conv2d},
     faults=FAULTS,
 )

@@ -5,10 +5,10 @@ from torch.nn import functional
 import rudnn
 import rudnn_reference
 from rudnn_conformance._judging.suite import Operation
+from rudnn_conformance._operations.linear.captured import CAPTURE
 from rudnn_conformance._operations.linear.check import LinearCase, check
 from rudnn_conformance._operations.linear.faults import FAULTS
 from rudnn_conformance._operations.linear.strata import strata
-from rudnn_conformance._operations.shared.captured_operations import capture_format
 
 OPERATION = Operation(
     "linear",
@@ -18,7 +18,7 @@ OPERATION = Operation(
     subject=rudnn.linear,
     model=rudnn_reference.linear,
     features=("bias", "ranks", "empty"),
-    capture=capture_format("linear"),
+    capture=CAPTURE,
     peers={"torch": functional.linear},
     faults=FAULTS,
 )

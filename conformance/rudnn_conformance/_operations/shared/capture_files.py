@@ -2,27 +2,13 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from rudnn_conformance._cases.settings import RunSettings
-
-_DEFAULTS = {  # the settings that a file's metadata may give
-    "attention": {"layout": "BHLD", "is_causal": "false", "scale": "1/sqrt(D)"},
-    "linear": {"weight_layout": "OI"},
-    "conv2d": {
-        "layout": "NCHW",
-        "weight_layout": "OIHW",
-        "stride": "1",
-        "padding": "0",
-        "dilation": "1",
-        "groups": "1",
-    },
-    "softmax": {"dim": "-1"},
-}
 
 
 def open_capture(path: str) -> Any:
@@ -35,74 +21,70 @@ def open_capture(path: str) -> Any:
         raise ValueError(f"{path} cannot be read as safetensors: {error}") from error
 
 
-def operation_in(path: str) -> str:
-    """The operation whose tensors the file holds, going by their names."""
-    file = open_capture(path)
-    names = set(file.keys())
-    if "weight" in names:
-        return "conv2d" if len(file.get_slice("weight").get_shape()) == 4 else "linear"
-    return "softmax" if names & {"x", "input"} else "attention"
+class CaptureFile:
+    """`defaults` has each metadata key that the operation reads, and `spellings` other names for those keys."""
 
+    tensors: dict[str, Tensor]
 
-def split_metadata(operation: str, file: Any) -> tuple[dict[str, str], list[str]]:
-    """The settings that an open file gives for this operation, and the keys that mean nothing to it."""
-    metadata = dict(file.metadata() or {})
-    if operation == "attention" and "causal" in metadata and "is_causal" not in metadata:
-        metadata["is_causal"] = metadata.pop("causal")
-    settings = {name: metadata.pop(name) for name in _DEFAULTS[operation] if name in metadata}
-    return settings, sorted(metadata)
+    def __init__(self, path: str, defaults: Mapping[str, str], **spellings: str) -> None:
+        self.path, self.opened, self.defaults = path, open_capture(path), defaults
+        self._ignored = dict(self.opened.metadata() or {})
+        for other, key in spellings.items():
+            if other in self._ignored and key not in self._ignored:
+                self._ignored[key] = self._ignored.pop(other)
+        self.metadata: dict[str, str] = {key: self._ignored.pop(key) for key in defaults if key in self._ignored}
 
+    def require(self, holds: object, problem: str) -> None:
+        if not holds:
+            raise ValueError(f"{self.path} {problem}")
 
-def describe_metadata(operation: str, path: str) -> list[str]:
-    """Lines for a report, lest a misspelt key pass unseen."""
-    given, ignored = split_metadata(operation, open_capture(path))
-    used = [f"{name}={given.get(name, f'{default} (default)')}" for name, default in _DEFAULTS[operation].items()]
-    lines = [f"Settings used: {', '.join(used)}"]
-    if ignored:
-        lines.append(f"Metadata keys ignored: {', '.join(map(repr, ignored))}")
-    return lines
+    def describe_metadata(self) -> list[str]:
+        """Lines for a report, lest a misspelt key pass unseen."""
+        used = [f"{key}={self.metadata.get(key, f'{default} (default)')}" for key, default in self.defaults.items()]
+        ignored = [f"Metadata keys ignored: {', '.join(map(repr, sorted(self._ignored)))}"] if self._ignored else []
+        return [f"Settings used: {', '.join(used)}", *ignored]
 
-
-def describe_gradients(settings: RunSettings, inputs: list[str], has_grad_out: bool) -> str:
-    if not settings.supports.gradients:
-        return "Gradients: not checked"
-    return (
-        f"Gradients: of {', '.join(inputs)}, from {'the grad_out of the file' if has_grad_out else 'a random grad_out'}"
-    )
-
-
-def axis_order(path: str, key: str, stated: str, usual: str) -> list[int]:
-    """The permutation that takes a tensor from the layout that a file states to the usual one."""
-    letters = re.sub(r"[\s,()]", "", stated.upper()).replace("S", "L")  # FlashAttention writes BSHD
-    if sorted(letters) != sorted(usual):
-        raise ValueError(f"{path} gives {key} as {stated!r}; accepted are the letters {usual}, in any order")
-    return [letters.index(letter) for letter in usual]
-
-
-def largest_magnitude(path: str, name: str, tensor: Tensor, *, hides: bool = False) -> float:
-    """Refuses values that leave the result unspecified. If it `hides`, the tensor may hold −inf."""
-    lowest, highest = map(float, tensor.aminmax())
-    if not highest < math.inf or (lowest == -math.inf and not hides):
-        found = "NaN" if math.isnan(highest) else "+inf" if highest == math.inf else "-inf"
-        raise ValueError(
-            f"{path} has {found} in {name}, so the result is unspecified; if it lies in unused padding, put zeros there"
+    def describe_gradients(self, settings: RunSettings, inputs: Iterable[str]) -> str:
+        source = "the grad_out of the file" if self._has_grad_out() else "a random grad_out"
+        return "Gradients: " + (
+            f"of {', '.join(inputs)}, from {source}" if settings.supports.gradients else "not checked"
         )
-    return max(-lowest, highest)
+
+    def axis_order(self, key: str, stated: str, usual: str) -> list[int]:
+        """The permutation that takes a tensor from the layout that a file states to the usual one."""
+        letters = re.sub(r"[\s,()]", "", stated.upper()).replace("S", "L")  # FlashAttention writes BSHD
+        problem = f"gives {key} as {stated!r}; accepted are the letters {usual}, in any order"
+        self.require(sorted(letters) == sorted(usual), problem)
+        return [letters.index(letter) for letter in usual]
+
+    def largest_magnitude(self, name: str, *, hides: bool = False) -> float:
+        """Refuses values that leave the result unspecified. If it `hides`, the tensor may hold −inf."""
+        lowest, highest = map(float, self.tensors[name].aminmax())
+        found = "NaN" if math.isnan(highest) else "+inf" if highest == math.inf else "-inf"
+        problem = f"has {found} in {name}, so the result is unspecified; if it lies in unused padding, put zeros there"
+        self.require(highest < math.inf and (hides or lowest > -math.inf), problem)
+        return max(-lowest, highest)
+
+    def require_telling_upstream(self, settings: RunSettings) -> None:
+        if settings.supports.gradients and self._has_grad_out():
+            problem = "has a grad_out of zeros, which tests no gradient; leave it out to get a random one"
+            self.require(self.largest_magnitude("grad_out"), problem)
+
+    def require_float32_range(self, what: str, largest: float) -> None:
+        problem = f"has values so large that {what} may reach {largest:.1e}, past the limit of float32"
+        self.require(largest <= torch.finfo(torch.float32).max, problem)
+
+    def require_declared(self, settings: RunSettings, dtype: str, features: Mapping[str, bool]) -> None:
+        """`features` tells whether the file uses each."""
+        missing = [] if dtype in settings.supports.dtypes else [dtype]
+        missing += [name for name, used in features.items() if used and name not in settings.supports.features]
+        self.require(not missing, f"needs {', '.join(missing)}, which the function does not declare")
+
+    def _has_grad_out(self) -> bool:
+        return "grad_out" in self.tensors and not self.tensors["grad_out"].is_meta
 
 
-def require_telling_upstream(path: str, grad_out: Tensor) -> None:
-    if not largest_magnitude(path, "grad_out", grad_out):
-        raise ValueError(f"{path} has a grad_out of zeros, which tests no gradient; leave it out to get a random one")
-
-
-def require_float32_range(path: str, what: str, largest: float) -> None:
-    if largest > torch.finfo(torch.float32).max:
-        raise ValueError(f"{path} has values so large that {what} may reach {largest:.1e}, past the limit of float32")
-
-
-def require_declared(path: str, settings: RunSettings, dtype: str, features: Mapping[str, Any]) -> None:
-    """`features` tells whether the file uses each."""
-    missing = [] if dtype in settings.supports.dtypes else [dtype]
-    missing += [name for name, used in features.items() if used and name not in settings.supports.features]
-    if missing:
-        raise ValueError(f"{path} needs {', '.join(missing)}, which the function does not declare")
+def ranks_in(path: str) -> dict[str, int]:
+    """The number of axes of each tensor, by name."""
+    file = open_capture(path)
+    return {name: len(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118 (it is no dict)

@@ -15,8 +15,7 @@ from torch import Tensor
 from rudnn_conformance._judging.comparisons import error_ratios
 from rudnn_conformance._judging.trial import Trial, TrialOverError
 from rudnn_conformance._judging.verdict import TOO_WIDE
-from rudnn_reference._ball import Ball
-from rudnn_reference._precision import Precision
+from rudnn_reference import Ball, Precision
 
 Balls = Mapping[str, Ball]
 Decoys = Mapping[str, Tensor]  # for the output, each under words that name it

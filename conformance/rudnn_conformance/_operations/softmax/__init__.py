@@ -5,7 +5,7 @@ import torch
 import rudnn
 import rudnn_reference
 from rudnn_conformance._judging.suite import Operation
-from rudnn_conformance._operations.shared.captured_operations import capture_format
+from rudnn_conformance._operations.softmax.captured import CAPTURE
 from rudnn_conformance._operations.softmax.check import SoftmaxCase, check
 from rudnn_conformance._operations.softmax.faults import FAULTS
 from rudnn_conformance._operations.softmax.strata import strata
@@ -18,7 +18,7 @@ OPERATION = Operation(
     subject=rudnn.softmax,
     model=rudnn_reference.softmax,
     features=("dim", "mask", "scale", "ranks", "empty"),
-    capture=capture_format("softmax"),
+    capture=CAPTURE,
     peers={"torch": torch.softmax},
     faults=FAULTS,
 )

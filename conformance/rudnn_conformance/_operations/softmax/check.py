@@ -24,9 +24,8 @@ from rudnn_conformance._operations.shared.tensor_calls import (
     rearranged,
 )
 from rudnn_conformance._operations.softmax import rows
-from rudnn_reference._ball import Ball
-from rudnn_reference._ops.softmax import row_sums
-from rudnn_reference._precision import Precision
+from rudnn_reference import Ball, Precision
+from rudnn_reference.parts import row_sums
 
 
 @dataclass(frozen=True, kw_only=True)

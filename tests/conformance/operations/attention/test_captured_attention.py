@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -12,8 +13,10 @@ from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._check.batches import draw_batches
 from rudnn_conformance._judging.judge import judge
 from rudnn_conformance._judging.suite import Suite
-from rudnn_conformance._operations.attention import CAPTURED, captured, captured_strata, describe_capture
+from rudnn_conformance._operations.attention import OPERATION
+from rudnn_conformance._operations.attention.dense import captured
 
+CAPTURE = OPERATION.capture
 SETTINGS = RunSettings(foreign=True, precision="relaxed")
 
 
@@ -32,7 +35,7 @@ def verdicts_on(tmp_path):
         path = str(tmp_path / "inputs.safetensors")
         save_file(tensors, path, metadata)
         suite = Suite(
-            CAPTURED.name, CAPTURED.case_type, lambda settings: captured_strata(path, settings), CAPTURED.check
+            "captured", CAPTURE.case_type, partial(CAPTURE.strata, path), CAPTURE.check, model=OPERATION.model
         )
         return [
             judge(suite, draw.case, settings, subject)
@@ -113,7 +116,7 @@ def test_a_bad_file_is_refused_with_the_cause(changes, metadata, words, tensors,
 def test_a_file_of_another_format_is_refused(tmp_path):
     (tmp_path / "notes.txt").write_text("not tensors")
     with pytest.raises(ValueError, match="cannot be read as safetensors"):
-        list(captured_strata(str(tmp_path / "notes.txt"), SETTINGS))
+        list(CAPTURE.strata(str(tmp_path / "notes.txt"), SETTINGS))
 
 
 def drawn(shape, dtype=torch.float32, **offsets):
@@ -210,7 +213,7 @@ def test_a_mask_that_hides_everything_gives_no_pass(tensors, verdicts_on, math_b
 
 def test_the_description_gives_the_axes_and_the_sample(tensors, tmp_path, in_pieces):
     save_file(tensors, tmp_path / "inputs.safetensors")
-    text = "\n".join(describe_capture(str(tmp_path / "inputs.safetensors"), SETTINGS))
+    text = "\n".join(CAPTURE.describe(str(tmp_path / "inputs.safetensors"), SETTINGS))
     assert "batch 2, heads 4, key heads 2, queries 150, keys 90, head size 8, value size 12" in text
     assert "a sample of about 32 of 150" in text
     assert "of q, k, v, from a random grad_out, set to zero outside the sample" in text

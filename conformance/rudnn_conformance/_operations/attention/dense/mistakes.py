@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from rudnn_conformance._judging.call import Call, Mistake
-from rudnn_reference._ball import Ball
+from rudnn_reference import Ball
 
 _LONGEST_TELLING_ROW = 256
 

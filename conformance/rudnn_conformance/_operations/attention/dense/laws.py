@@ -11,9 +11,9 @@ from torch import Tensor
 from rudnn_conformance._judging.call import Call, Results
 from rudnn_conformance._judging.placed import same_bits
 from rudnn_conformance._judging.trial import Trial
-from rudnn_conformance._operations.attention import dropout, growth
-from rudnn_reference._ball import Ball
-from rudnn_reference._precision import Precision
+from rudnn_conformance._operations.attention import dropout
+from rudnn_conformance._operations.attention.dense import growth
+from rudnn_reference import Ball, Precision
 
 Another = Callable[[], Call]  # a call of the same shapes and options on other values
 Law = Callable[[Trial, Call, Results, Another], None]

@@ -9,7 +9,7 @@ from torch import Tensor
 from rudnn.runtime import MAX_HEAD_SIZE
 from rudnn_conformance._cases.case import DTYPES
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._operations.shared import capture_files
+from rudnn_conformance._operations.shared.capture_files import CaptureFile, ranks_in
 
 Shape = tuple[int, ...]
 
@@ -21,22 +21,22 @@ _SPELLINGS = {
     "grad_out": ("grad_out",),
 }
 _USUAL = "BHLD"
+_DEFAULTS = {"layout": _USUAL, "is_causal": "false", "scale": "1/sqrt(D)"}
 _MOST_HEADS = 128  # an axis longer than this is more likely a length
 
 
-class CaptureFile:
+class AttentionFile(CaptureFile):
     """`tensors` are mapped, with the axes (B, H, L, D). Raises ValueError unless they make a call."""
 
     def __init__(self, path: str) -> None:
-        opened = capture_files.open_capture(path)
-        self._path, stored = path, set(opened.keys())
+        super().__init__(path, _DEFAULTS, causal="is_causal")
+        opened, stored = self.opened, set(self.opened.keys())
         found = {role: [name for name in names if name in stored] for role, names in _SPELLINGS.items()}
-        self._require(all(found[role] for role in "qkv"), f"needs tensors named q, k and v, but holds {sorted(stored)}")
+        self.require(all(found[role] for role in "qkv"), f"needs tensors named q, k and v, but holds {sorted(stored)}")
         unused = stored - {names[0] for names in found.values() if names}
-        self._require(not unused, f"holds {sorted(unused)}; accepted is one each of {', '.join(_SPELLINGS)}")
+        self.require(not unused, f"holds {sorted(unused)}; accepted is one each of {', '.join(_SPELLINGS)}")
         self._stored: dict[str, Tensor] = {role: opened.get_tensor(names[0]) for role, names in found.items() if names}
-        self._settings = capture_files.split_metadata("attention", opened)[0]
-        layout = self._settings.get("layout", _USUAL)
+        layout = self.metadata.get("layout", _USUAL)
         self.tensors = self._read_as(layout)
         if misfit := _misfit(self.tensors):
             fitting = "" if _misfit(self._read_as("BLHD")) else "; it would fit with the metadata layout=BLHD"
@@ -58,20 +58,19 @@ class CaptureFile:
 
     def require_checkable(self, settings: RunSettings) -> None:
         """The call has one meaning and one right result, and the function declares all that it takes."""
-        if "layout" not in self._settings and (other := self._likelier_layout()):
+        if "layout" not in self.metadata and (other := self._likelier_layout()):
             raise ValueError(
-                f"{self._path} looks transposed: as (B, H, L, D), q of shape {tuple(self.tensors['q'].shape)} has a "
+                f"{self.path} looks transposed: as (B, H, L, D), q of shape {tuple(self.tensors['q'].shape)} has a "
                 f"batch of {self.batch}, {self.heads} heads and {self.queries} queries. "
                 f"State its axes in the metadata: layout={other}, or layout={_USUAL} if that reading is right"
             )
         self._require_declared(settings)
-        q, k, _ = (capture_files.largest_magnitude(self._path, role, self.tensors[role]) for role in "qkv")
+        q, k, _ = (self.largest_magnitude(role) for role in "qkv")
         largest = q * k * self.head_size * max(1, abs(self.options.get("scale", 1)))
-        capture_files.require_float32_range(self._path, "a score", largest)
+        self.require_float32_range("a score", largest)
         if (mask := self.tensors.get("attn_mask")) is not None and mask.is_floating_point():
-            capture_files.largest_magnitude(self._path, "attn_mask", mask, hides=True)
-        if "grad_out" in self.tensors and settings.supports.gradients:
-            capture_files.require_telling_upstream(self._path, self.tensors["grad_out"])
+            self.largest_magnitude("attn_mask", hides=True)
+        self.require_telling_upstream(settings)
 
     def _require_declared(self, settings: RunSettings) -> None:
         supports, mask, causal = settings.supports, self.tensors.get("attn_mask"), "is_causal" in self.options
@@ -84,16 +83,16 @@ class CaptureFile:
             "cross": self.queries != self.keys,
             "value_size": self.head_size != self.value_size,
         }
-        capture_files.require_declared(self._path, settings, self.dtype, features)
+        self.require_declared(settings, self.dtype, features)
         for size in (self.head_size, self.value_size):
             sized = f"has a head size of {size}"
-            self._require(settings.foreign or size <= MAX_HEAD_SIZE, f"{sized}, past rudnn's limit of {MAX_HEAD_SIZE}")
-            self._require(size in (supports.head_sizes or (size,)), f"{sized}, which the function does not declare")
+            self.require(settings.foreign or size <= MAX_HEAD_SIZE, f"{sized}, past rudnn's limit of {MAX_HEAD_SIZE}")
+            self.require(size in (supports.head_sizes or (size,)), f"{sized}, which the function does not declare")
         if not supports.empty_rows:
             empty = causal and supports.align == "lower_right" and self.queries > self.keys
             if mask is not None:
                 empty = not (mask.any(-1) if mask.dtype == torch.bool else mask.amax(-1) != -math.inf).all()
-            self._require(not empty, "has a row with no visible key, whose result --no-empty-rows leaves unspecified")
+            self.require(not empty, "has a row with no visible key, whose result --no-empty-rows leaves unspecified")
 
     def _likelier_layout(self) -> str | None:
         few = self.queries <= _MOST_HEADS
@@ -104,29 +103,25 @@ class CaptureFile:
         return next((layout for layout, shown in signs.items() if shown and not _misfit(self._read_as(layout))), None)
 
     def _read_as(self, layout: str) -> dict[str, Tensor]:
-        order = capture_files.axis_order(self._path, "layout", layout, _USUAL)
+        order = self.axis_order("layout", layout, _USUAL)
         return {
             role: tensor.permute(order) if role != "attn_mask" and tensor.ndim == 4 else tensor
             for role, tensor in self._stored.items()
         }
 
-    def _require(self, holds: bool, problem: str) -> None:
-        if not holds:
-            raise ValueError(f"{self._path} {problem}")
-
     def _check_types(self) -> None:
-        self._require(self.dtype in DTYPES, f"has q of type {self.dtype}; accepted are {', '.join(DTYPES)}")
+        self.require(self.dtype in DTYPES, f"has q of type {self.dtype}; accepted are {', '.join(DTYPES)}")
         for role, tensor in self.tensors.items():
             found, allowed = _type_of(tensor), (self.dtype, "bool", "float32") if role == "attn_mask" else (self.dtype,)
-            self._require(found in allowed, f"has {role} of type {found}; accepted is {' or '.join(allowed)}")
+            self.require(found in allowed, f"has {role} of type {found}; accepted is {' or '.join(allowed)}")
 
     def _options(self) -> dict[str, Any]:
-        causal, scale = self._settings.get("is_causal", "false").lower(), self._settings.get("scale", "None")
-        self._require(
+        causal, scale = self.metadata.get("is_causal", "false").lower(), self.metadata.get("scale", "None")
+        self.require(
             causal in ("true", "false", "1", "0"), f"gives is_causal as {causal!r}; accepted are true and false"
         )
         options: dict[str, Any] = {"is_causal": True} if causal in ("true", "1") else {}
-        self._require(
+        self.require(
             not options or "attn_mask" not in self.tensors, "has both is_causal and a mask; fold the one into the other"
         )
         if scale != "None":
@@ -134,8 +129,13 @@ class CaptureFile:
                 options["scale"] = float(scale)
             except ValueError:
                 options["scale"] = math.nan
-            self._require(math.isfinite(options["scale"]), f"gives scale as {scale!r}; accepted is a finite number")
+            self.require(math.isfinite(options["scale"]), f"gives scale as {scale!r}; accepted is a finite number")
         return options
+
+
+def holds_attention(path: str) -> bool:
+    names = set(ranks_in(path))
+    return any(names.intersection(_SPELLINGS[role]) for role in "qkv") and names.isdisjoint(("x", "input", "weight"))
 
 
 def _type_of(tensor: Tensor) -> str:

@@ -16,9 +16,8 @@ from rudnn_conformance._judging.comparisons import Positions
 from rudnn_conformance._judging.suite import CaptureFormat
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention.calls import AttentionCall
-from rudnn_conformance._operations.attention.capture_file import CaptureFile
-from rudnn_conformance._operations.attention.mistakes import known_mistakes
-from rudnn_conformance._operations.shared.capture_files import describe_gradients, describe_metadata, operation_in
+from rudnn_conformance._operations.attention.dense.capture_file import AttentionFile, holds_attention
+from rudnn_conformance._operations.attention.dense.mistakes import known_mistakes
 from rudnn_conformance._operations.shared.decoys import WatchedModel, withhold_empty_pass
 
 _SCORES_PER_CALL = 2**24  # a plain torch function holds them all, several times over; one head may have more
@@ -39,9 +38,9 @@ class CapturedCase(Case):
         return frozenset()
 
 
-def captured_strata(path: str, settings: RunSettings) -> Iterator[Stratum]:
+def _strata(path: str, settings: RunSettings) -> Iterator[Stratum]:
     """One case for each run of heads. Raises ValueError for a file that cannot be checked."""
-    file = CaptureFile(path)
+    file = AttentionFile(path)
     file.require_checkable(settings)
     step, rows = _heads_per_call(file), _modelled_rows(file, settings)
     whole = CapturedCase(
@@ -53,36 +52,36 @@ def captured_strata(path: str, settings: RunSettings) -> Iterator[Stratum]:
             yield Stratum.fixed(f"item {item}, heads {first} to {first + case.heads - 1}", case)
 
 
-def describe_capture(path: str, settings: RunSettings) -> list[str]:
+def _describe(path: str, settings: RunSettings) -> list[str]:
     """How the file is read, and how much of it is checked."""
-    file = CaptureFile(path)
+    file = AttentionFile(path)
     rows = _modelled_rows(file, settings)
     lines = [
-        *describe_metadata("attention", path),
+        *file.describe_metadata(),
         f"Axes read as: batch {file.batch}, heads {file.heads}, key heads {file.key_heads}, queries {file.queries}, "
         f"keys {file.keys}, head size {file.head_size}, value size {file.value_size}",
         f"Each call gets: one batch item, up to {_heads_per_call(file)} of its heads",
         f"Queries checked: a sample of about {rows} of {file.queries} in each head" if rows else "Queries checked: all",
-        describe_gradients(settings, ["q", "k", "v"], "grad_out" in file.tensors),
+        file.describe_gradients(settings, "qkv"),
     ]
     if rows and settings.supports.gradients:
         lines[-1] += ", set to zero outside the sample"
     return lines
 
 
-def _heads_per_call(file: CaptureFile) -> int:
+def _heads_per_call(file: AttentionFile) -> int:
     """Whole groups, or else single heads."""
     group, fitting = file.heads // file.key_heads, _SCORES_PER_CALL // (file.queries * file.keys)
     return min(file.heads, max(1, fitting // group * group))
 
 
-def _modelled_rows(file: CaptureFile, settings: RunSettings) -> int | None:
+def _modelled_rows(file: AttentionFile, settings: RunSettings) -> int | None:
     rows = max(32, _SCORES_MODELLED * PROFILES[settings.profile] // (file.batch * file.heads * file.keys))
     return rows if rows < file.queries else None
 
 
 def _check(case: CapturedCase, trial: Trial) -> None:
-    file = CaptureFile(case.file)
+    file = AttentionFile(case.file)
     group = file.heads // file.key_heads
     heads = range(case.first_head, case.first_head + case.heads)
     key_heads = range(heads.start // group, math.ceil(heads.stop / group))
@@ -175,6 +174,4 @@ def _plain_attention(call: Call, wanted: Tensor | None) -> Iterator[tuple[Tensor
         yield rows, scores.softmax(-1).nan_to_num_() @ v
 
 
-CAPTURE = CaptureFormat(
-    CapturedCase, captured_strata, _check, describe_capture, lambda path: operation_in(path) == "attention"
-)
+CAPTURE = CaptureFormat(CapturedCase, _strata, _check, _describe, holds_attention)

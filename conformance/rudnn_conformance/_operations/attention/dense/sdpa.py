@@ -26,11 +26,11 @@ from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._judging.verdict import NotRunError
 from rudnn_conformance._operations.attention import dropout, strata, tensors
 from rudnn_conformance._operations.attention.calls import AttentionCall
-from rudnn_conformance._operations.attention.captured import CAPTURE
 from rudnn_conformance._operations.attention.cases import USUAL_AXES, SdpaCase
+from rudnn_conformance._operations.attention.dense.captured import CAPTURE
+from rudnn_conformance._operations.attention.dense.laws import LAWS
+from rudnn_conformance._operations.attention.dense.mistakes import known_mistakes
 from rudnn_conformance._operations.attention.faults import FAULTS
-from rudnn_conformance._operations.attention.laws import LAWS
-from rudnn_conformance._operations.attention.mistakes import known_mistakes
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled, with_all_features
 
 _MOST_MODELLED_SCORES = 2**18  # past this, the model takes a sample of the rows
@@ -40,13 +40,13 @@ _MOST_SIMULATED = {"scores": 2**21, "length": 2**13}
 
 def _strata(settings: RunSettings) -> Iterator[Stratum]:
     settings = with_all_features(settings)
-    settle = partial(_valid, supports=settings.supports, foreign=settings.foreign)
+    settle = partial(_valid, supports=settings.supports, sends_extras=settings.sends_extras)
     yield from attention_strata(strata.sdpa_specs(settings), settings, SdpaCase, settle)
     for name, case in strata.tracked_cases(settings):
         yield Stratum.fixed(name, settle(case), tracked=True)
 
 
-def _valid(case: SdpaCase, supports: Supports, foreign: bool) -> SdpaCase:
+def _valid(case: SdpaCase, supports: Supports, sends_extras: bool) -> SdpaCase:
     """The nearest case that torch's math backend accepts and that the subject declares."""
     plain, features = SdpaCase(), set(supports.features)
     fields_of = {
@@ -66,7 +66,7 @@ def _valid(case: SdpaCase, supports: Supports, foreign: bool) -> SdpaCase:
         case = replace(case, mask_as="-inf")
     if case.mask_as in ("boolean", "-inf") and not supports.empty_rows:
         case = replace(case, empty_rows=False)
-    if foreign and (case.mask or case.bias):
+    if not sends_extras and (case.mask or case.bias):
         case = replace(case, causal=False)  # torch's backends disagree on the pair
     align = supports.align if case.causal else plain.align
     overhangs = align == "lower_right" and case.queries > case.keys and not supports.empty_rows
