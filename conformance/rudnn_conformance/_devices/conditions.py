@@ -1,9 +1,23 @@
 """The conditions that a subject runs under, restored afterwards."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 import torch
+
+
+@contextmanager
+def torch_conditions(like: torch.Tensor, tf32: bool) -> Iterator[None]:
+    """Gradients are on, warnings are off, new tensors are `like` this one, and products keep their precision."""
+    with (
+        warnings.catch_warnings(action="ignore"),
+        torch.enable_grad(),
+        tensor_defaults(like.device, like.dtype),
+        pinned_tf32(tf32),
+        float32_reductions(),
+    ):
+        yield
 
 
 @contextmanager
@@ -41,3 +55,15 @@ def float32_reductions() -> Iterator[None]:
         yield
     finally:
         matmul.allow_fp16_reduced_precision_reduction, matmul.allow_bf16_reduced_precision_reduction = before
+
+
+@contextmanager
+def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
+    """Seed torch's generators, unless `seed` is None."""
+    on_gpu = device.type == "cuda"
+    with torch.random.fork_rng([torch.cuda.current_device()] if on_gpu else [], enabled=seed is not None):
+        if seed is not None:
+            torch.default_generator.manual_seed(seed)
+            if on_gpu:
+                torch.cuda.manual_seed(seed)
+        yield

@@ -20,7 +20,7 @@ from rudnn_conformance._check.functions import run_suite
 from rudnn_conformance._check.requests import SuiteRun, judge_request
 from rudnn_conformance._check.results.report import Report
 from rudnn_conformance._judging.judge import judge
-from rudnn_conformance._operations.attention.sdpa import math_backend
+from rudnn_conformance._operations.attention.dense.sdpa import math_backend
 
 FOREIGN = RunSettings(foreign=True, precision="relaxed")
 TRAINING = {

@@ -3,24 +3,25 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import triton
 import triton.language as tl
 from hypothesis import strategies as st
 
-from rudnn.components import BiasGlobalReader, StageMemoryConfig, TensorValue, Tile
+from rudnn.components import BiasGlobalReader, StageMemoryConfig, TensorView, Tile
 from rudnn.runtime import Value
+from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import between, lengths
+from rudnn_conformance._cases.strategies import between, layouts_of_kind, lengths
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import put
-from rudnn_conformance._operations.shared.drawing import layout_of_kind
 from rudnn_reference import components as models
 
 _ANSWERS = ("the stage before load_stage", "the stage", "the accumulator")
@@ -39,7 +40,7 @@ class BiasCase(Case):
 def _probe(out: Value, variants: Value, state: Value, first: Value, rows: tl.constexpr, config: tl.constexpr) -> None:
     number = tl.program_id(0)
     width: tl.constexpr = config.width
-    bias = TensorValue.new(state)
+    bias = TensorView.new(state)
     reader = BiasGlobalReader.new(None if bias is None else bias.matrix().cut_cols(first + number * width), config)
     loaded = reader.load_stage()
     tl.store(variants + number, loaded.stage() is not None)
@@ -61,11 +62,11 @@ def check(case: BiasCase, trial: Trial) -> None:
     out = probes.output(trial, "out", (len(offsets), 3, rows, width))
     variants = probes.output(trial, "variants", (len(offsets),), torch.int8)
     config = StageMemoryConfig(width, probes.triton_type(stage_type))
-    probes.run(trial, _probe, out, variants, TensorValue.state(bias), case.first, rows, config, programs=len(offsets))
+    probes.run(trial, _probe, out, variants, TensorView.state(bias), case.first, rows, config, programs=len(offsets))
 
     trial.exact("whether there is a stage", variants, torch.full(variants.shape, bias is not None))
     for got, offset in zip(out, offsets, strict=True):
-        view = None if bias is None else models.TensorValue.new(bias).matrix().cut_cols(offset)
+        view = None if bias is None else models.TensorView.new(bias).matrix().cut_cols(offset)
         reader = models.BiasGlobalReader.new(view, models.StageMemoryConfig(width, stage_type))
         stages = (reader.stage(), reader.load_stage().stage())
         tiles = [None if stage is None else stage.load_tile(0, 0, rows, width) for stage in stages]
@@ -77,7 +78,8 @@ def check(case: BiasCase, trial: Trial) -> None:
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
     dtypes = settings.supports.dtypes
-    cases = probes.cases_of(
+    cases = partial(
+        strategies.cases,
         BiasCase,
         settings,
         length=lengths(1, 70),
@@ -94,7 +96,9 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
     for kind in ("strided", "misaligned", "broadcast", "huge"):
         length = between(5, 8) if kind == "huge" else several
         yield Stratum(
-            f"{kind} bias", cases(layout=layout_of_kind(1, kind), length=length, first=0), huge=kind == "huge"
+            f"{kind} bias",
+            cases(layout=layouts_of_kind(1, kind, any_axis=True), length=length, first=0),
+            huge=kind == "huge",
         )
 
 

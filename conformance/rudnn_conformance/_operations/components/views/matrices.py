@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,18 +12,18 @@ import triton.language as tl
 from hypothesis import strategies as st
 from torch import Tensor
 
-from rudnn.components import RowWise, TensorMask, TensorQuery, Tile
+from rudnn.components import RowWise, TensorView, Tile
 from rudnn.runtime import Value
+from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import between
+from rudnn_conformance._cases.strategies import between, layouts_of_kind
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import get, put
 from rudnn_conformance._operations.components.views.case import ROLES, ViewCase
 from rudnn_conformance._operations.components.views.vectors import view_as
-from rudnn_conformance._operations.shared.drawing import layout_of_kind
 from rudnn_reference import components as models
 
 STORAGES = ("dense", "packed", "columns", "grouped", "paged")
@@ -34,7 +35,7 @@ def _matrix(
     view: Value, table: Value, batch: Value, head: Value, first: Value, count: Value, storage: tl.constexpr
 ) -> Value:
     if storage == "paged":
-        return view.paged(head, TensorMask.new(table).matrix().cut_rows(1, 1), count, _PAGE_SIZE)
+        return view.paged(head, TensorView.new(table).matrix().cut_rows(1, 1), count, _PAGE_SIZE)
     elif storage == "packed":
         wider = view.matrix((batch, head)).cut_rows(first % 2, count + first // 2 * 2)  # two cuts have to add up
         return wider.cut_rows(first // 2 * 2, count)
@@ -96,7 +97,7 @@ def _storing(
 def _modelled(view: Any, table: Tensor | None, place: tuple[int, ...], storage: str) -> Any:
     batch, head, first, count = place
     if storage == "paged":
-        return view.paged(head, models.TensorMask.new(table).matrix().cut_rows(1, 1), count, _PAGE_SIZE.value)
+        return view.paged(head, models.TensorView.new(table).matrix().cut_rows(1, 1), count, _PAGE_SIZE.value)
     matrix = view.matrix((batch, head))
     if storage in ("packed", "columns"):
         return matrix.cut_rows(first, count) if storage == "packed" else matrix.cut_cols(first, count)
@@ -127,9 +128,10 @@ def check(case: ViewCase, trial: Trial) -> None:
 
     def arguments(viewed: Tensor) -> tuple[Any, ...]:
         with trial.running():
-            state = TensorQuery.state(viewed, fixed_width=case.fixed_width)
-            tensor_map = TensorQuery.tensor_map(viewed, rows, cols) if case.descriptor else None
-            return state, tensor_map, TensorMask.state(table), place, across, case.role, case.storage, rows, cols
+            make_state = TensorView.tile_state if case.tiles_only else TensorView.state
+            state = make_state(viewed, fixed_width=case.fixed_width)
+            tensor_map = TensorView.tensor_map(viewed, rows, cols) if case.descriptor else None
+            return state, tensor_map, TensorView.state(table), place, across, case.role, case.storage, rows, cols
 
     tiles = probes.output(trial, "tiles", (len(origins), 2, rows, cols))
     columns = probes.output(trial, "columns", (len(origins), 2, rows))
@@ -162,7 +164,8 @@ def check(case: ViewCase, trial: Trial) -> None:
 
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
-    cases = probes.cases_of(
+    cases = partial(
+        strategies.cases,
         ViewCase,
         settings,
         probe="matrices",
@@ -184,14 +187,14 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
         )
         for kind in ("transposed", "sliced", "strided"):
             pinned = {"storage": storage, "shape": shapes(storage, aligned), "descriptor": st.booleans()}
-            yield Stratum(f"{storage} tiles of a {kind} tensor", cases(**pinned, layout=layout_of_kind(4, kind)))
+            yield Stratum(f"{storage} tiles of a {kind} tensor", cases(**pinned, layout=layouts_of_kind(4, kind)))
     for axis in range(4):
         repeated = cases(shape=shapes("dense", aligned), layout=Layout(repeated=axis), descriptor=True)
         yield Stratum(f"tiles with stride 0 along {axis}", repeated)
     yield Stratum("tiles of one row, with a descriptor", cases(shape=(1, 2, 1, 24), descriptor=True))
     yield Stratum(
         "tiles of a misaligned tensor",
-        cases(shape=(1, 1, 9, 16), layout=layout_of_kind(4, "misaligned"), descriptor=True),
+        cases(shape=(1, 1, 9, 16), layout=layouts_of_kind(4, "misaligned"), descriptor=True),
     )
     for role in ROLES[:-1]:
         data_type = "bool" if role == "TensorMask" else ""
@@ -206,3 +209,7 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
             yield Stratum(f"{storage} tiles past 2**31 along {axis}", far, huge=True)
     late = cases(shape=(1, 1, 5, 5), layout=Layout(huge=2), tile=(4, 8), dtype="float16", role="TensorQuery")
     yield Stratum("a tile that starts past 2**31", late, huge=True)
+    yield Stratum("tiles of a TensorView", cases(role="TensorView", shape=(2, 2, 8, 16)))
+    for storage in ("dense", "paged"):
+        lean = cases(storage=storage, shape=shapes(storage, ragged), tiles_only=True)
+        yield Stratum(f"{storage} tiles without the buffer's length", lean)

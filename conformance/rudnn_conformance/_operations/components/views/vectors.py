@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 import triton
@@ -9,17 +10,17 @@ import triton.language as tl
 from hypothesis import strategies as st
 
 from rudnn import components
-from rudnn.components import TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue
+from rudnn.components import TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue, TensorView
 from rudnn.runtime import Value, trips_driver, watching
+from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import between
+from rudnn_conformance._cases.strategies import between, layouts_of_kind
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import put
 from rudnn_conformance._operations.components.views.case import ROLES, ViewCase
-from rudnn_conformance._operations.shared.drawing import layout_of_kind
 from rudnn_reference import components as models
 
 _CAPACITY = tl.constexpr(4)  # of a window, which is asked for one vector less
@@ -36,6 +37,8 @@ def view_as(role: tl.constexpr, state: Value, tensor_map: Value) -> Value:
         return TensorValue.new(state, tensor_map)
     elif role == "TensorMask":
         return TensorMask.new(state, tensor_map)
+    elif role == "TensorView":
+        return TensorView.new(state, tensor_map)
     else:
         return TensorOutput.new(state, tensor_map)
 
@@ -77,8 +80,19 @@ def _writing(state: Value, indices: Value, vectors: Value, count: Value, role: t
 def check(case: ViewCase, trial: Trial) -> None:
     # A physical offset may land between a tensor's elements, so only the buffer bounds these probes.
     with watching(whole_buffers=True) if trial.simulates else nullcontext():
-        _check_reads(case, trial)
-        _check_writes(case, trial)
+        if case.tiles_only:
+            _check_refusals(case, trial)
+        else:
+            _check_reads(case, trial)
+            _check_writes(case, trial)
+
+
+def _check_refusals(case: ViewCase, trial: Trial) -> None:
+    """Without the buffer's length, nothing would bound a read or a write."""
+    state = TensorView.tile_state(case.tensor(trial, "target", writable=True))
+    first, room = _placed(trial, [0]), probes.output(trial, "room", (16 * _CAPACITY.value,))
+    probes.refuses(trial, "read", _reading, room, room, room, first, 1, state, None, case.role, saying="tile_state")
+    probes.refuses(trial, "write", _writing, state, first, room, 1, case.role, saying="tile_state")
 
 
 def _indices(model: models.TensorQuery) -> tuple[list[int], list[int]]:
@@ -150,8 +164,13 @@ def _check_writes(case: ViewCase, trial: Trial) -> None:
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
     few, width = between(2, 4), st.sampled_from((8, 16, 24, 4, 12, 6, 2, 5, 1))
-    cases = probes.cases_of(
-        ViewCase, settings, role=st.sampled_from(ROLES), shape=st.tuples(few, few, width), fixed_width=st.booleans()
+    cases = partial(
+        strategies.cases,
+        ViewCase,
+        settings,
+        role=st.sampled_from(ROLES),
+        shape=st.tuples(few, few, width),
+        fixed_width=st.booleans(),
     )
     whole_vectors = st.tuples(few, few, st.sampled_from((16, 32)))
     for role in ROLES:
@@ -161,7 +180,7 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
     for size in (1, 2, 4, 12):
         yield Stratum(f"vectors in rows of {size}", cases(shape=(3, size), layout=Layout(gaps=(0, 16 - size))))
     for kind in ("transposed", "sliced", "strided"):
-        yield Stratum(f"vectors of a {kind} tensor", cases(layout=layout_of_kind(3, kind), shape=whole_vectors), 2)
+        yield Stratum(f"vectors of a {kind} tensor", cases(layout=layouts_of_kind(3, kind), shape=whole_vectors), 2)
     # Each of these narrows the vectors, or rules out a descriptor, by itself.
     for offset in (1, 2, 4):
         yield Stratum(
@@ -179,3 +198,5 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
     yield Stratum("2**31 elements or more", cases(shape=(2, 16), repeats=2**28 + 1))
     far = cases(role="TensorOutput", dtype="float16", shape=(5, 8), layout=Layout(huge=0))
     yield Stratum("vectors past 2**31", far, huge=True)
+    yield Stratum("vectors of a TensorView", cases(role="TensorView", shape=whole_vectors))
+    yield Stratum("vectors without the buffer's length", cases(role="TensorOutput", tiles_only=True))
