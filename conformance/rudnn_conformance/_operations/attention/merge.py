@@ -18,7 +18,7 @@ from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention import options
 from rudnn_conformance._operations.attention.calls import Call
 from rudnn_conformance._operations.attention.cases import MergeCase
-from rudnn_conformance._operations.attention.strata.common_fields import one
+from rudnn_conformance._operations.attention.strata.fields import one
 
 
 def _strata(settings: RunSettings) -> Iterator[Stratum]:

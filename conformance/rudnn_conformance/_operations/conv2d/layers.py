@@ -4,14 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._operations.conv2d.check import DEFAULTS, Conv2dCase
 from rudnn_conformance._operations.shared.crossing import crossed
 from rudnn_conformance._operations.shared.product_strata import BIASES, passes
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
+from rudnn_conformance.suite import Layout, RunSettings, Stratum, strategies
 
 
 class _Layer(NamedTuple):
@@ -53,7 +50,7 @@ def _activations(name: str, layout: Layout, *needs: str, weight: tuple[int, ...]
 
 
 _LAYOUTS = (
-    StratumSpec("contiguous", {}),
+    StratumSpec("contiguous"),
     _activations("all channels last", Layout(order=_NHWC), "strided", weight=_NHWC),
     _activations("images channels last", Layout(order=_NHWC), "strided"),
 )

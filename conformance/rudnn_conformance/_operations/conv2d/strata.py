@@ -7,15 +7,14 @@ from typing import Any
 from hypothesis import strategies as st
 
 from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
-from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, between, lengths
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._operations.conv2d.check import DEFAULTS, Conv2dCase
 from rudnn_conformance._operations.conv2d.layers import layer_strata
-from rudnn_conformance._operations.shared import common_strata, product_strata
-from rudnn_conformance._operations.shared.common_strata import by_dtype
+from rudnn_conformance._operations.shared import product_strata
+from rudnn_conformance._operations.shared.common_strata import any_layout, by_dtype, subsets, tracked
 from rudnn_conformance._operations.shared.stratum_specs import Cases, Fields
+from rudnn_conformance.suite import Layout, RunSettings, Stratum
 
 _TENSOR_LAYOUTS = ("input_layout", "weight_layout", "grad_layout")
 _PLAIN: Fields = dict.fromkeys(_TENSOR_LAYOUTS, CONTIGUOUS)
@@ -63,7 +62,7 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
             "image": _pairs(3, 4) if few else _pairs(1, 10 if settings.thorough else 7),
             "kernel": _pairs(1 + few, 3 - few),
         }
-        fields |= dict.fromkeys(_TENSOR_LAYOUTS, common_strata.any_layout(settings, 4)) | ({} if few else options)
+        fields |= dict.fromkeys(_TENSOR_LAYOUTS, any_layout(settings, 4)) | ({} if few else options)
         return strategies.cases(Conv2dCase, settings, **product_strata.shared_fields(settings) | fields | fixed)
 
     exact = partial(cases, **complete, regime="integers")
@@ -84,17 +83,15 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
         aligned = st.sampled_from((16, 32))  # so that a kernel may take its wide loads
         layouts: Fields = dict.fromkeys(_TENSOR_LAYOUTS, _CHANNELS_LAST)
         yield from by_dtype(settings, "channels last", exact(**layouts, channels=aligned, filters=aligned, groups=1))
-        for field in _TENSOR_LAYOUTS[: 2 + supports.gradients]:
-            alone = exact(**_PLAIN | {field: _CHANNELS_LAST}, few=True)
-            yield from by_dtype(
-                settings, f"channels last, the {field.removesuffix('_layout')} alone", alone, multiple=1
-            )
+        for name in ("input", "weight", "grad")[: 2 + supports.gradients]:
+            alone = exact(**_PLAIN | {f"{name}_layout": _CHANNELS_LAST}, few=True)
+            yield from by_dtype(settings, f"channels last, the {name} alone", alone, multiple=1)
         if settings.thorough:
             whole = {"batch": 2, "channels": 64, "filters": 64, "image": (8, 8), "kernel": (1, 1)}
             sampled = cases(**complete, **DEFAULTS, **whole, **layouts, regime="normal")
             yield from by_dtype(settings, "channels last, random data", sampled, multiple=1)
     if "ranks" in supports.features:
-        layouts = dict.fromkeys(("input_layout", "grad_layout"), common_strata.any_layout(settings, 3))
+        layouts = dict.fromkeys(("input_layout", "grad_layout"), any_layout(settings, 3))
         yield from by_dtype(settings, "no batch axis", exact(batch=None, **layouts))
     if "empty" in supports.features:
         yield Stratum("empty batch", exact(batch=0), 3 if settings.thorough else 1)
@@ -103,7 +100,7 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
 
     # Rows of the last axis are the samples of the statistics, so each result needs a good many.
     layer = partial(Conv2dCase, channels=96, filters=32, image=(8, 12), kernel=(3, 3), bias=complete["bias"])
-    yield from common_strata.tracked(settings, "3 × 3, 96 to 32 channels", layer, ())
+    yield from tracked(settings, "3 × 3, 96 to 32 channels", layer, ())
     if supports.gradients:
         shape: Fields = {"batch": 1, "channels": 4, "filters": 32, "image": (18, 34), "kernel": (3, 3)}
         sampled = cases(**complete, **shape, **_PLAIN, **DEFAULTS, regime="normal", statistical=True, plan=())
@@ -124,31 +121,25 @@ def _options(settings: RunSettings, cases: Cases, declared: list[str]) -> Iterat
             if settings.thorough:
                 yield from by_dtype(settings, f"large {name}", far, multiple=1)
     # Each subset of the options may have a path of its own. rudnn's kernels have one, which takes them all.
-    for chosen in common_strata.subsets(declared) if settings.thorough else [tuple(declared)]:
+    for chosen in subsets(declared) if settings.thorough else [tuple(declared)]:
         fixed = DEFAULTS | {name: _IN_USE[name] for name in chosen}
         yield Stratum(" and ".join(chosen), roomy(**fixed), 3 if settings.thorough else 2)
     if "padding" in declared:
+        same = partial(roomy, padding="same", stride=1)
         even_side = st.sampled_from([(2, 2), (2, 3), (3, 4), (4, 1)])
-        yield from by_dtype(
-            settings, '"same" padding, uneven', roomy(padding="same", stride=1, dilation=1, kernel=even_side)
-        )
-        yield from by_dtype(settings, '"same" padding', roomy(padding="same", stride=1))
+        yield from by_dtype(settings, '"same" padding, uneven', same(dilation=1, kernel=even_side))
+        yield from by_dtype(settings, '"same" padding', same())
         yield Stratum('"valid" padding', roomy(padding="valid"))
-        yield from by_dtype(
-            settings, "padding wider than the kernel", cases(padding=between(3, 4), image=_pairs(1, 2), few=True)
-        )
+        padded = cases(padding=between(3, 4), image=_pairs(1, 2), few=True)
+        yield from by_dtype(settings, "padding wider than the kernel", padded)
     if "stride" in declared:
-        yield from by_dtype(
-            settings, "stride wider than the kernel", roomy(stride=between(3, 4), kernel=_pairs(1, 2), dilation=1)
-        )
+        skipping = roomy(stride=between(3, 4), kernel=_pairs(1, 2), dilation=1)
+        yield from by_dtype(settings, "stride wider than the kernel", skipping)
     if "groups" in declared:
-        wide = cases(
-            groups=2, channels=between(33, 40), filters=between(33, 40), image=_pairs(2, 4), kernel=(1, 2), plan=()
-        )
+        many = between(33, 40)
+        wide = cases(groups=2, channels=many, filters=many, image=_pairs(2, 4), kernel=(1, 2), plan=())
         yield from by_dtype(settings, "groups wider than a tile", wide, multiple=1)
-        yield Stratum(
-            "many groups", cases(few=True, groups=between(33, 40), channels=1, batch=1, gradients=(), plan=())
-        )
+        yield Stratum("many groups", cases(few=True, groups=many, channels=1, batch=1, gradients=(), plan=()))
         yield from by_dtype(settings, "depthwise", roomy(groups=between(2, 5), channels=1, filters=1))
         yield from by_dtype(settings, "depthwise with a multiplier", roomy(groups=between(2, 3), channels=1))
 
@@ -169,9 +160,8 @@ def _shapes(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
     small = {"image": _pairs(2, 4), "kernel": _pairs(1, 2), "groups": 1}
     for name in ("channels", "filters"):
         yield from by_dtype(settings, f"{name} past a tile", thin(**small, **{name: lengths(129, 200)}))
-    yield from by_dtype(
-        settings, "pixels past 1,024", thin(image=_pairs(34, 40), kernel=_pairs(1, 2), batch=1, stride=1, groups=1)
-    )
+    large = thin(image=_pairs(34, 40), kernel=_pairs(1, 2), batch=1, stride=1, groups=1)
+    yield from by_dtype(settings, "pixels past 1,024", large)
     for name, image in (("wide", st.tuples(few, lengths(129, 300))), ("tall", st.tuples(lengths(129, 300), few))):
         yield Stratum(f"{name} image", thin(image=image, batch=1, groups=1), 3 if settings.thorough else 1)
     yield from by_dtype(settings, "many small images", thin(**small, batch=between(5, 33)))

@@ -34,7 +34,7 @@ def _activations(name: str, layout: Layout, *needs: str, batched: bool = False) 
 
 
 _INPUTS = (
-    StratumSpec("contiguous input", {}),
+    StratumSpec("contiguous input"),
     _activations("sliced input", _SLICED, "sliced"),
     _activations("sequence first", Layout(order=(1, 0, 2)), "ranks", "transposed", batched=True),
     _activations("sliced sequences", Layout(gaps=(0, 1, 0)), "ranks", "sliced", batched=True),
@@ -45,7 +45,7 @@ _RARER_INPUTS = (
     StratumSpec("sequences", {"batched": True, "grad_layout": Layout(repeated=1)}, ("ranks", "broadcast")),
 )
 _WEIGHTS = (
-    StratumSpec("contiguous weight", {}),
+    StratumSpec("contiguous weight"),
     StratumSpec("column-major weight", {"weight_layout": _COLUMN_MAJOR}, ("strided",)),
 )
 _RARER_WEIGHTS = (

@@ -10,8 +10,8 @@ from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, TILES, layouts_of_kind, plans
 from rudnn_conformance._operations.linear.check import LinearCase
 from rudnn_conformance._operations.linear.layers import layer_strata
-from rudnn_conformance._operations.shared import common_strata, product_strata
-from rudnn_conformance._operations.shared.common_strata import by_dtype
+from rudnn_conformance._operations.shared import product_strata
+from rudnn_conformance._operations.shared.common_strata import any_layout, by_dtype, tracked
 from rudnn_conformance._operations.shared.stratum_specs import Cases, Fields
 from rudnn_conformance.suite import Layout, RunSettings, Stratum, strategies
 from rudnn_conformance.suite.strategies import between, lengths
@@ -26,7 +26,7 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
 
     def cases(few: bool = False, **fixed: Any) -> st.SearchStrategy[LinearCase]:
         size = between(2, 5) if few else lengths(1, 130 if settings.thorough else 66)
-        layouts = dict.fromkeys(("input_layout", "weight_layout", "grad_layout"), common_strata.any_layout(settings, 2))
+        layouts = dict.fromkeys(("input_layout", "weight_layout", "grad_layout"), any_layout(settings, 2))
         fields = {"rows": st.tuples(size), "depth": size, "cols": size} | layouts
         return strategies.cases(LinearCase, settings, **product_strata.shared_fields(settings) | fields | fixed)
 
@@ -50,7 +50,7 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
         yield from layer_strata(settings)
 
     sample = partial(LinearCase, rows=(48,), depth=2047, cols=48, bias=complete["bias"])
-    yield from common_strata.tracked(settings, "48 × 2047 × 48", sample, ())
+    yield from tracked(settings, "48 × 2047 × 48", sample, ())
     yield from _errors(settings, partial(cases, **complete, **_PLAIN, regime="normal", statistical=True, plan=()))
 
 
@@ -79,9 +79,8 @@ def _shapes(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
         tails = exact(rows=st.tuples(edge), depth=edge, cols=edge, plan=())
         yield from by_dtype(settings, f"{name} a tile each way", tails, multiple=1)
     odd_multiples = st.sampled_from([tile * count for count in (1, 3, 5) for tile in TILES])
-    yield from by_dtype(
-        settings, "K of 1, 3 or 5 tiles", cases(rows=st.tuples(few), depth=odd_multiples, cols=few, regime="ones")
-    )
+    ones = cases(rows=st.tuples(few), depth=odd_multiples, cols=few, regime="ones")
+    yield from by_dtype(settings, "K of 1, 3 or 5 tiles", ones)
     several = lengths(257, 330)
     tiles = {"rows": st.tuples(several), "depth": between(1, 40), "cols": several, "gradients": ()}
     yield from by_dtype(settings, "several tiles each way", exact(**tiles, plan=()))
@@ -112,7 +111,7 @@ def _shapes(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
 def _ranks(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
     small = between(2, 5)
     for rank in (1, 3, 4):
-        layouts = dict.fromkeys(("input_layout", "grad_layout"), common_strata.any_layout(settings, rank))
+        layouts = dict.fromkeys(("input_layout", "grad_layout"), any_layout(settings, rank))
         yield from by_dtype(settings, f"input of rank {rank}", cases(rows=st.tuples(*[small] * (rank - 1)), **layouts))
     for kind in ("transposed", "sliced", "broadcast"):
         if kind in settings.supports.layouts:

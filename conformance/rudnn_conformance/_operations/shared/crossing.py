@@ -5,9 +5,8 @@ import operator
 from collections.abc import Iterator, Sequence
 from functools import cache, reduce
 
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._operations.shared.stratum_specs import Cases, StratumSpec, strata_of, supported
+from rudnn_conformance.suite import RunSettings, Stratum
 
 Factor = Sequence[StratumSpec]  # alternatives, of which each stratum takes one
 

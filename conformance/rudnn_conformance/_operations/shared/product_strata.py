@@ -8,13 +8,11 @@ from hypothesis import strategies as st
 
 from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.layout import CONTIGUOUS
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.stratum import Stratum
-from rudnn_conformance._operations.shared import common_strata
-from rudnn_conformance._operations.shared.common_strata import by_dtype
+from rudnn_conformance._operations.shared.common_strata import any_layout, by_dtype, layout_strata, subsets
 from rudnn_conformance._operations.shared.crossing import Factor
 from rudnn_conformance._operations.shared.products import REGIMES
 from rudnn_conformance._operations.shared.stratum_specs import Cases, Fields, StratumSpec
+from rudnn_conformance.suite import RunSettings, Stratum
 
 OPERANDS = ("input", "weight", "bias")
 BIASES: Factor = (StratumSpec("bias", {"bias": True}, ("bias",)), StratumSpec("no bias", {"bias": False}))
@@ -24,7 +22,7 @@ def passes(turn: int) -> Factor:
     """Inference, training, and training with some operands frozen: which ones, changes with `turn`."""
     some = (("input",), ("weight", "bias"), ("input", "bias"), ("weight",))[turn % 4]
     return (
-        StratumSpec("inference", {}),
+        StratumSpec("inference"),
         StratumSpec("training", {"gradients": OPERANDS}, ("gradients",)),
         StratumSpec(f"gradient of {' and '.join(some)}", {"gradients": some}, ("gradients",)),
     )
@@ -41,7 +39,7 @@ def shared_fields(settings: RunSettings) -> Fields:
     return {
         "regime": st.sampled_from(["normal", "integers"]),
         "bias": st.booleans() if complete["bias"] else False,
-        "bias_layout": common_strata.any_layout(settings, 1),
+        "bias_layout": any_layout(settings, 1),
         "gradients": st.sampled_from([(), complete["gradients"]]),
         "float32_bias": st.sampled_from([False] * 5 + [True]) if settings.sends_extras else False,
         "plan": st.one_of(st.just(()), small_plans(splits=(1, 2, 3))) if settings.forces_plans else (),
@@ -64,10 +62,10 @@ def shared_strata(
         yield from by_dtype(settings, regime, cases(regime=regime, **fixed))
 
     ranks = {"input": rank, "weight": rank, "bias": has_bias * 1, "grad": supports.gradients * rank}
-    yield from common_strata.layout_strata(settings, partial(cases, **complete), ranks, fives)
+    yield from layout_strata(settings, partial(cases, **complete), ranks, fives)
 
     if supports.gradients:
-        for wanted in common_strata.subsets(OPERANDS if has_bias else OPERANDS[:2])[:-1]:
+        for wanted in subsets(OPERANDS if has_bias else OPERANDS[:2])[:-1]:
             yield Stratum(f"gradient of {' and '.join(wanted)} only", cases(bias=has_bias, gradients=wanted, few=True))
         if "broadcast" in supports.layouts:
             yield from by_dtype(settings, "gradient of a sum", cases(**complete, grad_of_sum=True))

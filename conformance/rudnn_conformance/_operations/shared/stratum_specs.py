@@ -54,7 +54,8 @@ def strata_of(
     specs: Iterable[StratumSpec], settings: RunSettings, cases: Callable[[StratumSpec], st.SearchStrategy[Any]]
 ) -> Iterator[Stratum]:
     """`cases` is given each supported spec, cut down to the declared types and with a `dtype` among its fields."""
-    minor, hurried = [], short_of_time(settings)
+    minor = []
+    hurried = short_of_time(settings)
     for spec in supported(specs, settings):
         dtypes = tuple(dtype for dtype in settings.supports.dtypes if dtype in spec.dtypes)
         groups = [(dtype,) for dtype in dtypes] if spec.each_dtype and not hurried else [dtypes]

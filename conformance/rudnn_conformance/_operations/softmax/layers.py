@@ -3,13 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 
-from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._operations.shared.crossing import Factor, crossed
 from rudnn_conformance._operations.shared.stratum_specs import StratumSpec, supported
 from rudnn_conformance._operations.softmax.check import SoftmaxCase
+from rudnn_conformance.suite import Layout, RunSettings, Stratum, strategies
 
 # `dim`, and three shapes: powers of two, then even sizes, then odd ones.
 _LAYERS: dict[str, tuple[int, tuple[tuple[int, ...], ...]]] = {
@@ -31,7 +28,7 @@ _HIDDEN = (
         "scaled and masked", {"hidden": "back", "mask": True, "scale": 0.125, "mask_shared": 0}, ("mask", "scale")
     ),
 )
-_PASSES = (StratumSpec("inference", {}), StratumSpec("training", {"gradients": ("x",)}, ("gradients",)))
+_PASSES = (StratumSpec("inference"), StratumSpec("training", {"gradients": ("x",)}, ("gradients",)))
 _AGAIN = StratumSpec("called again", {"again": True})
 # Rows of odd length start off alignment, and a lost first entry shows only if it holds the weight.
 _PEAK_FIRST = StratumSpec("peak first", {"regime": "peak first"})
@@ -65,7 +62,7 @@ def _layouts(rank: int, turn: int) -> Factor:
     permuted = Layout(order=(1, 0) if rank == 2 else (0, *range(2, rank), 1))  # channels last, for images
     swapped = Layout(order=(*range(rank - 3), rank - 2, rank - 3, rank - 1))
     return (
-        StratumSpec("contiguous", {}),
+        StratumSpec("contiguous"),
         both("permuted", permuted, "strided"),
         both("sliced", Layout(gaps=(*[1] * (rank - 1), (8, 3)[turn % 2])), "sliced"),
         both("transposed", swapped, "transposed") if rank > 2 else both("misaligned", Layout(offset=1), "misaligned"),

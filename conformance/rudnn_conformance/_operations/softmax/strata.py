@@ -9,16 +9,14 @@ from hypothesis import strategies as st
 
 from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.layout import CONTIGUOUS
-from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, between, lengths
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.supports import Supports
-from rudnn_conformance._operations.shared import common_strata
-from rudnn_conformance._operations.shared.common_strata import by_dtype
+from rudnn_conformance._operations.shared.common_strata import any_layout, by_dtype, layout_strata, tracked
 from rudnn_conformance._operations.shared.stratum_specs import Cases, Fields
 from rudnn_conformance._operations.softmax.check import SoftmaxCase
 from rudnn_conformance._operations.softmax.layers import layer_strata
 from rudnn_conformance._operations.softmax.rows import PATTERNS, REGIMES
+from rudnn_conformance.suite import RunSettings, Stratum
 
 _PLAIN: Fields = dict.fromkeys(("x_layout", "grad_layout"), CONTIGUOUS)
 _SMALL_PLANS = strategies.plans(rows=(4, 1, 2, 16), cols=(32, 16, 64))
@@ -34,8 +32,8 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
             "others": st.tuples(*[few] * (rank - 1)),
             "length": lengths(1, 200),
             "gradients": st.sampled_from([(), *[gradients] * 3]),
-            "x_layout": common_strata.any_layout(settings, rank),
-            "grad_layout": common_strata.any_layout(settings, rank),
+            "x_layout": any_layout(settings, rank),
+            "grad_layout": any_layout(settings, rank),
             "plan": st.one_of(st.just(()), _SMALL_PLANS) if settings.forces_plans else (),
         }
         return strategies.cases(SoftmaxCase, settings, **fields | fixed)
@@ -47,15 +45,10 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
     yield from _shapes(settings, complete)
     rank = 3 if "ranks" in supports.features else 2
     ranks, fives = {"x": rank, "grad": rank * supports.gradients}, {"others": (5,) * (rank - 1), "length": 5}
-    yield from common_strata.layout_strata(
-        settings, partial(complete, rank, length=lengths(2, 70)), ranks, lambda _: fives
-    )
+    yield from layout_strata(settings, partial(complete, rank, length=lengths(2, 70)), ranks, lambda _: fives)
     if "strided" in supports.layouts:
-        yield from by_dtype(
-            settings,
-            "strided matrix",
-            complete(x_layout=strategies.layouts_of_kind(2, "strided"), length=lengths(2, 70)),
-        )
+        strided = strategies.layouts_of_kind(2, "strided")
+        yield from by_dtype(settings, "strided matrix", complete(x_layout=strided, length=lengths(2, 70)))
     if supports.gradients and "broadcast" in supports.layouts:
         yield from by_dtype(settings, "gradient of a sum", complete(grad_of_sum=True))
     yield from by_dtype(settings, "repeated calls", complete(again=True, x_layout=CONTIGUOUS, length=lengths(2, 70)))
@@ -63,9 +56,7 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
         yield from layer_strata(settings)
 
     for length in (63, 2047):
-        yield from common_strata.tracked(
-            settings, f"48 × {length}", partial(SoftmaxCase, others=(48,), length=length), gradients
-        )
+        yield from tracked(settings, f"48 × {length}", partial(SoftmaxCase, others=(48,), length=length), gradients)
     if settings.forces_plans:
         many_steps = complete(others=(32,), length=500, plan=(("rows", 32), ("cols", 16)), statistical=True, **_PLAIN)
         yield Stratum("errors over many steps", many_steps)
@@ -81,9 +72,8 @@ def _values(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
         yield from by_dtype(settings, name, cases(**fixed, length=lengths(2, 200), plan=()))
         yield Stratum(f"{name}, several tiles", cases(**fixed, **several), 2 if settings.thorough else 1)
     for regime in ("below any sentinel", "lowest"):
-        yield from by_dtype(
-            settings, f"{regime}, beside −inf", cases(regime=regime, hidden="some", length=lengths(4, 200))
-        )
+        holed = cases(regime=regime, hidden="some", length=lengths(4, 200))
+        yield from by_dtype(settings, f"{regime}, beside −inf", holed)
 
 
 def _patterns(settings: RunSettings) -> tuple[str, ...]:
@@ -93,15 +83,12 @@ def _patterns(settings: RunSettings) -> tuple[str, ...]:
 def _options(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
     features = settings.supports.features
     masked = {"mask": True, "hidden": "some"} if "mask" in features else {}
+    rows, holed = partial(cases, length=lengths(2, 200)), partial(cases, **masked, length=lengths(4, 200))
     if masked:
         for pattern in _patterns(settings):
-            yield from by_dtype(
-                settings, f"mask hides {pattern}", cases(mask=True, hidden=pattern, length=lengths(2, 200))
-            )
+            yield from by_dtype(settings, f"mask hides {pattern}", rows(mask=True, hidden=pattern))
         for regime in ("below any sentinel", "lowest"):
-            yield from by_dtype(
-                settings, f"{regime}, beside a mask", cases(**masked, regime=regime, length=lengths(4, 200))
-            )
+            yield from by_dtype(settings, f"{regime}, beside a mask", holed(regime=regime))
         rank = 3 if "ranks" in features else 2
         dims = st.sampled_from(range(-1, -rank - 1, -1)) if "dim" in features else -1
         for axis in range(rank - 1):
@@ -111,32 +98,26 @@ def _options(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
         kinds = [kind for kind in settings.supports.layouts if kind != "broadcast"]
         narrowed = replace(settings, supports=Supports(layouts=kinds))
         with_mask = partial(cases, **masked, length=between(3, 40))
-        yield from common_strata.layout_strata(
-            narrowed, with_mask, {"mask": 2}, lambda _: {"others": (5,), "length": 9}
-        )
+        yield from layout_strata(narrowed, with_mask, {"mask": 2}, lambda _: {"others": (5,), "length": 9})
     if "scale" in features:
         for name, scale in _SCALES.items():
             regimes = st.sampled_from(("normal", "wide", "offset"))
-            yield from by_dtype(settings, f"{name} scale", cases(scale=scale, regime=regimes, length=lengths(2, 200)))
+            yield from by_dtype(settings, f"{name} scale", rows(scale=scale, regime=regimes))
             if masked:
-                yield from by_dtype(
-                    settings, f"{name} scale and a mask", cases(**masked, scale=scale, length=lengths(4, 200))
-                )
+                yield from by_dtype(settings, f"{name} scale and a mask", holed(scale=scale))
 
 
 def _shapes(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
     features, two = settings.supports.features, {"others": (2,), "plan": ()}
     yield from by_dtype(settings, "one entry", cases(length=1))
-    yield from by_dtype(
-        settings, "power of two", cases(length=st.sampled_from([2**power for power in range(1, 13)]), **two)
-    )
+    powers = st.sampled_from([2**power for power in range(1, 13)])
+    yield from by_dtype(settings, "power of two", cases(length=powers, **two))
     for name, nudge in (("one past", 1), ("one short of", -1)):
         edges = st.sampled_from([2**power + nudge for power in range(7, 11)])
         yield from by_dtype(settings, f"{name} a power of two", cases(length=edges, **two))
     yield from by_dtype(settings, "square", lengths(2, 33).flatmap(lambda size: cases(others=(size,), length=size)))
-    yield from by_dtype(
-        settings, "many rows", cases(others=st.tuples(between(129, 300)), length=between(2, 20), plan=())
-    )
+    tall = cases(others=st.tuples(between(129, 300)), length=between(2, 20), plan=())
+    yield from by_dtype(settings, "many rows", tall)
     # In the longest, a float16 sum of equal exponentials would overflow.
     for least, regime in ((1024, "normal"), (8192, "peak last"), (32_768, "rising"), (65_536, "equal")):
         long_rows = cases(length=between(least + 1, least + 200), regime=regime, **two)

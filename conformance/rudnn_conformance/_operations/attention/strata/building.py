@@ -13,7 +13,7 @@ from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.supports import FEATURES, Supports
 from rudnn_conformance._operations.attention.cases import AttentionCase
-from rudnn_conformance._operations.attention.strata.common_fields import EVERY_GRADIENT, SAME, head_size_near, one
+from rudnn_conformance._operations.attention.strata.fields import EVERY_GRADIENT, SAME, head_size_near, one
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec, strata_of
 
 _SIZES = ("batch", "key_heads", "group", "queries", "keys")

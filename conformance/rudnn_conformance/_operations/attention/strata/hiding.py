@@ -4,15 +4,9 @@ from collections.abc import Iterator
 
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import between
+from rudnn_conformance._cases.supports import DTYPE_NAMES
 from rudnn_conformance._operations.attention.masks import PATTERNS
-from rudnn_conformance._operations.attention.strata.common_fields import (
-    ALONE,
-    COUNTING,
-    HALF_TYPES,
-    SAME,
-    head_size_near,
-    one,
-)
+from rudnn_conformance._operations.attention.strata.fields import ALONE, COUNTING, HALF_TYPES, SAME, head_size_near, one
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
 
 
@@ -20,9 +14,8 @@ def causal_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     fields: Fields
 
     def causal(name: str, fields: Fields, *needs: str, minor: bool = False) -> StratumSpec:
-        return StratumSpec(
-            f"causal, {name}", {"causal": True, **fields}, ("causal", *needs), each_dtype=True, minor=minor
-        )
+        base = StratumSpec("causal", {"causal": True}, ("causal",), each_dtype=True, minor=minor)
+        return base | StratumSpec(name, fields, needs)
 
     several = between(130, 200) if settings.thorough else between(49, 64)
     yield causal("several tiles each way", {"queries": SAME, "keys": several, **ALONE, **COUNTING})
@@ -32,22 +25,15 @@ def causal_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     far = {"queries": between(257, 300), "keys": between(257, 300), "head_size": head_size_near(settings, 16)}
     yield causal("past position 256", far | ALONE | COUNTING | {"scores": "needle"}, minor=True)
     yield causal("higher scores hidden", {"queries": SAME, "keys": between(20, 50), "scores": "cliff"}, minor=True)
-    yield causal(
-        "enormous keys hidden", {"queries": between(2, 20), "keys": between(21, 70), "loud": True}, "cross", minor=True
-    )
+    loud = {"queries": between(2, 20), "keys": between(21, 70), "loud": True}
+    yield causal("enormous keys hidden", loud, "cross", minor=True)
     for scale in (0.0, -1.0):
         yield causal(f"scale {scale}", {"scale": scale}, "scale")
     # A negative scale turns the least raw score into the greatest, which matters once they are far apart.
     for scores in ("cliff", "rising"):
         fields = {"scale": -0.5, "scores": scores, "queries": between(4, 20), "keys": between(130, 260), **ALONE}
-        yield StratumSpec(
-            f"negative scale, scores: {scores}",
-            fields,
-            ("scale",),
-            ("float32", "float16"),
-            each_dtype=True,
-            minor=scores == "rising",
-        )
+        name, minor = f"negative scale, scores: {scores}", scores == "rising"
+        yield StratumSpec(name, fields, ("scale",), ("float32", "float16"), each_dtype=True, minor=minor)
     for scale in (0.0, -0.3, 0.02, 1.0, 37.0):
         fields = {"scale": scale, "mask": one("", "random"), "scores": "normal" if scale == 0 else "channels"}
         yield StratumSpec(f"scale {scale}", fields, ("scale",), minor=True, each_dtype=scale > 0)
@@ -81,17 +67,14 @@ def mask_specs(settings: RunSettings) -> Iterator[StratumSpec]:
         ranks = ("ranks",) if len(axes) < 4 else ()
         fields = apart | {"mask_axes": axes} | ({"batch": 3} if axes == "hqk" else {})
         if "k" in axes:
-            yield StratumSpec(
-                f"mask on axes {axes}", fields | {"mask": "random"}, ("mask", *ranks), minor=axes != "b1qk"
-            )
+            masked = fields | {"mask": "random"}
+            yield StratumSpec(f"mask on axes {axes}", masked, ("mask", *ranks), minor=axes != "b1qk")
         minor = axes not in ("1hqk", "b1qk")  # its gradient is summed over items in one, and over heads in the other
         yield StratumSpec(f"bias on axes {axes or 'none'}", fields | {"bias": "normal"}, ("bias", *ranks), minor=minor)
 
 
 def bias_specs(settings: RunSettings) -> Iterator[StratumSpec]:
-    def bias(
-        name: str, fields: Fields, dtypes: tuple[str, ...] = StratumSpec.dtypes, minor: bool = True
-    ) -> StratumSpec:
+    def bias(name: str, fields: Fields, dtypes: tuple[str, ...] = DTYPE_NAMES, minor: bool = True) -> StratumSpec:
         return StratumSpec(f"bias: {name}", fields, ("bias",), dtypes, each_dtype=True, minor=minor)
 
     for regime in ("normal", "steep", "slopes", "zeros and ones", "zeros", "depths"):

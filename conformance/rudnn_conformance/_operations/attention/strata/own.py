@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.strategies import between, layouts, lengths, plans
 from rudnn_conformance._operations.attention.masks import PATTERNS
-from rudnn_conformance._operations.attention.strata.common_fields import ALONE, BY_TOKEN, COUNTING, SAME, one
+from rudnn_conformance._operations.attention.strata.fields import ALONE, BY_TOKEN, COUNTING, SAME, one
 from rudnn_conformance._operations.shared.stratum_specs import StratumSpec
 
 _ALIGN = one("upper_left", "lower_right")
@@ -44,31 +44,26 @@ def option_specs() -> Iterator[StratumSpec]:
     yield StratumSpec("window on one side", tiled | {"align": _ALIGN, "window": one((None, 3), (3, None), (2**31, 0))})
     lower = {"causal": True, "align": "lower_right", "lse": "returned"}
     yield StratumSpec("lower right", tiled | lower | {"plan": _UNEVEN_TILES})
-    yield StratumSpec(
-        "lower right, with empty rows", tiled | lower | {"queries": between(49, 64), "keys": between(2, 20)}
-    )
+    fields = tiled | lower | {"queries": between(49, 64), "keys": between(2, 20)}
+    yield StratumSpec("lower right, with empty rows", fields)
     long = {"queries": between(129, 140), "keys": between(1025, 1100), "plan": (), "window": (200, None)}
     yield StratumSpec("several query tiles past 1,024 keys", ALONE | COUNTING | lower | long)
     for regime in ("ragged", "some zero", "out of range"):
-        yield StratumSpec(
-            f"key lengths: {regime}", _SCORING | {"key_lengths": regime, "batch": 2, "key_heads": 1, "group": 1}
-        )
-    yield StratumSpec(
-        "key lengths, lower right", lower | {"key_lengths": "ragged", "batch": 2, "key_heads": 1, "bias": "normal"}
-    )
+        fields = _SCORING | {"key_lengths": regime, "batch": 2, "key_heads": 1, "group": 1}
+        yield StratumSpec(f"key lengths: {regime}", fields)
+    fields = lower | {"key_lengths": "ragged", "batch": 2, "key_heads": 1, "bias": "normal"}
+    yield StratumSpec("key lengths, lower right", fields)
     yield StratumSpec("softcap", {"softcap": one(5.0, 0.5), "bias": one("", "normal"), "lse": "returned"})
     # Many of these scores are hundreds of times the cap, where a tanh built from exp overflows.
-    yield StratumSpec(
-        "softcap of huge scores", {"softcap": one(1.0, 3.0), "scores": "in the thousands", "dtype": "float32"}
-    )
+    fields = {"softcap": one(1.0, 3.0), "scores": "in the thousands", "dtype": "float32"}
+    yield StratumSpec("softcap of huge scores", fields)
     for form in ("-inf", "lowest"):
         rows = {"mask": "random", "mask_as": form, "empty_rows": True, "lse": "returned", "key_heads": 1}
         for name, value in (("softcap", 1.0), ("alibi", "h"), ("sinks", "normal")):
             yield StratumSpec(f"{name} beside rows of {form} bias", rows | {name: value})
     for axes in ("h", "bh"):
-        yield StratumSpec(
-            f"ALiBi on axes {axes}", {"alibi": axes, "batch": len(axes), "key_heads": 1, "group": 2, "align": _ALIGN}
-        )
+        fields = {"alibi": axes, "batch": len(axes), "key_heads": 1, "group": 2, "align": _ALIGN}
+        yield StratumSpec(f"ALiBi on axes {axes}", fields)
     empty = {"mask": "random", "empty_rows": True, "lse": "differentiated"}
     yield StratumSpec("sinks, with empty rows", empty | {"sinks": "normal", "key_heads": 1, "group": 2, "batch": 2})
     yield StratumSpec("extreme sinks", {"sinks": "extreme", "key_heads": 3, "lse": "returned", "plan": ()})
@@ -77,10 +72,8 @@ def option_specs() -> Iterator[StratumSpec]:
     yield StratumSpec("LSE, with empty rows", empty)
     yield StratumSpec("gradient through the LSE alone", {"lse": "differentiated alone", "bias": "normal"})
     yield StratumSpec("LSE of rows of the lowest value", empty | {"mask_as": "lowest", "lse": "returned"})
-    yield StratumSpec(
-        "mask, bias and causal",
-        {"mask": "random", "mask_axes": "b1qk", "bias": "normal", "bias_axes": "h1k", "causal": True},
-    )
+    fields = {"mask": "random", "mask_axes": "b1qk", "bias": "normal", "bias_axes": "h1k", "causal": True}
+    yield StratumSpec("mask, bias and causal", fields)
     strided = {"small_layout": Layout(step=2), "key_lengths": "ragged", "batch": 2, "key_heads": 2, "keys": 9}
     yield StratumSpec("strided lengths, slopes and sinks", _EVERY_OPTION | strided)
     dropout = {"dropout_p": 0.5, "queries": between(17, 24), "keys": between(17, 32), "head_size": 32}
@@ -113,17 +106,15 @@ def mask_tile_specs() -> Iterator[StratumSpec]:
     yield StratumSpec("tiles of a wide window", sized | wide | {"plan": _SMALLEST_TILES, "align": _ALIGN})
     yield StratumSpec("tiles of a wide window and a mask", sized | wide | {"mask": "holes", "prepared": True})
     large = {"queries": between(129, 150), "keys": between(257, 300), "plan": (), "prepared": True}
-    yield StratumSpec(
-        "empty and full tiles of the shipped size", sized | large | {"mask": one("left padding", "right padding")}
-    )
+    fields = sized | large | {"mask": one("left padding", "right padding")}
+    yield StratumSpec("empty and full tiles of the shipped size", fields)
     small = {"mask": "random", "prepared": True, "queries": between(2, 17), "keys": between(30, 40), "plan": ()}
     for axes in ("b1qk", "1hqk", "b11k", "bhq1", "qk", "k"):
         fields = small | {"mask_axes": axes, "batch": 2, "key_heads": 1, "group": 2, "empty_rows": True}
         yield StratumSpec(f"prepared on axes {axes}", fields)
     yield StratumSpec("prepared from any layout", small | {"mask_layout": layouts(4, (*_DENSE_LAYOUTS, "broadcast"))})
-    yield StratumSpec(
-        "prepared, with other options", sized | _SCORING | {"mask": "tiles", "prepared": True, "key_lengths": "ragged"}
-    )
+    fields = sized | _SCORING | {"mask": "tiles", "prepared": True, "key_lengths": "ragged"}
+    yield StratumSpec("prepared, with other options", fields)
 
 
 def decode_specs() -> Iterator[StratumSpec]:
@@ -141,28 +132,22 @@ def decode_specs() -> Iterator[StratumSpec]:
     yield StratumSpec("ragged lengths", step | {"batch": 2, "key_lengths": one("ragged", "some zero")})
     few = {"queries": between(2, 7), "causal": True, "align": "lower_right", "window": one(None, (20, 0))}
     yield StratumSpec("a few causal queries", step | few)
-    yield StratumSpec(
-        "a mask and bias for each head", step | {"queries": 2, "mask": "tiles", "bias": "normal", "empty_rows": True}
-    )
+    fields = step | {"queries": 2, "mask": "tiles", "bias": "normal", "empty_rows": True}
+    yield StratumSpec("a mask and bias for each head", fields)
     yield StratumSpec("every option", step | _EVERY_OPTION | {"align": "lower_right", "queries": between(1, 3)})
     yield StratumSpec("splits far apart", step | {"scores": one("cliff", "levels", "all negative"), "group": 4})
     lowest = {"mask": "nothing", "mask_as": "lowest", "empty_rows": True, "keys": one(70, 81, 100)}
     yield StratumSpec("splits of a row of the lowest value", step | lowest | {"dtype": one("float32", "bfloat16")})
-    yield StratumSpec(
-        "gradients of a split call", step | {"keys": between(40, 64), "group": 2, "gradients": ("q", "k", "v")}
-    )
-    yield StratumSpec(
-        "a group larger than a tile",
-        step | {"group": one(17, 20), "keys": 33, "plan": plans(rows=(16,), pack_heads=(1,))},
-    )
-    yield StratumSpec(
-        "a long cache", step | {"keys": between(2049, 2200), "group": 4, "head_size": one(64, 128), "plan": ()}
-    )
+    fields = step | {"keys": between(40, 64), "group": 2, "gradients": ("q", "k", "v")}
+    yield StratumSpec("gradients of a split call", fields)
+    fields = step | {"group": one(17, 20), "keys": 33, "plan": plans(rows=(16,), pack_heads=(1,))}
+    yield StratumSpec("a group larger than a tile", fields)
+    fields = step | {"keys": between(2049, 2200), "group": 4, "head_size": one(64, 128), "plan": ()}
+    yield StratumSpec("a long cache", fields)
     yield StratumSpec("dropout", step | {"dropout_p": 0.5, "keys": between(40, 64), "head_size": 64, "group": 2})
     yield StratumSpec("mixed", step | _SCORING | {"queries": between(1, 5), "key_lengths": one("", "ragged")}, count=2)
-    yield StratumSpec(
-        "NaN behind the window", step | _BEHIND_WINDOW | {"queries": between(1, 3), "keys": between(74, 79)}
-    )
+    fields = step | _BEHIND_WINDOW | {"queries": between(1, 3), "keys": between(74, 79)}
+    yield StratumSpec("NaN behind the window", fields)
 
 
 def varlen_specs() -> Iterator[StratumSpec]:
@@ -179,11 +164,8 @@ def varlen_specs() -> Iterator[StratumSpec]:
     yield StratumSpec("every option", packed | everything | {"batch": 2, "keys": between(17, 32), "group": 2})
     yield StratumSpec("a long sequence", packed | COUNTING | {"batch": 2, "queries": 140, "keys": 300, "plan": ()})
     for name in "qk":
-        yield StratumSpec(
-            f"{name} tokens past 2**31",
-            packed | {"batch": 2, "queries": 9, "keys": 9, f"{name}_layout": Layout(huge=0)},
-            ("huge",),
-        )
+        fields = packed | {"batch": 2, "queries": 9, "keys": 9, f"{name}_layout": Layout(huge=0)}
+        yield StratumSpec(f"{name} tokens past 2**31", fields, ("huge",))
     placed = {f"{name}_layout": layouts(3, _DENSE_LAYOUTS) for name in ("q", "k", "v", "upstream")}
     yield StratumSpec("mixed", packed | _SCORING | placed | {"batch": 2}, count=2)
     stale = {
@@ -195,22 +177,19 @@ def varlen_specs() -> Iterator[StratumSpec]:
     shared_tiles = {"group": 3, "plan": (), "gradients": (), "sequences": "some empty", "batch": 6}
     yield StratumSpec("max_seqlen too small, for heads that share a tile", packed | stale | shared_tiles)
     for where, unseen in _UNSEEN.items():
-        yield StratumSpec(
-            f"NaN {where}", packed | unseen | {"batch": 2, "queries": between(3, 7), "keys": between(30, 31)}
-        )
+        fields = packed | unseen | {"batch": 2, "queries": between(3, 7), "keys": between(30, 31)}
+        yield StratumSpec(f"NaN {where}", fields)
 
 
 def paged_specs() -> Iterator[StratumSpec]:
     step = {"batch": 2, "key_heads": 1, "group": one(2, 1, 3), "queries": 1, "keys": lengths(40, 100), "gradients": ()}
     step |= {"key_lengths": "ragged", "causal": True, "align": "lower_right", "lse": "returned", "values": "identity"}
     for size in (16, 32, 64, 256):
-        yield StratumSpec(
-            f"pages of {size}", step | {"page_size": size, "keys": between(size + 1, size + 90), "plan": ()}
-        )
+        fields = step | {"page_size": size, "keys": between(size + 1, size + 90), "plan": ()}
+        yield StratumSpec(f"pages of {size}", fields)
     yield StratumSpec("pages larger than a tile", step | {"page_size": one(32, 64), "key_heads": 2, "plan": _SPLITS})
-    yield StratumSpec(
-        "a causal prefill", step | {"queries": between(17, 33), "keys": between(34, 48), "group": 1, "align": _ALIGN}
-    )
+    fields = step | {"queries": between(17, 33), "keys": between(34, 48), "group": 1, "align": _ALIGN}
+    yield StratumSpec("a causal prefill", fields)
     yield StratumSpec("shared pages", step | {"pages": "shared", "key_lengths": "some zero", "batch": 3})
     yield StratumSpec("an item of length 0", step | {"key_lengths": "some zero"})
     for name, layout in (("every other element", Layout(step=2)), ("offset", Layout(offset=1))):
@@ -219,18 +198,16 @@ def paged_specs() -> Iterator[StratumSpec]:
     heads_first = {f"{name}_layout": Layout(order=BY_TOKEN) for name in "kv"}
     yield StratumSpec("caches stored head by head", step | heads_first | {"key_heads": 2})
     yield StratumSpec("page numbers out of range", step | {"pages": "out of range"})
-    yield StratumSpec(
-        "lengths out of range", step | {"key_lengths": "out of range", "batch": 3, "keys": between(20, 50)}
-    )
+    fields = step | {"key_lengths": "out of range", "batch": 3, "keys": between(20, 50)}
+    yield StratumSpec("lengths out of range", fields)
     yield StratumSpec("every option", step | _EVERY_OPTION | {"queries": between(1, 3)})
     for name in ("k", "v"):
         yield StratumSpec(f"{name} pages past 2**31", step | {f"{name}_layout": Layout(huge=0), "keys": 40}, ("huge",))
     placed = {f"{name}_layout": layouts(4, _DENSE_LAYOUTS) for name in "qkv"}
     yield StratumSpec("mixed", step | _SCORING | placed | {"queries": between(1, 5)}, count=2)
     for where, unseen in _UNSEEN.items():
-        yield StratumSpec(
-            f"freed pages {where}", step | unseen | {"pages": "freed", "batch": 3, "queries": between(1, 3)}
-        )
+        fields = step | unseen | {"pages": "freed", "batch": 3, "queries": between(1, 3)}
+        yield StratumSpec(f"freed pages {where}", fields)
     missing = {"pages": "one missing", "window": one(None, (20, 0)), "sinks": one("", "normal")}
     yield StratumSpec("one page missing", step | missing | {"plan": ()})
     yield StratumSpec("one page missing, with split keys", step | missing | {"plan": _SPLITS})

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, between, layouts_of_kind, lengths
-from rudnn_conformance._operations.attention.strata.common_fields import (
+from rudnn_conformance._operations.attention.strata.fields import (
     ALONE,
     BY_TOKEN,
     COMMON_HEAD_SIZES,
@@ -74,9 +74,8 @@ def length_specs(settings: RunSettings) -> Iterator[StratumSpec]:
         needles = {"queries": 7, "keys": between(4097, 4200), "scores": "needle"}
         yield StratumSpec("over 4,096 keys", small | needles, each_dtype="cross" in settings.supports.features)
         yield StratumSpec("over 4,096 queries", small | tall | {"queries": between(4097, 4200), "keys": 3}, ("cross",))
-        yield StratumSpec(
-            "over 65,536 keys", small | {"queries": 1, "keys": 66_000, "scores": "needle", "gradients": ()}, ("cross",)
-        )
+        fields = small | {"queries": 1, "keys": 66_000, "scores": "needle", "gradients": ()}
+        yield StratumSpec("over 65,536 keys", fields, ("cross",))
         square = small | COUNTING | {"queries": SAME, "keys": between(2050, 2120), "causal": True}
         yield StratumSpec("long and square", square, each_dtype=True)
 
@@ -85,9 +84,8 @@ def _multiples_of_a_smaller_tile(settings: RunSettings) -> Iterator[StratumSpec]
     """A kernel that drops its bounds checks on whole tiles may test for them with the wrong tile."""
     thin = {"head_size": head_size_near(settings, 16), **ALONE, **COUNTING}
     for length in (48, 96, 160, 192, 320, 384, 640, 768) if settings.thorough else (48, 96, 192):
-        yield StratumSpec(
-            f"{length} keys", thin | {"queries": one(16, 64), "keys": length, "scores": "below zero"}, minor=True
-        )
+        fields = thin | {"queries": one(16, 64), "keys": length, "scores": "below zero"}
+        yield StratumSpec(f"{length} keys", fields, minor=True)
         yield StratumSpec(f"{length} queries", thin | {"queries": length, "keys": one(16, 64)}, ("cross",), minor=True)
         if length < 400:
             fields = thin | {"queries": SAME, "keys": length, "causal": True}
@@ -109,31 +107,18 @@ def size_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     yield StratumSpec("narrow values", short | {"head_size": high, "value_size": low}, ("value_size",), each_dtype=True)
     yield StratumSpec("wide values", short | {"head_size": low, "value_size": high}, ("value_size",), each_dtype=True)
     tiny = {"queries": between(2, 5), "keys": between(2, 5), "head_size": head_size_near(settings, 16)}
-    yield StratumSpec(
-        "many heads", tiny | {"batch": 1, "key_heads": one(33, 40, 65, 71) if settings.thorough else 9}, minor=True
-    )
-    yield StratumSpec(
-        "many items", tiny | {"batch": one(17, 33, 65) if settings.thorough else 5, "key_heads": 3}, minor=True
-    )
-    crowded = tiny | {
-        "batch": 9 if settings.thorough else 3,
-        "key_heads": 17 if settings.thorough else 3,
-        "mask": "random",
-    }
-    yield StratumSpec(
-        "many items and heads, each with a mask", crowded | {"bias": one("", "normal")}, ("hiding",), minor=True
-    )
+    fields = tiny | {"batch": 1, "key_heads": one(33, 40, 65, 71) if settings.thorough else 9}
+    yield StratumSpec("many heads", fields, minor=True)
+    fields = tiny | {"batch": one(17, 33, 65) if settings.thorough else 5, "key_heads": 3}
+    yield StratumSpec("many items", fields, minor=True)
+    crowded = {"batch": 9, "key_heads": 17} if settings.thorough else {"batch": 3, "key_heads": 3}
+    fields = tiny | crowded | {"mask": "random", "bias": one("", "normal")}
+    yield StratumSpec("many items and heads, each with a mask", fields, ("hiding",), minor=True)
     size = head_size_near(settings, 4)
     equal = {"batch": min(size, 4), "key_heads": min(size, 4), "queries": size, "keys": size, "head_size": size}
     yield StratumSpec("all sizes equal", equal | {"mask": "random"}, minor=True)
     for axis in ("batch", "key_heads"):
-        wide = {
-            **ALONE,
-            axis: PAST_GRID_LIMIT,
-            "queries": 1,
-            "keys": 1,
-            "head_size": head_size_near(settings, 1),
-        }
+        wide = {**ALONE, axis: PAST_GRID_LIMIT, "queries": 1, "keys": 1, "head_size": head_size_near(settings, 1)}
         yield StratumSpec(f"{axis} past a grid's limit", wide | {"plan": ()}, ("huge",))
 
 

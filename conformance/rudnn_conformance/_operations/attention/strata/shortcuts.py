@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import between
-from rudnn_conformance._operations.attention.strata.common_fields import ALONE, BY_TOKEN, SAME, head_size_near, one
+from rudnn_conformance._operations.attention.strata.fields import ALONE, BY_TOKEN, SAME, head_size_near, one
 from rudnn_conformance._operations.shared.stratum_specs import StratumSpec, short_of_time
 
 # The buffer's shape, the axis of (B, H, L, D) along which its parts are joined, its layout, and what they need.
@@ -38,9 +38,8 @@ def _packed_specs(settings: RunSettings) -> Iterator[StratumSpec]:
             ("kv", {"group": one(1, 2), "queries": one(1, 5), "gradients": ()}),
             ("qkv", {"queries": SAME, "keys": between(3, 20), "causal": st.booleans()}),
         ):
-            yield StratumSpec(
-                f"{packed} packed as {shape}", fields | more | {"packed": packed}, needs + aligned, each_dtype=True
-            )
+            name = f"{packed} packed as {shape}"
+            yield StratumSpec(name, fields | more | {"packed": packed}, needs + aligned, each_dtype=True)
         yield StratumSpec(f"vk packed as {shape}", fields | {"packed": "vk", "keys": between(3, 20)}, needs + aligned)
 
 
@@ -54,10 +53,8 @@ def _growing_specs(settings: RunSettings) -> Iterator[StratumSpec]:
         "head_size": head_size_near(settings, 32),
         "gradients": (),
     }
-    yield StratumSpec(
-        "a cache that grows in place", fields | {"law": "grow in place"}, ("cross", "sliced"), each_dtype=True
-    )
-    yield StratumSpec("a cache that grows by copying", fields | {"law": "grow by copying"}, ("cross",), each_dtype=True)
+    for how, needs in (("in place", ("cross", "sliced")), ("by copying", ("cross",))):
+        yield StratumSpec(f"a cache that grows {how}", fields | {"law": f"grow {how}"}, needs, each_dtype=True)
 
 
 def _stray_row_specs(settings: RunSettings) -> Iterator[StratumSpec]:
@@ -66,6 +63,5 @@ def _stray_row_specs(settings: RunSettings) -> Iterator[StratumSpec]:
         fields = sized | {"scores": scores}
         yield StratumSpec(f"scores: {scores}", fields | {"queries": between(66, 80)}, each_dtype=True)
         yield StratumSpec(f"scores: {scores}, causal", fields | {"queries": SAME, "causal": True}, ("causal",))
-        yield StratumSpec(
-            f"scores: {scores}, decoding", fields | {"queries": 1, "group": 4, "gradients": ()}, ("cross", "gqa")
-        )
+        decoding = fields | {"queries": 1, "group": 4, "gradients": ()}
+        yield StratumSpec(f"scores: {scores}, decoding", decoding, ("cross", "gqa"))

@@ -8,7 +8,7 @@ from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import between, layouts, lengths
 from rudnn_conformance._operations.attention.masks import PATTERNS
-from rudnn_conformance._operations.attention.strata.common_fields import (
+from rudnn_conformance._operations.attention.strata.fields import (
     ALONE,
     COMMON_HEAD_SIZES,
     OPERANDS,
@@ -18,10 +18,11 @@ from rudnn_conformance._operations.attention.strata.common_fields import (
     one,
 )
 from rudnn_conformance._operations.shared.common_strata import subsets
-from rudnn_conformance._operations.shared.stratum_specs import StratumSpec
+from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
 
 
 def call_specs(settings: RunSettings) -> Iterator[StratumSpec]:
+    fields: Fields
     for wanted in subsets(("q", "k", "v", "bias"))[:-1]:
         fields = {"gradients": wanted, "bias": "normal" if "bias" in wanted or len(wanted) == 3 else one("", "normal")}
         needs = ("gradients", "bias") if "bias" in wanted else ("gradients",)
@@ -29,33 +30,23 @@ def call_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     varied = {"mask": one("", "random"), "causal": st.booleans()}
     yield StratumSpec("the same call twice", varied | {"law": "repeat"}, each_dtype=True)
     yield StratumSpec("two calls interleaved", {"law": "interleave", "mask": "random"})
-    yield StratumSpec(
-        "two calls interleaved, without a mask", {"law": "interleave", "causal": st.booleans()}, minor=True
-    )
-    yield StratumSpec(
-        "two calls interleaved, with a bias", {"law": "interleave", "bias": "normal"}, ("bias",), minor=True
-    )
+    interleaved = StratumSpec("two calls interleaved", {"law": "interleave"}, minor=True)
+    yield interleaved | StratumSpec("without a mask", {"causal": st.booleans()})
+    yield interleaved | StratumSpec("with a bias", {"bias": "normal"}, ("bias",))
     yield StratumSpec("inputs overwritten between calls", {"law": "overwrite", "mask": "random"})
     for name, changed, required in (
         ("a bias", {"bias": "normal"}, ("bias",)),
         ("a mask of whole tiles", {"mask": "tiles", "queries": 64, "keys": 320, **ALONE}, ("hiding",)),
         ("no gradients", {"gradients": (), "queries": 1}, ()),
     ):
-        yield StratumSpec(
-            f"inputs overwritten between calls, {name}", changed | {"law": "overwrite"}, required, minor=True
-        )
+        fields = changed | {"law": "overwrite"}
+        yield StratumSpec(f"inputs overwritten between calls, {name}", fields, required, minor=True)
     yield StratumSpec("keys permuted", {"law": "permute", "mask": "random"}, minor=True)
-    yield StratumSpec(
-        "weights sum to 1", {"law": "sum", "scores": "flat", "bias": "steep", "upstream": "offset"}, ("gradients",)
-    )
-    yield StratumSpec(
-        "q, k and v are one tensor", {"aliased": True, "scores": "normal", "gradients": one((), ("q", "k"))}, minor=True
-    )
-    dropout = {
-        "dropout_p": one(0.5, 0.1, 0.8),
-        "keys": between(17, 32),
-        "head_size": head_size_near(settings, 32),
-    }
+    fields = {"law": "sum", "scores": "flat", "bias": "steep", "upstream": "offset"}
+    yield StratumSpec("weights sum to 1", fields, ("gradients",))
+    fields = {"aliased": True, "scores": "normal", "gradients": one((), ("q", "k"))}
+    yield StratumSpec("q, k and v are one tensor", fields, minor=True)
+    dropout = {"dropout_p": one(0.5, 0.1, 0.8), "keys": between(17, 32), "head_size": head_size_near(settings, 32)}
     yield StratumSpec("dropout", dropout | varied, ("dropout",), each_dtype=True)
     length = 34 if settings.forces_plans else 130
     square = {"queries": SAME, "keys": length, "head_size": head_size_near(settings, length), **ALONE}
@@ -96,20 +87,8 @@ def mixed_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     hundreds = {"queries": lengths(100, 300), "keys": lengths(130, 640), "group": 1}
     yield StratumSpec("mixed, hundreds", fields | single | hundreds, each_dtype=True, minor=True)
     long = {"queries": one(1, 1, 2, 5), "keys": st.one_of(one(1024, 2048, 512), between(513, 2100)), "causal": False}
-    yield StratumSpec(
-        "mixed, long",
-        fields | single | long | {"head_size": head_size_near(settings, 16)},
-        ("cross",),
-        count=2,
-        each_dtype=True,
-        minor=True,
-    )
+    long |= {"head_size": head_size_near(settings, 16)}
+    yield StratumSpec("mixed, long", fields | single | long, ("cross",), count=2, each_dtype=True, minor=True)
+    square = {"queries": SAME, "keys": 128, "batch": 1, "key_heads": 2, "head_size": head_size_near(settings, 64)}
     for name, hiding in (("causal", {"causal": True}), ("a mask", {"mask": "random"}), ("a bias", {"bias": "normal"})):
-        square = {
-            "queries": SAME,
-            "keys": 128,
-            "batch": 1,
-            "key_heads": 2,
-            "head_size": head_size_near(settings, 64),
-        }
         yield StratumSpec(f"whole tiles, {name}", square | hiding, minor=True)

@@ -2,30 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from hypothesis import strategies as st
 
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import between
 from rudnn_conformance._operations.attention.cases import SdpaCase
-from rudnn_conformance._operations.attention.strata.common_fields import (
-    ALONE,
-    HALF_TYPES,
-    WIDE_TYPES,
-    head_size_near,
-    one,
-)
+from rudnn_conformance._operations.attention.strata.fields import ALONE, HALF_TYPES, WIDE_TYPES, head_size_near, one
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
 
 
 def regime_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     fields: Fields
-    sized = {
-        "queries": between(6, 20),
-        "keys": between(66, 140),
-        "head_size": head_size_near(settings, 16),
-        "batch": 1,
-    }
+    sized = {"queries": between(6, 20), "keys": between(66, 140), "head_size": head_size_near(settings, 16), "batch": 1}
     for scores in ("peaked", "offset keys", "sink", "all negative", "levels", "rising", "cliff", "needle"):
         fields = sized | {"scores": scores, "values": one("normal", "identity")}
         yield StratumSpec(f"scores: {scores}", fields, each_dtype=True, minor=scores in ("levels", "needle"))
@@ -37,13 +27,8 @@ def regime_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     # Over a long row, tiles of any size and split keys meet these regimes too.
     far = sized | {"key_heads": 4, "queries": 1, "keys": between(1025, 1100)}
     for scores in ("cliff", "levels", "rising"):
-        yield StratumSpec(
-            f"scores: {scores}, over 1,024 keys",
-            far | {"scores": scores},
-            ("cross",),
-            ("float32", "float16"),
-            minor=True,
-        )
+        name = f"scores: {scores}, over 1,024 keys"
+        yield StratumSpec(name, far | {"scores": scores}, ("cross",), ("float32", "float16"), minor=True)
     # The usual cures for a hidden first tile, a maximum of 0 or a finite floor, fail on low scores after it.
     late = {"mask": "last key", "scores": "all negative", "key_heads": 1, "queries": 3, "keys": 257}
     yield StratumSpec("low scores after hidden tiles", sized | late, ("hiding",), each_dtype=True)
@@ -58,16 +43,10 @@ def regime_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     for hiding, needs in (({}, ()), ({"causal": True}, ("causal",)), ({"mask": "random"}, ("hiding",))):
         name = f"scores past any sentinel, {next(iter(hiding), 'all visible')}"
         yield StratumSpec(name, few | hiding | {"scores": "powers"}, needs, each_dtype=True, minor=not hiding)
-    yield StratumSpec(
-        "scores past float16", few | {"scores": "far powers", "causal": st.booleans()}, dtypes=("float16",)
-    )
+    fields = few | {"scores": "far powers", "causal": st.booleans()}
+    yield StratumSpec("scores past float16", fields, dtypes=("float16",))
     yield StratumSpec("products past float16", sized | {"scores": "past float16", "keys": 9}, dtypes=("float16",))
-    irregular = {
-        "scores": "huge",
-        "keys": between(1, 4),
-        "head_size": head_size_near(settings, 24),
-        "scale": 0.37,
-    }
+    irregular = {"scores": "huge", "keys": between(1, 4), "head_size": head_size_near(settings, 24), "scale": 0.37}
     yield StratumSpec("huge irregular scores", irregular, dtypes=WIDE_TYPES, each_dtype=True)
     long = sized | ALONE | {"scores": "flat", "queries": 2, "keys": between(1025, 1100)}
     yield StratumSpec("sums past the type's range", long | {"values": "largest", "gradients": ()}, each_dtype=True)
@@ -80,21 +59,15 @@ def regime_specs(settings: RunSettings) -> Iterator[StratumSpec]:
 
 def statistical_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     """Independent random data, on which errors far inside the worst-case bound still stand out."""
-    sample = {
-        "statistical": True,
-        "batch": 1,
-        "scores": "normal",
-        "head_size": head_size_near(settings, 64),
-    }
+    sample = {"statistical": True, "batch": 1, "scores": "normal", "head_size": head_size_near(settings, 64)}
     short = sample | {"key_heads": 4 if settings.thorough else 2, "queries": 63, "keys": 63}
     yield StratumSpec("statistics of short rows", short, each_dtype=True)
     # With a common offset in V the weights' rounding averages out, and what remains is the accumulator's.
     long = sample | {"key_heads": 1, "queries": 96, "values": "offset", "gradients": ()}
     yield StratumSpec("statistics of long rows", long | {"keys": 8191 if settings.thorough else 1023}, each_dtype=True)
     tall = sample | {"key_heads": 2, "queries": 1023, "keys": 31, "upstream": "offset"}
-    yield StratumSpec(
-        "statistics of long columns", tall, ("cross", "gradients"), HALF_TYPES, each_dtype=True, minor=True
-    )
+    of_gradients = partial(StratumSpec, needs=("cross", "gradients"), dtypes=HALF_TYPES, each_dtype=True, minor=True)
+    yield of_gradients("statistics of long columns", tall)
     # The same for the sums behind dQ and dK.
     gentle = sample | {"key_heads": 1, "scores": "gentle", "head_size": head_size_near(settings, 16)}
     terms = 8191 if settings.thorough else 2047  # the relaxed class has more slack, which takes a longer sum to pass
@@ -102,14 +75,7 @@ def statistical_specs(settings: RunSettings) -> Iterator[StratumSpec]:
         ("dQ", {"queries": 96, "keys": terms, "values": "echo", "gradients": ("q",)}),
         ("dK", {"queries": terms, "keys": 32, "upstream": "echo", "gradients": ("k",)}),
     ):
-        yield StratumSpec(
-            f"statistics of a long sum in {name}",
-            gentle | fields,
-            ("cross", "gradients"),
-            HALF_TYPES,
-            each_dtype=True,
-            minor=True,
-        )
+        yield of_gradients(f"statistics of a long sum in {name}", gentle | fields)
     # Kernels have paths of their own for decoding, and for the shapes that are tuned the most.
     decode = long | {"key_heads": 32, "queries": 1, "keys": 2047, "head_size": head_size_near(settings, 16)}
     if settings.thorough:

@@ -12,7 +12,7 @@ from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import between
 from rudnn_conformance._cases.values import raw_stream
-from rudnn_conformance._operations.attention.strata.common_fields import (
+from rudnn_conformance._operations.attention.strata.fields import (
     BY_TOKEN,
     COUNTING,
     EVERY_GRADIENT,
