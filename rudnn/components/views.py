@@ -38,12 +38,12 @@ class TensorView(Component):
         buffer_scalars = tensor.untyped_storage().nbytes() // tensor.element_size() - int(tensor.storage_offset())
         if tensor.numel() == 0:
             buffer_scalars = 0  # torch gives it a null address
-        return _state(tensor, fixed_width, doubled_plus_one(buffer_scalars))
+        return (*_tile_state(tensor, fixed_width), doubled_plus_one(buffer_scalars))
 
     @staticmethod
     def tile_state(tensor: torch.Tensor | None, *, fixed_width: bool = False) -> tuple[Value, ...] | None:
         """A cheaper `state`, for a kernel that calls none of `buffer_len`, `read`, `read_window` and `write`."""
-        return None if tensor is None else _state(tensor, fixed_width, None)
+        return None if tensor is None else _tile_state(tensor, fixed_width)
 
     @staticmethod
     def tensor_map(tensor: torch.Tensor | None, rows: int, cols: int) -> TensorDescriptor | None:
@@ -66,7 +66,9 @@ class TensorView(Component):
         """A view of what `state` described, or None for None."""
         if state is None or isinstance(state, tl.constexpr):
             return None
-        pointer, vector, wide, buffer_scalars, *axes = state
+        pointer, vector, wide, *axes = state
+        # Sizes and strides pair up. None cannot mark a missing length: Triton 3.6 fails on `is None` for such a tuple.
+        buffer_scalars = axes.pop() if len(axes) % 2 else None
         sizes, strides = tuple(axes[: len(axes) // 2]), tuple(axes[len(axes) // 2 :])
         fields = (pointer, tensor_map, vector, wide, cls._is_output, buffer_scalars, sizes, strides)
         return cls(*fields, _semantic=_semantic)
@@ -187,10 +189,10 @@ class TensorOutput(TensorView):
     _is_output = True
 
 
-def _state(tensor: torch.Tensor, fixed_width: bool, buffer_scalars: int | None) -> tuple[Value, ...]:
+def _tile_state(tensor: torch.Tensor, fixed_width: bool) -> tuple[Value, ...]:
     facts = geometry(tensor.shape, tensor.stride())
     axes = facts.fixed_width_axes if fixed_width else facts.axes
-    return (tensor, constant(widest_vector(tensor)), constant(facts.wide), buffer_scalars, *axes)
+    return (tensor, constant(widest_vector(tensor)), constant(facts.wide), *axes)
 
 
 def _halved(number: Value, semantic: Value) -> Value:

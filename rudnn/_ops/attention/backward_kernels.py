@@ -144,7 +144,9 @@ def attention_backward_keys(
     if grad_k is not None:
         _write_keyed(key_sum.mul(numbers.scale), grad_k, sequence, key_head, col)
     if grad_v is not None:
-        _write_keyed(value_sum.mul(numbers.keep_scale), grad_v, sequence, key_head, col)
+        if numbers.keep_scale is not None:
+            value_sum = value_sum.mul(numbers.keep_scale)
+        _write_keyed(value_sum, grad_v, sequence, key_head, col)
 
 
 @triton.jit

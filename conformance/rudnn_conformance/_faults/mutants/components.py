@@ -49,7 +49,8 @@ BY_SUITE = {
                  "tl.maximum(pages, 0)", "pages"),
         Mutation("the vector width ignores the address", "components.views:widest_vector",
                  " | tensor.data_ptr() // item", ""),
-        Mutation("a tile state claims an empty buffer", f"{VIEW}.tile_state", "fixed_width, None)", "fixed_width, 1)"),
+        Mutation("a tile state claims an empty buffer", f"{VIEW}.tile_state",
+                 "_tile_state(tensor, fixed_width)", "(*_tile_state(tensor, fixed_width), 1)"),
     ),
     "bias": (
         Mutation("the bias stage is never loaded", "components.bias:BiasGlobalReader.load_stage",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._judging.suite import Stratum, Suite
 from rudnn_conformance._judging.trial import Trial
+from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.views import matrices, vectors
 from rudnn_conformance._operations.components.views.case import ViewCase
 
@@ -18,6 +19,9 @@ def check(case: ViewCase, trial: Trial) -> None:
 def strata(settings: RunSettings) -> Iterator[Stratum]:
     for probe in _PROBES.values():
         yield from probe.strata(settings)
+    cases = probes.cases_of(ViewCase, settings, shape=(2, 3, 16))
+    yield Stratum("vectors of a TensorView", cases(role="TensorView"))
+    yield Stratum("vectors without the buffer's length", cases(role="TensorOutput", tiles_only=True))
 
 
 SUITE = Suite("views", ViewCase, strata, check)

@@ -192,5 +192,3 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
     yield Stratum("2**31 elements or more", cases(shape=(2, 16), repeats=2**28 + 1))
     far = cases(role="TensorOutput", dtype="float16", shape=(5, 8), layout=Layout(huge=0))
     yield Stratum("vectors past 2**31", far, huge=True)
-    yield Stratum("vectors of a TensorView", cases(role="TensorView", shape=whole_vectors))
-    yield Stratum("vectors without the buffer's length", cases(role="TensorOutput", tiles_only=True))
