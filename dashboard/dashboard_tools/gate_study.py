@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rudnn_conformance.history._statistics import FULL_HISTORY, expect
+from rudnn_conformance.history.analysis import FULL_HISTORY, expect
 
 SERIES = 300
 STEP = 0.15

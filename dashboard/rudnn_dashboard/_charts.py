@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history._trends import Step
+from rudnn_conformance.history.analysis import Step
 from rudnn_dashboard._style import BLUE, GREEN, GREY, PEER_COLOURS, RED
 
 Spec = dict[str, Any]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history._tables import History, RecordedRun
+from rudnn_conformance.history.analysis import History, RecordedRun
 
 _SPANS = {"30": "Last 30", "200": "Last 200", "all": "All"}
 _NARROWING = {  # column: its label and relative width

@@ -6,8 +6,7 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history import HeatMap
-from rudnn_conformance.history._text import printable
+from rudnn_conformance.history import HeatMap, printable
 from rudnn_dashboard._style import RED
 
 _MOST_EDGES = 64

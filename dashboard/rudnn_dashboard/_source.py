@@ -12,8 +12,7 @@ from pathlib import Path
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from rudnn_conformance.history._loading import HistoryLoader
-from rudnn_conformance.history._tables import History
+from rudnn_conformance.history.analysis import History, HistoryLoader
 
 FOLDERS_VARIABLE = "RUDNN_DASHBOARD_FOLDERS"  # a JSON list
 

@@ -5,8 +5,7 @@ from html import escape
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history._gate import Comparison
-from rudnn_conformance.history._tables import History, RecordedRun
+from rudnn_conformance.history.analysis import Comparison, History, RecordedRun
 from rudnn_dashboard._style import AMBER, GREEN, GREY, RED
 from rudnn_dashboard._tables import worst_shares
 

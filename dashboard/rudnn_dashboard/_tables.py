@@ -1,15 +1,13 @@
 """Tables as every page shows them: plain text in the cells, and a CSV download."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history import Series
-from rudnn_conformance.history._gate import IMPROVEMENTS, REGRESSIONS, Finding
-from rudnn_conformance.history._text import printable
+from rudnn_conformance.history import Series, printable
+from rudnn_conformance.history.analysis import IMPROVEMENTS, REGRESSIONS
 from rudnn_dashboard._style import AMBER, GREEN, RED
 
 _WORD_COLOURS = {
@@ -57,10 +55,6 @@ def _defuse(cell: object) -> object:
 
 def _as_list(word: object) -> list[object]:
     return [word] if isinstance(word, str) and word else []
-
-
-def findings_table(findings: list[Finding]) -> pd.DataFrame:
-    return pd.DataFrame(map(asdict, findings))
 
 
 def outcomes(results: pd.DataFrame) -> pd.Series:

@@ -1,19 +1,24 @@
 """A case: the small description from which a check's tensors are made."""
 
 import dataclasses
-import types
-import typing
-from collections.abc import Iterable, Sequence
+import inspect
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
 import torch
 
 from rudnn_conformance._cases.supports import DTYPE_NAMES
-
-Described = TypeVar("Described")
+from rudnn_conformance._plain import field_types, unusual_fields
 
 DTYPES = {name: getattr(torch, name) for name in DTYPE_NAMES}
+
+_SCALARS = (int, float, str, bool, NoneType)
+_ACCEPTED = (
+    "A case's field needs a plain default, and holds an int, float, str, bool, None, a Literal or union of those, "
+    "a tuple such as tuple[int, ...], or one kind of frozen dataclass. Hold a name in place of a type or an enum, "
+    "and make tensors from the seed."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,12 +57,6 @@ class Case:
         return _spell(self)
 
 
-def unusual_fields(description: Any) -> dict[str, Any]:
-    """The fields of a dataclass that differ from their defaults."""
-    values = ((field, getattr(description, field.name)) for field in dataclasses.fields(description))
-    return {field.name: value for field, value in values if value != field.default}
-
-
 def _spell(value: Any) -> str:
     if not dataclasses.is_dataclass(value):
         return repr(value)
@@ -65,58 +64,43 @@ def _spell(value: Any) -> str:
     return fields if isinstance(value, Case) else f"{type(value).__name__}({fields})"
 
 
-def to_plain(value: Any) -> Any:
-    """A description as JSON data."""
-    if dataclasses.is_dataclass(value):
-        return {name: to_plain(item) for name, item in unusual_fields(value).items()}
-    return [to_plain(item) for item in value] if isinstance(value, tuple) else value
+def require_replayable(case_type: type[Case]) -> None:
+    """Raise TypeError unless cases of this type come back unchanged from a replay token."""
+    if not (isinstance(case_type, type) and issubclass(case_type, Case)):
+        raise TypeError(f"a case type must be a subclass of Case, not {case_type!r}")
+    _require_plain_fields(case_type, ())
 
 
-def from_plain(kind: type[Described], data: Any) -> Described:
-    """The inverse of `to_plain`. Raises ValueError for data of another shape."""
-    return _restore(kind, data)
-
-
-def require_known_keys(keys: Iterable[str], known: Sequence[str]) -> None:
-    """A misspelt key would leave its field at the default, and so describe another case."""
-    for key in keys:
-        if key not in known:
-            raise ValueError(f"the key {key!r} is unknown; accepted are {', '.join(known)}")
-
-
-def _restore(hint: Any, data: Any) -> Any:
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType):
-        return _restore_any(arguments, data)
-    if origin is tuple and isinstance(data, list):
-        hints = arguments[:1] * len(data) if arguments[-1] is ... else arguments
-        return tuple(_restore(item_hint, item) for item_hint, item in zip(hints, data, strict=True))
-    if origin is typing.Literal and data in arguments:
-        return data
-    if isinstance(hint, type) and dataclasses.is_dataclass(hint) and isinstance(data, dict):
-        hints_by_name = typing.get_type_hints(hint)
-        require_known_keys(data, [field.name for field in dataclasses.fields(hint)])
-        try:
-            return hint(**{name: _restore_field(name, hints_by_name[name], item) for name, item in data.items()})
-        except TypeError as error:
-            raise ValueError(f"these are not the fields of {hint.__name__}: {error}") from error
-    if origin is None and isinstance(data, (int, float) if hint is float else hint):
-        return data
-    raise ValueError(f"expected {getattr(hint, '__name__', hint)}, got {data!r}")
-
-
-def _restore_field(name: str, hint: Any, data: Any) -> Any:
+def _require_plain_fields(kind: type, outer: tuple[type, ...]) -> None:
+    if "__dataclass_fields__" not in vars(kind) and inspect.get_annotations(kind):
+        raise TypeError(f"{kind.__name__} must be decorated with @dataclass(frozen=True, kw_only=True)")
     try:
-        return _restore(hint, data)
-    except ValueError as error:
-        raise ValueError(f"in the field {name!r}: {error}") from error
+        hints = field_types(kind)
+    except NameError as error:
+        name = next((field.name for field in dataclasses.fields(kind) if str(error.name) in str(field.type)), "")
+        raise TypeError(f"{kind.__name__}.{name}: {error} at the top level of its module. {_ACCEPTED}") from error
+    for field in dataclasses.fields(kind):
+        if not _is_plain(hints[field.name], (*outer, kind)):
+            fault = f"has the type {inspect.formatannotation(hints[field.name])}"
+        elif field.default_factory is not dataclasses.MISSING or not field.init:
+            fault = "has a default_factory" if field.init else "has init=False"
+        elif field.default is dataclasses.MISSING and not outer:
+            fault = "has no default"
+        else:
+            continue
+        raise TypeError(f"{kind.__name__}.{field.name} {fault}, so its cases cannot be replayed. {_ACCEPTED}")
 
 
-def _restore_any(hints: tuple[Any, ...], data: Any) -> Any:
-    reasons = []
-    for hint in hints:
-        try:
-            return _restore(hint, data)
-        except ValueError as error:
-            reasons.append(str(error))
-    raise ValueError("; ".join(reasons))
+def _is_plain(hint: Any, outer: tuple[type, ...]) -> bool:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Literal:
+        return all(type(value) in _SCALARS for value in arguments)
+    if origin in (Union, UnionType) and sum(map(dataclasses.is_dataclass, arguments)) > 1:
+        return False  # JSON does not say which of them it holds
+    if origin in (tuple, Union, UnionType):
+        return bool(arguments) and all(item is ... or _is_plain(item, outer) for item in arguments)
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        if hint not in outer:
+            _require_plain_fields(hint, outer)
+        return hint.__dataclass_params__.frozen  # type: ignore[attr-defined]
+    return hint in _SCALARS

@@ -9,12 +9,13 @@ from typing import Any
 
 from rudnn import runtime
 from rudnn_conformance import _operations
-from rudnn_conformance._cases.case import Case, from_plain, require_known_keys, to_plain
+from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.supports import Supports
 from rudnn_conformance._cases.values import GENERATOR_VERSION
 from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._errors import CannotRunError
+from rudnn_conformance._plain import from_plain, require_known_keys, to_plain
 
 FORMAT, VERSION = "rudnn-case", 1
 _KEYS = ("format", "version", "generator", "suite", "precision", "case", "subject", "folder", "supports")

@@ -87,11 +87,11 @@ def check(
     if workers in (None, 1) or specs:  # else only the workers need one
         start_server()
 
-    from rudnn_conformance._cases.case import unusual_fields
     from rudnn_conformance._cases.settings import RunSettings
     from rudnn_conformance._check.job import Job
     from rudnn_conformance._check.requests import SuiteRun
     from rudnn_conformance._cli.check_run import run_job
+    from rudnn_conformance._plain import unusual_fields
 
     settings = RunSettings(
         profile=profile.value,

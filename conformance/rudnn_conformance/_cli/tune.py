@@ -41,7 +41,7 @@ def tune(
     from rudnn_conformance._performance.tuning import Tuner
     from rudnn_conformance._performance.workloads import benchmarks, by_name, matching
     from rudnn_conformance._workers.pool import Pool, Worker
-    from rudnn_conformance.history._text import counted
+    from rudnn_conformance.history import counted
 
     table = table_path()
     try:

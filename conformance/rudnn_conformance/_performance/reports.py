@@ -11,8 +11,7 @@ from rudnn_conformance._performance.targets import FIRST_TARGET, GOAL, speed_rat
 from rudnn_conformance._performance.variants import VARIANTS
 from rudnn_conformance._performance.workloads.base import SUBJECT
 from rudnn_conformance._reporting.tables import aligned
-from rudnn_conformance.history import Peer, Series
-from rudnn_conformance.history._text import duration
+from rudnn_conformance.history import Peer, Series, duration
 
 
 def bench_report(results: Sequence[Series]) -> str:

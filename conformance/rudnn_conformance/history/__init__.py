@@ -1,6 +1,6 @@
 """Run records, and the histories that they form. See docs/history.md.
 
-The names here need only the standard library. Tables and comparisons, which need pandas, are in private modules.
+The names here need only the standard library. Tables and comparisons, which need pandas, are in `analysis`.
 """
 
 from rudnn_conformance.history._codec import HistoryError, read_run
@@ -20,6 +20,7 @@ from rudnn_conformance.history._record import (
     Series,
     Timing,
 )
+from rudnn_conformance.history._text import counted, duration, printable
 from rudnn_conformance.history._writer import Recorder
 
 __all__ = [
@@ -38,6 +39,9 @@ __all__ = [
     "Run",
     "Series",
     "Timing",
+    "counted",
+    "duration",
+    "printable",
     "read_run",
     "start_run",
 ]

@@ -3,8 +3,7 @@
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history._tables import History
-from rudnn_conformance.history._trends import accuracy_steps
+from rudnn_conformance.history.analysis import History, accuracy_steps
 from rudnn_dashboard._charts import case_chart, time_chart
 from rudnn_dashboard._filters import View, choose_series
 from rudnn_dashboard._over_time import newest_of, points_of, show_points, show_steps
@@ -46,7 +45,7 @@ def show(history: History) -> None:
     st.caption(
         "Every run gets the same inputs, so a move means that the kernel changed. ✕ marks a run that did not pass."
     )
-    show_steps(history, steps, "accuracy-change-points")
+    show_steps(steps, "accuracy-change-points")
     show_points(points, _FIGURES, "accuracy-over-time")
     show_family(history, view)
 

@@ -3,11 +3,10 @@
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history._gate import compare_with_base
-from rudnn_conformance.history._tables import History, RecordedRun
+from rudnn_conformance.history.analysis import History, RecordedRun, compare_with_base
 from rudnn_dashboard._filters import choose_run
 from rudnn_dashboard._source import shown_history
-from rudnn_dashboard._tables import findings_table, outcomes, show_table, worst_shares
+from rudnn_dashboard._tables import outcomes, show_table, worst_shares
 
 
 def figures_of(history: History, run: RecordedRun) -> pd.DataFrame:
@@ -34,8 +33,8 @@ def show_verdict(history: History, base: RecordedRun, head: RecordedRun) -> None
         return
     comparison = compare_with_base(history, base, head)
     (st.error if comparison.regressions else st.success)(f"**{comparison.verdict}.** {' '.join(comparison.notes)}")
-    if comparison.findings:
-        show_table(findings_table(comparison.findings), "findings", coloured=("change",))
+    if comparison.changes:
+        show_table(comparison.table, "findings", coloured=("change",))
 
 
 def show(history: History) -> None:

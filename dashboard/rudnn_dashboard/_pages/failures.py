@@ -3,10 +3,8 @@
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history import Failure
-from rudnn_conformance.history._tables import History, RecordedRun
-from rudnn_conformance.history._text import printable
-from rudnn_conformance.history._trends import rows_of
+from rudnn_conformance.history import Failure, printable
+from rudnn_conformance.history.analysis import History, RecordedRun
 from rudnn_dashboard._filters import choose, choose_run
 from rudnn_dashboard._heat_map import show_heat_map
 from rudnn_dashboard._source import shown_history
@@ -15,7 +13,7 @@ from rudnn_dashboard._tables import show_table
 
 def course_of(history: History, run: RecordedRun, series: int) -> str:
     """Since when the series had been failing, and whether it has passed since."""
-    rows = rows_of(history.results, history.runs, [series])
+    rows = history.results_in(history.runs, [series])
     passed, failed = (rows.loc[rows["outcome"] == outcome, "run"] for outcome in ("passed", "failed"))
     before, later = passed[passed < run.number], passed[passed > run.number]
     first = history.runs[failed[failed > (before.max() if len(before) else -1)].min()]

@@ -3,8 +3,8 @@
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history._tables import History, RecordedRun
-from rudnn_conformance.history._text import printable
+from rudnn_conformance.history import printable
+from rudnn_conformance.history.analysis import History, RecordedRun
 from rudnn_dashboard._charts import share_chart
 from rudnn_dashboard._filters import choose, choose_run
 from rudnn_dashboard._source import shown_history

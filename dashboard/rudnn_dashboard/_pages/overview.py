@@ -3,14 +3,19 @@
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history._gate import Comparison, compare_with_history
-from rudnn_conformance.history._tables import History, RecordedRun
-from rudnn_conformance.history._text import printable
-from rudnn_conformance.history._trends import change_points, steps_table
+from rudnn_conformance.history import printable
+from rudnn_conformance.history.analysis import (
+    Comparison,
+    History,
+    RecordedRun,
+    change_points,
+    compare_with_history,
+    steps_table,
+)
 from rudnn_dashboard._filters import choose
 from rudnn_dashboard._source import shown_history
 from rudnn_dashboard._status import show_cards, show_grid
-from rudnn_dashboard._tables import findings_table, outcomes, show_table, worst_shares
+from rudnn_dashboard._tables import outcomes, show_table, worst_shares
 
 _COMMANDS = ("check", "bench", "compile")
 _MOST_RUNS = 6
@@ -33,9 +38,9 @@ def newest_runs(history: History) -> list[RecordedRun]:
 def show_changes(comparisons: list[Comparison]) -> None:
     st.subheader("What changed")
     tables = [
-        findings_table(comparison.findings).assign(commits=f"{comparison.base.commit}..{comparison.head.commit}")
+        comparison.table.assign(commits=f"{comparison.base.commit}..{comparison.head.commit}")
         for comparison in comparisons
-        if comparison.base and comparison.findings
+        if comparison.base and comparison.changes
     ]
     if tables:
         show_table(pd.concat(tables).drop(columns="replay"), "changes", coloured=("change",))
@@ -53,7 +58,7 @@ def show_recent_steps(history: History, comparisons: list[Comparison]) -> None:
     steps = [step for comparison in comparisons for step in change_points(history, comparison.head, _RECENT_RUNS)]
     if steps:
         st.subheader(f"Lasting steps in the last {_RECENT_RUNS} runs")
-        show_table(steps_table(history, steps), "change-points")
+        show_table(steps_table(steps), "change-points")
 
 
 def show_everything(history: History, runs: list[RecordedRun]) -> None:

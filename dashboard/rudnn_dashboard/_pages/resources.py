@@ -2,8 +2,8 @@
 
 import streamlit as st
 
-from rudnn_conformance.history._tables import History
-from rudnn_conformance.history._text import printable
+from rudnn_conformance.history import printable
+from rudnn_conformance.history.analysis import History
 from rudnn_dashboard._charts import time_chart
 from rudnn_dashboard._filters import choose_series
 from rudnn_dashboard._over_time import newest_of, points_of, show_points

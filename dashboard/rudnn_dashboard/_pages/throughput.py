@@ -3,8 +3,7 @@
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history._tables import History
-from rudnn_conformance.history._trends import speed_steps
+from rudnn_conformance.history.analysis import History, speed_steps
 from rudnn_dashboard._charts import scaling_chart, time_chart
 from rudnn_dashboard._filters import View, choose_series
 from rudnn_dashboard._over_time import newest_of, points_of, show_points, show_steps
@@ -41,7 +40,7 @@ def show_over_time(history: History, view: View, on_gpu: bool) -> None:
         with places[1]:
             time_chart(points, "ratio", "Speed as a multiple of each peer's (above 1 is faster)", steps=steps, rule=1)
     st.caption("✕ marks a run that did not pass." + " Dashed lines are change points, red for slower." * bool(steps))
-    show_steps(history, steps, "speed-change-points")
+    show_steps(steps, "speed-change-points")
     show_points(points, {"value": unit, "ratio": "speed against it", **_TIMES}, "throughput-over-time")
 
 

@@ -9,11 +9,11 @@ import triton
 import triton.language as tl
 
 from rudnn_conformance import Supports
-from rudnn_conformance._cases.case import from_plain, to_plain
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._check.runner import run_suite
 from rudnn_conformance._judging.judge import judge
 from rudnn_conformance._judging.suite import Stratum
+from rudnn_conformance._plain import from_plain, to_plain
 
 pytestmark = pytest.mark.kernels
 

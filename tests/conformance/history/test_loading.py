@@ -6,7 +6,7 @@ import pytest
 
 from dashboard_tools.generated import timing, write_run
 from rudnn_conformance.history import Series
-from rudnn_conformance.history._loading import HistoryLoader, load_history
+from rudnn_conformance.history.analysis import HistoryLoader, load_history
 
 TIMED = [Series("attention", "gpu", "passed", timing=timing(0.5))]
 
@@ -31,7 +31,7 @@ def outcomes(history):
         (lambda text: "[1, 2]", "is not a rudnn run record"),
         (lambda text: '{"benchmarks": []}', "is not a rudnn run record"),
         (lambda text: text.replace('"version": 1', '"version": 3'), "version 3 record, newer"),
-        (lambda text: text.replace('"passed"', '"fine"'), "outcome cannot be 'fine'"),
+        (lambda text: text.replace('"passed"', '"fine"'), "'outcome': expected one of 'passed', 'failed'"),
         (lambda text: text.replace('"median":0.5', '"median":"fast"'), "'fast'"),
         (lambda text: text.replace('"suite":"attention",', ""), "lacks 'suite'"),
         (lambda text: text.replace('"attention"', '["attention"]'), "is damaged"),

@@ -26,7 +26,7 @@ from rudnn_conformance.history import (
     read_run,
     start_run,
 )
-from rudnn_conformance.history._loading import load_history
+from rudnn_conformance.history.analysis import load_history
 
 SAMPLE = Path(__file__).with_name("version_1.json")  # never edit it: records like it are in users' histories
 PASSED = Series("attention", "interpreter", "passed")
@@ -159,3 +159,9 @@ def test_shards_share_an_id_and_whole_runs_do_not(monkeypatch):
     assert start_run("check").run_id != start_run("check").run_id
     monkeypatch.setenv("RUDNN_RUN_ID", "another job")
     assert start_run("check", seed=0, shard=(1, 2)).run_id != first.run_id
+
+
+def test_writing_records_and_the_command_line_s_help_load_no_heavy_library():
+    code = "import sys, rudnn_conformance.history, rudnn_conformance._cli.app; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert {"pandas", "scipy", "torch"}.isdisjoint(loaded)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dashboard_tools.gate_study import SCENARIOS, simulate
-from rudnn_conformance.history._statistics import expect, find_steps, rough_noise
+from rudnn_conformance.history.analysis._statistics import expect, find_steps, rough_noise
 
 
 def noise(runs, series=1, seed=0):

@@ -1,6 +1,7 @@
-"""Comparisons for a terminal, and as Markdown for a pull request."""
+"""The report of `rudnn compare`: for a terminal, or as Markdown for a pull request."""
 
-from dataclasses import asdict
+import sys
+from pathlib import Path
 
 import pandas as pd
 from rich import box
@@ -8,18 +9,49 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rudnn_conformance.history._gate import REGRESSIONS, Comparison
-from rudnn_conformance.history._text import code_span, counted
+from rudnn_conformance.history._text import code_span, counted, printable
+from rudnn_conformance.history.analysis._gate import REGRESSIONS, Comparison, but_failed
+from rudnn_conformance.history.analysis._references import NoBaseline, compare_references, load_for
+from rudnn_conformance.history.analysis._trends import change_points, steps_table
 
 _MOST_ROWS = 50  # keeps Markdown within the size of a pull request comment
 _MOST_STEPS = 15
 
 
-def print_comparison(console: Console, comparison: Comparison, steps: pd.DataFrame) -> None:
+def report_regressions(
+    folders: list[Path], base: str | None, head: str | None, *, markdown: bool, allow_no_base: bool
+) -> int:
+    """Print what changed from the runs that `base` names to those of `head`, and return the number of regressions."""
+    history = load_for(folders, [name for name in (base, head) if name])
+    try:
+        comparisons = compare_references(history, base, head)
+    except NoBaseline as error:
+        if not allow_no_base:
+            raise
+        print(printable(str(error)), file=sys.stderr)
+        print(f"No baseline yet, so nothing was compared{but_failed(error.failed)}.")
+        return 0
+    finally:
+        for warning in history.warnings:
+            print(f"warning: {printable(warning)}", file=sys.stderr)
+
+    console = Console()
+    if not console.is_terminal:
+        console.width = max(console.width, 200)  # in a log, a name folded over two lines cannot be searched for
+    for comparison in comparisons:
+        steps = steps_table(change_points(history, comparison.head))
+        if markdown:
+            print(_markdown(comparison, steps))
+        else:
+            _print_comparison(console, comparison, steps)
+    return sum(len(comparison.regressions) for comparison in comparisons)
+
+
+def _print_comparison(console: Console, comparison: Comparison, steps: pd.DataFrame) -> None:
     for role, label in _sides(comparison):
         console.print(Text.assemble((f"{role}  ", "bold"), label), soft_wrap=True)
-    if comparison.findings:
-        table = _findings_table(comparison)
+    if comparison.changes:
+        table = _changes_table(comparison)
         console.print(
             _terminal_table(table, ["red" if change in REGRESSIONS else "green" for change in table["change"]])
         )
@@ -34,15 +66,15 @@ def print_comparison(console: Console, comparison: Comparison, steps: pd.DataFra
     console.print(Text(f"{comparison.verdict}.\n", style))
 
 
-def markdown(comparison: Comparison, steps: pd.DataFrame) -> str:
+def _markdown(comparison: Comparison, steps: pd.DataFrame) -> str:
     mark = "❌" if comparison.regressions else "✅" if comparison.base else "➖"
     blocks = [f"### {mark} rudnn {comparison.head.header.command}: {comparison.verdict.lower()}"]
     blocks.append("\n".join(f"- {role}: {code_span(label)}" for role, label in _sides(comparison)))
-    if comparison.findings:
+    if comparison.changes:
         ours = ("change", "evidence", "before", "after")
-        blocks.append(_markdown_table(_findings_table(comparison).head(_MOST_ROWS), ours))
-    if len(comparison.findings) > _MOST_ROWS:
-        blocks.append(f"And {len(comparison.findings) - _MOST_ROWS} more.")
+        blocks.append(_markdown_table(_changes_table(comparison).head(_MOST_ROWS), ours))
+    if len(comparison.changes) > _MOST_ROWS:
+        blocks.append(f"And {len(comparison.changes) - _MOST_ROWS} more.")
     blocks += [f"Replay: {code_span(replay)}" for replay in _replays(comparison)[:10]]
     if len(steps):
         blocks += [f"**{_steps_heading(steps)}**", _markdown_table(steps.head(_MOST_STEPS), ("change", "first seen"))]
@@ -56,13 +88,13 @@ def _sides(comparison: Comparison) -> list[tuple[str, str]]:
     ]
 
 
-def _findings_table(comparison: Comparison) -> pd.DataFrame:
-    table = pd.DataFrame(map(asdict, comparison.findings)).drop(columns="replay")
+def _changes_table(comparison: Comparison) -> pd.DataFrame:
+    table = comparison.table.drop(columns="replay")
     return table.assign(detail=table["detail"].str.replace(r"^(.{200}).+", r"\1…", regex=True))
 
 
 def _replays(comparison: Comparison) -> list[str]:
-    return [finding.replay for finding in comparison.findings if finding.replay]
+    return [change.replay for change in comparison.changes if change.replay]
 
 
 def _steps_heading(steps: pd.DataFrame) -> str:

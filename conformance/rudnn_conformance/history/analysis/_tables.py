@@ -1,6 +1,6 @@
 """A history as runs and pandas tables."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -8,9 +8,16 @@ import numpy as np
 import pandas as pd
 
 from rudnn_conformance.history._codec import HistoryError, read_run
-from rudnn_conformance.history._parts import OUTCOMES, PEER_COLUMNS, RESULT_COLUMNS, Part, PartReader, SeriesKey
 from rudnn_conformance.history._record import Run, Series
 from rudnn_conformance.history._text import printable
+from rudnn_conformance.history.analysis._parts import (
+    OUTCOMES,
+    PEER_COLUMNS,
+    RESULT_COLUMNS,
+    Part,
+    PartReader,
+    SeriesIdentity,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +105,13 @@ class History:
         """One run's results by series number, with the series' names."""
         return self.results[self.results["run"] == run.number].set_index("series").join(self.series)
 
+    def results_in(self, runs: Sequence[RecordedRun], series: Collection[int]) -> pd.DataFrame:
+        """The rows of `results` that belong to these runs and series."""
+        return _rows_of(self.results, runs, series)
+
+    def peers_in(self, runs: Sequence[RecordedRun], series: Collection[int]) -> pd.DataFrame:
+        return _rows_of(self.peers, runs, series)
+
     def series_with(self, figure: str) -> np.ndarray:
         """The numbers of the series that have ever had this figure."""
         if figure not in self._series_with:
@@ -126,6 +140,14 @@ def _series_in(part: Part) -> tuple[Series, ...]:
     return read_run(part.path).series
 
 
+def _rows_of(table: pd.DataFrame, runs: Sequence[RecordedRun], series: Collection[int]) -> pd.DataFrame:
+    numbers = [run.number for run in runs]
+    start, stop = table["run"].searchsorted([min(numbers, default=0), max(numbers, default=-1) + 1])
+    span = table.iloc[start:stop]
+    span = span[np.isin(span["series"], list(series))]
+    return span[np.isin(span["run"], numbers)]
+
+
 def _merged(run: RecordedRun, names: np.ndarray) -> np.ndarray:
     """A run's results, one to a name. Shards list one another's series as not run, each on its own hardware."""
     rows = np.concatenate([part.results for part in run.parts])
@@ -144,12 +166,12 @@ def _table(blocks: list[np.ndarray], columns: tuple[str, ...]) -> pd.DataFrame:
 
 def _series_table(keys: Iterable[tuple[object, ...]]) -> pd.DataFrame:
     rows = [[printable(item) if isinstance(item, str) else item for item in key] for key in keys]
-    table = pd.DataFrame(rows, columns=list(SeriesKey._fields)).astype({"length": float})
-    table["name"] = [_series_name(SeriesKey._make(row)) for row in rows]
+    table = pd.DataFrame(rows, columns=list(SeriesIdentity._fields)).astype({"length": float})
+    table["name"] = [_series_name(SeriesIdentity._make(row)) for row in rows]
     return table
 
 
-def _series_name(key: SeriesKey) -> str:
+def _series_name(key: SeriesIdentity) -> str:
     subject = "" if key.subject == "rudnn" else key.subject
     length = "" if key.length is None else f"length {key.length}"
     target = key.hardware if key.evidence in ("compiled", "emulator") else ""

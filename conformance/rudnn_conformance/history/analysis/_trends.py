@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rudnn_conformance.history._statistics import find_steps, rough_noise
-from rudnn_conformance.history._tables import History, RecordedRun
+from rudnn_conformance.history.analysis._statistics import find_steps, rough_noise
+from rudnn_conformance.history.analysis._tables import History, RecordedRun
 
 
 @dataclass(frozen=True)
 class Step:
     """A lasting change in one series, which came after one run and by the next."""
 
-    series: int
+    series: str  # its name
     measure: str
     last_before: RecordedRun
     first_after: RecordedRun
@@ -23,15 +23,6 @@ class Step:
     @property
     def commits(self) -> str:
         return f"{self.last_before.commit}..{self.first_after.commit}"
-
-
-def rows_of(table: pd.DataFrame, runs: Sequence[RecordedRun], series: Collection[int]) -> pd.DataFrame:
-    """The part of a history's results or peers that belongs to these runs and series."""
-    numbers = [run.number for run in runs]
-    start, stop = table["run"].searchsorted([min(numbers, default=0), max(numbers, default=-1) + 1])
-    span = table.iloc[start:stop]
-    span = span[np.isin(span["series"], list(series))]
-    return span[np.isin(span["run"], numbers)]
 
 
 def log_matrix(rows: pd.DataFrame, column: str, runs: Sequence[RecordedRun], series: Collection[int]) -> pd.DataFrame:
@@ -50,8 +41,8 @@ def judged_times(
 
     That is the time over a peer's in the same run, which cancels a hot or busy GPU, or else the time itself.
     """
-    times = log_matrix(rows_of(history.results, runs, series), "median", runs, series)
-    peers = rows_of(history.peers, runs, series)
+    times = log_matrix(history.results_in(runs, series), "median", runs, series)
+    peers = history.peers_in(runs, series)
     peers = peers[peers["median"] > 0]
     # Of the last run's peers, the one that was there most often, and then the fastest.
     record = peers.groupby(["series", "peer"], observed=True).agg(runs=("run", "size"), time=("median", "mean"))
@@ -72,7 +63,7 @@ def speed_steps(history: History, runs: Sequence[RecordedRun], series: Collectio
 
 
 def accuracy_steps(history: History, runs: Sequence[RecordedRun], series: Collection[int]) -> list[Step]:
-    errors = log_matrix(rows_of(history.results, runs, series), "rms", runs, series)
+    errors = log_matrix(history.results_in(runs, series), "rms", runs, series)
     return _steps(history, errors, dict.fromkeys(series, "RMS error"))
 
 
@@ -85,11 +76,11 @@ def change_points(history: History, head: RecordedRun, span: int | None = None) 
     return sorted(steps, key=lambda step: (-step.first_after.number, -step.factor))
 
 
-def steps_table(history: History, steps: list[Step]) -> pd.DataFrame:
+def steps_table(steps: list[Step]) -> pd.DataFrame:
     columns = ["series", "measure", "change", "between commits", "first seen", "commit subject"]
     rows = [
         (
-            history.series.at[step.series, "name"],
+            step.series,
             step.measure,
             f"{step.factor:.2f}× ({'worse' if step.factor > 1 else 'better'})",
             step.commits,
@@ -112,5 +103,7 @@ def _steps(history: History, logs: pd.DataFrame, measures: dict[int, str]) -> li
         levels = [np.median(stretch) for stretch in np.split(values, positions)]
         for position, change in zip(positions, np.diff(levels), strict=True):
             before, after = history.runs[numbers[position - 1]], history.runs[numbers[position]]
-            steps.append(Step(series, measures[series], before, after, float(np.exp(change))))
+            steps.append(
+                Step(history.series.at[series, "name"], measures[series], before, after, float(np.exp(change)))
+            )
     return steps

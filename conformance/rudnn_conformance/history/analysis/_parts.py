@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rudnn_conformance.history._codec import damaged, decode, read_document
+from rudnn_conformance._plain import from_plain
+from rudnn_conformance.history._codec import damaged, read_document
 from rudnn_conformance.history._record import Run, Series
 
 # When shards disagree about a series, the later outcome wins: a shard lists the others' series as not run.
@@ -24,7 +25,9 @@ _OUTCOME_CODES = {outcome: code for code, outcome in enumerate(OUTCOMES)}
 _NAN = float("nan")
 
 
-class SeriesKey(NamedTuple):
+class SeriesIdentity(NamedTuple):
+    """What makes results in different runs one series."""
+
     command: str
     subject: str
     suite: str
@@ -54,7 +57,7 @@ class PartReader:
     def read(self, path: Path) -> Part:
         document = read_document(path)
         try:
-            header = decode(Run, {**document, "series": []})
+            header = from_plain(Run, {**document, "series": []}, record=True)
             if not 1 <= header.shard[0] <= header.shard[1] <= 10_000:
                 raise ValueError(f"there is no shard {header.shard[0]} of {header.shard[1]}")
             started = datetime.fromisoformat(header.started)
@@ -79,7 +82,7 @@ class PartReader:
             key = (header.command, *name, get("target") or header.hardware, entry["evidence"])
             number, outcome = series_numbers.get(key), _OUTCOME_CODES.get(entry["outcome"])
             if number is None or outcome is None:
-                decode(Series, entry)  # names what is wrong, if anything is
+                from_plain(Series, entry, record=True)  # names what is wrong, if anything is
                 number = series_numbers.setdefault(key, len(series_numbers))
             results += number, outcome, get("cases", 0), get("worst_share"), get("flops"), get("bytes_moved")
             results += _measures(entry)

@@ -1,16 +1,16 @@
 """Judge one run against earlier ones of its kind."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import pandas as pd
 
 from rudnn_conformance.history._record import Series
-from rudnn_conformance.history._statistics import COARSE_STEP, FULL_HISTORY, expect
-from rudnn_conformance.history._tables import History, RecordedRun
 from rudnn_conformance.history._text import counted, duration, printable
-from rudnn_conformance.history._trends import judged_times
+from rudnn_conformance.history.analysis._statistics import COARSE_STEP, FULL_HISTORY, expect
+from rudnn_conformance.history.analysis._tables import History, RecordedRun
+from rudnn_conformance.history.analysis._trends import judged_times
 
 REGRESSIONS = ("new failure", "vanished", "less accurate", "slower", "new spills")
 IMPROVEMENTS = ("fixed", "more accurate", "faster", "fewer spills")
@@ -22,8 +22,10 @@ _ACCURACY_STEPS = {"rms": ("RMS error", 1.25, 1e-12), "bound_share": ("error / b
 
 
 @dataclass(frozen=True)
-class Finding:
-    change: str  # one of REGRESSIONS or IMPROVEMENTS
+class SeriesChange:
+    """One way in which a series got better or worse between two runs."""
+
+    kind: str  # one of REGRESSIONS or IMPROVEMENTS
     series: str
     evidence: str
     before: str
@@ -36,13 +38,18 @@ class Finding:
 class Comparison:
     base: RecordedRun | None  # None for the first run of its kind
     head: RecordedRun
-    findings: list[Finding]  # regressions first
+    changes: list[SeriesChange]  # regressions first
     notes: list[str]  # our own words, never a record's
     failed: int = 0  # without a base: how many of the head's series failed
 
     @property
-    def regressions(self) -> list[Finding]:
-        return [finding for finding in self.findings if finding.change in REGRESSIONS]
+    def regressions(self) -> list[SeriesChange]:
+        return [change for change in self.changes if change.kind in REGRESSIONS]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The changes, one to a row."""
+        return pd.DataFrame(map(asdict, self.changes)).rename(columns={"kind": "change"})
 
     @property
     def verdict(self) -> str:
@@ -75,7 +82,7 @@ def compare_runs(
     failed = after["outcome"] == "failed"
     details = history.details(head) if (after["outcome"] != "passed").any() else {}
     window = [*(run for run in earlier[-_WINDOW:] if run is not head), head]
-    findings = [
+    changes = [
         *_outcome_changes(before, after, details),
         *_vanished(before, after, details),
         *_accuracy_changes(before, after),
@@ -86,8 +93,8 @@ def compare_runs(
         notes.append(f"{counted(still_failing, 'series')} failed in both runs.")
     if added := len(after.index.difference(before.index)):
         notes.append(f"{counted(added, 'series')} appeared.")
-    findings.sort(key=lambda finding: (REGRESSIONS + IMPROVEMENTS).index(finding.change))
-    return Comparison(base, head, findings, notes)
+    changes.sort(key=lambda change: (REGRESSIONS + IMPROVEMENTS).index(change.kind))
+    return Comparison(base, head, changes, notes)
 
 
 def count_failed(history: History, run: RecordedRun) -> int:
@@ -104,21 +111,21 @@ def last_complete(runs: Sequence[RecordedRun]) -> RecordedRun:
     return next((run for run in reversed(runs) if not run.gaps), runs[-1])
 
 
-def _finding(change: str, row: pd.Series, before: str, after: str, detail: str = "", replay: str = "") -> Finding:
-    return Finding(change, row["name"], row["evidence"], before, after, printable(detail), printable(replay))
+def _change(kind: str, row: pd.Series, before: str, after: str, detail: str = "", replay: str = "") -> SeriesChange:
+    return SeriesChange(kind, row["name"], row["evidence"], before, after, printable(detail), printable(replay))
 
 
-def _outcome_changes(before: pd.DataFrame, after: pd.DataFrame, details: dict[int, Series]) -> Iterator[Finding]:
+def _outcome_changes(before: pd.DataFrame, after: pd.DataFrame, details: dict[int, Series]) -> Iterator[SeriesChange]:
     was = before["outcome"].astype(str).reindex(after.index, fill_value="absent").str.replace("_", " ")
     for number in after.index[(after["outcome"] == "failed") & (was != "failed")]:
         failures = details[number].failures if number in details else ()
         detail = (failures[0].message.strip().partition("\n")[0], failures[0].replay) if failures else ()
-        yield _finding("new failure", after.loc[number], was[number], "failed", *detail)
+        yield _change("new failure", after.loc[number], was[number], "failed", *detail)
     for number in after.index[(after["outcome"] == "passed") & (was == "failed")]:
-        yield _finding("fixed", after.loc[number], "failed", "passed")
+        yield _change("fixed", after.loc[number], "failed", "passed")
 
 
-def _vanished(before: pd.DataFrame, after: pd.DataFrame, details: dict[int, Series]) -> Iterator[Finding]:
+def _vanished(before: pd.DataFrame, after: pd.DataFrame, details: dict[int, Series]) -> Iterator[SeriesChange]:
     """What ran and no longer does. Hardware is left out, since shards may change machines."""
     identity = ["name", "evidence"]
     ran, runs = (table[table["outcome"].isin(["passed", "failed"])] for table in (before, after))
@@ -129,29 +136,31 @@ def _vanished(before: pd.DataFrame, after: pd.DataFrame, details: dict[int, Seri
         if (subject, suite) not in suites_left and len(group) > 1:
             name = str(suite) if subject == "rudnn" else f"{subject} · {suite}"
             evidence = group["evidence"].iloc[0]
-            yield Finding("vanished", name, evidence, counted(len(group), "series"), now.iloc[0], "the whole suite")
+            yield SeriesChange(
+                "vanished", name, evidence, counted(len(group), "series"), now.iloc[0], "the whole suite"
+            )
             continue
         for number in group.index:
             reason = details[number].reason if number in details else ""
-            yield _finding("vanished", group.loc[number], str(group.at[number, "outcome"]), now[number], reason)
+            yield _change("vanished", group.loc[number], str(group.at[number, "outcome"]), now[number], reason)
 
 
-def _accuracy_changes(before: pd.DataFrame, after: pd.DataFrame) -> Iterator[Finding]:
+def _accuracy_changes(before: pd.DataFrame, after: pd.DataFrame) -> Iterator[SeriesChange]:
     reported: list[int] = []
-    for change in ("less accurate", "more accurate"):
+    for kind in ("less accurate", "more accurate"):
         for column, (measure, factor, least) in _ACCURACY_STEPS.items():
             old, new = before[column].reindex(after.index), after[column]
-            larger, smaller = (new, old) if change == "less accurate" else (old, new)
+            larger, smaller = (new, old) if kind == "less accurate" else (old, new)
             for number in after.index[(larger > factor * smaller) & (larger > smaller + least)].difference(reported):
                 reported.append(number)
-                yield _finding(change, after.loc[number], f"{old[number]:.3g}", f"{new[number]:.3g}", measure)
+                yield _change(kind, after.loc[number], f"{old[number]:.3g}", f"{new[number]:.3g}", measure)
 
 
-def _spill_changes(before: pd.DataFrame, after: pd.DataFrame) -> Iterator[Finding]:
+def _spill_changes(before: pd.DataFrame, after: pd.DataFrame) -> Iterator[SeriesChange]:
     old, new = before["spill_bytes"].reindex(after.index), after["spill_bytes"]
     for number in after.index[(new - old).abs() > 0]:
-        change = "new spills" if new[number] > old[number] else "fewer spills"
-        yield _finding(change, after.loc[number], f"{old[number]:,.0f} B", f"{new[number]:,.0f} B")
+        kind = "new spills" if new[number] > old[number] else "fewer spills"
+        yield _change(kind, after.loc[number], f"{old[number]:,.0f} B", f"{new[number]:,.0f} B")
 
 
 def _speed_changes(
@@ -161,7 +170,7 @@ def _speed_changes(
     after: pd.DataFrame,
     anchored: bool,
     notes: list[str],
-) -> list[Finding]:
+) -> list[SeriesChange]:
     timed = after[after["median"].notna()]
     if (timed["evidence"] != "gpu").any():
         notes.append("Interpreter timings say nothing about GPU speed, and are not judged.")
@@ -175,7 +184,7 @@ def _speed_changes(
             f"Fewer than {FULL_HISTORY} earlier runs for {counted(few, 'series')}, "
             f"so only steps over {COARSE_STEP:.0%} are flagged there."
         )
-    findings = []
+    changes = []
     steps = times.to_numpy()[-1] - expected.level
     for number, step, limit in zip(map(int, times.columns), steps, expected.limit, strict=True):
         if abs(step) > limit:
@@ -183,5 +192,5 @@ def _speed_changes(
             detail = f"{measure} {np.expm1(step):+.0%}, where {np.expm1(limit):.0%} is allowed"
             old, new = before["median"].get(number, np.nan), after.loc[[number]].iloc[0]
             shown = duration(old) if old > 0 else "not timed"
-            findings.append(_finding("slower" if step > 0 else "faster", new, shown, duration(new["median"]), detail))
-    return findings
+            changes.append(_change("slower" if step > 0 else "faster", new, shown, duration(new["median"]), detail))
+    return changes

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from rudnn_conformance.history._codec import HistoryError
-from rudnn_conformance.history._parts import Part, PartReader
-from rudnn_conformance.history._tables import History, RecordedRun
 from rudnn_conformance.history._text import printable
+from rudnn_conformance.history.analysis._parts import Part, PartReader
+from rudnn_conformance.history.analysis._tables import History, RecordedRun
 
 Stamp = tuple[Path, int, int]  # a file, when it was written, and its size
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rudnn_conformance.history._codec import HistoryError, read_run
 from rudnn_conformance.history._environment import git
-from rudnn_conformance.history._gate import (
+from rudnn_conformance.history.analysis._gate import (
     Comparison,
     compare_runs,
     compare_with_base,
@@ -12,8 +12,8 @@ from rudnn_conformance.history._gate import (
     count_failed,
     last_complete,
 )
-from rudnn_conformance.history._loading import load_history, record_files
-from rudnn_conformance.history._tables import History, RecordedRun
+from rudnn_conformance.history.analysis._loading import load_history, record_files
+from rudnn_conformance.history.analysis._tables import History, RecordedRun
 
 
 class NoBaseline(HistoryError):
