@@ -99,7 +99,6 @@ def check(
     options.require_writable("--junit", junit)
     start_server()
 
-    from rudnn_conformance._cases.case import unusual_fields
     from rudnn_conformance._cases.settings import RunSettings
     from rudnn_conformance._check.command import run_job, suite_runs_of
     from rudnn_conformance._check.examples import Examples

@@ -9,7 +9,6 @@ import triton
 import triton.language as tl
 
 from rudnn_conformance import Supports
-from rudnn_conformance._cases.case import from_plain, to_plain
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._check.functions import run_suite
