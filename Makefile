@@ -32,7 +32,7 @@ dashboard: .venv/installed
 
 # For a GPU runner without a network: it installs nothing. DEVICE=cpu rehearses, and TUNE=1 searches plans too.
 gpu:
-	PYTHONPATH=.:reference:conformance $(PYTHON) -m rudnn_conformance._performance.gpu_run --out "$(OUT)" \
+	PYTHONPATH=.:reference:conformance $(PYTHON) -m rudnn_conformance._performance.make_gpu.gpu_run --out "$(OUT)" \
 		$(if $(DEVICE),--device $(DEVICE)) $(if $(TUNE),--tune) $(ARGS)
 
 .venv/installed: pyproject.toml constraints.txt

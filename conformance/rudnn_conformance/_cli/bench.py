@@ -6,9 +6,6 @@ from typing import Annotated
 import typer
 
 from rudnn_conformance._cli import options
-from rudnn_conformance._reporting import terminal
-from rudnn_conformance._reporting.recorded import reported
-from rudnn_conformance.history import Recorder, Series, start_run
 
 
 def bench(
@@ -40,38 +37,18 @@ def bench(
 
     start_server()
 
-    from rudnn_conformance._devices.choosing import gpu_name
-    from rudnn_conformance._performance.bench import BenchRun
-    from rudnn_conformance._performance.counting import counted_workloads
-    from rudnn_conformance._performance.reports import bench_report
-    from rudnn_conformance._performance.series import name_of
-    from rudnn_conformance._performance.workloads import benchmarks, by_name, matching, tiny_benchmarks
+    from rudnn_conformance._performance.bench.command import run_bench
 
-    where = options.chosen_device(device)
-    gpu = gpu_name(where)
-    timed, counted = (benchmarks(), []) if gpu else (tiny_benchmarks(), counted_workloads())
-    with options.bad_arguments():
-        chosen = matching(workloads or [], by_name(timed + counted)).values()
-    selection = [*(workloads or []), *([] if flex in (None, bool(gpu)) else ["--flex" if flex else "--no-flex"])]
-    recorder = Recorder(history, start_run("bench", gpu=gpu, selection=selection, profile=profile.value, seed=seed))
-
-    def record(series: Series) -> None:
-        recorder.add(series)
-        advance(sum(each.outcome != "not_run" for each in recorder.run.series), name_of(series))
-
-    run = BenchRun(
-        [workload for workload in timed if workload in chosen],
-        [workload for workload in counted if workload in chosen],
-        where,
-        record,
-        flex=bool(gpu) if flex is None else flex,
+    run_bench(
+        workloads or [],
+        flex=flex,
+        device=options.chosen_device(device),
+        profile=profile.value,
         effort=options.EFFORT[profile],
         seed=seed,
+        history=history,
+        junit=junit,
+        benchmark_json=benchmark_json,
+        workers=workers,
         deadline=deadline,
     )
-    recorder.add(*run.planned())
-    typer.echo(f"Running {len(chosen)} workloads {f'on {gpu}' if gpu else 'in the interpreter'}", err=True)
-    with reported(recorder, bench_report), terminal.progress(len(chosen), "workloads") as advance:
-        if gpu and workers > 1:
-            run.warm_caches(workers)
-        run.run(junit, benchmark_json)

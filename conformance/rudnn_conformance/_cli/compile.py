@@ -5,9 +5,6 @@ from typing import Annotated
 import typer
 
 from rudnn_conformance._cli import options
-from rudnn_conformance._reporting import terminal
-from rudnn_conformance._reporting.recorded import reported
-from rudnn_conformance.history import Recorder, start_run
 
 
 def compile(
@@ -41,31 +38,15 @@ def compile(
 
     start_server()
 
-    from rudnn.runtime import TARGETS, compile_only
-    from rudnn_conformance._errors import CannotRunError
-    from rudnn_conformance._performance.reports import compile_report
-    from rudnn_conformance._performance.series import name_of
-    from rudnn_conformance._performance.sweep import compile_jobs, run_jobs
+    from rudnn_conformance._performance.compile.command import run_compile
 
     options.chosen_device(device, own_kernels=False)
-    targets = list(dict.fromkeys(target or TARGETS))
-    try:
-        for name in targets:
-            with compile_only(name):  # refuses an unknown target, and an environment in which nothing is compiled
-                pass
-        jobs = compile_jobs(workloads or [], targets, profile.value, seed)
-    except (ValueError, RuntimeError) as error:
-        raise CannotRunError(str(error)) from error
-    selection = [*(workloads or []), *(f"--target {name}" for name in targets if len(targets) < len(TARGETS))]
-    recorder = Recorder(history, start_run("compile", selection=selection, profile=profile.value, seed=seed))
-
-    typer.echo(f"Building {len(jobs)} calls for {', '.join(targets)}; Triton's cache makes later runs quick", err=True)
-    waiting = set(jobs)
-    with reported(recorder, compile_report, junit), terminal.progress(len(jobs), "calls") as advance:
-        try:
-            for job, results in run_jobs(jobs, workers):
-                recorder.add(*results)
-                waiting.remove(job)
-                advance(len(jobs) - len(waiting), name_of(job.blank))
-        finally:
-            recorder.add(*(job.blank for job in waiting))
+    run_compile(
+        workloads or [],
+        targets=target or [],
+        profile=profile.value,
+        seed=seed,
+        history=history,
+        junit=junit,
+        workers=workers,
+    )

@@ -1,1 +1,1 @@
-"""Speed and resources: one catalogue of workloads, which `rudnn compile`, `bench` and `tune` share."""
+"""Speed and resources. Imports run one way: make_gpu and tune, then bench and compile, then workloads."""

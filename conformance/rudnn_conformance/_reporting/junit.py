@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-from rudnn_conformance.history._text import printable
+from rudnn_conformance.history import printable
 
 
 @dataclass(frozen=True)

@@ -8,33 +8,50 @@ import typer
 
 from rudnn_conformance._reporting import terminal
 from rudnn_conformance._reporting.junit import Entry, write_junit
+from rudnn_conformance._reporting.series import name_of
+from rudnn_conformance._reporting.status import Status
+from rudnn_conformance._reporting.tables import paragraphs
 from rudnn_conformance.history import Recorder, Series
+
+Wording = Callable[[Sequence[Series]], str]
 
 
 @contextmanager
 def reported(
-    recorder: Recorder, report: Callable[[Sequence[Series]], str], junit: Path | None = None
+    recorder: Recorder,
+    report: Wording,
+    junit: Path | None = None,
+    *,
+    summary: Wording | None = None,
+    tests: Callable[[], Sequence[Entry]] | None = None,
 ) -> Iterator[None]:
-    """However the block ends, show and save what there is. Then exit with 1 for a failure, or 2 if some was not run."""
+    """However the block ends, show and save what there is. Then exit, unless the run passed.
+
+    With `summary`, a verdict line in those words ends the report. JUnit has a test for each series, unless `tests`
+    gives others: those are laid out as pytest's are.
+    """
+    ending = Status.INCOMPLETE  # if the block raises
     try:
         yield
+        ending = Status.PASSED
     finally:
         results = recorder.run.series
         outcomes = {series.outcome for series in results}
-        terminal.show(report(results))
+        status = Status.worst([ending, Status.of(outcomes)])
+        terminal.show(paragraphs([report(results)], [status.line(summary(results))] if summary else []))
         if junit:
-            write_junit(junit, [*map(_entry, results)])
-        typer.echo(f"Recorded in {recorder.finish(complete='not_run' not in outcomes)}")
-    if outcomes & {"failed", "not_run"}:
-        raise typer.Exit(1 if "failed" in outcomes else 2)
+            write_junit(junit, tests() if tests else [*map(_entry, results)], nested=bool(tests))
+        is_complete = ending is Status.PASSED and "not_run" not in outcomes
+        typer.echo(f"Recorded in {recorder.finish(complete=is_complete)}")
+    if status is not Status.PASSED:
+        raise typer.Exit(status.value)
+
+
+def entry_of(series: Series, group: str, name: str) -> Entry:
+    failures = [failure.message for failure in series.failures]
+    return Entry(group, name, failures, skipped=series.reason if series.outcome == "not_run" else None)
 
 
 def _entry(series: Series) -> Entry:
-    from rudnn_conformance._performance.series import name_of
-
-    return Entry(
-        series.target or series.suite,
-        f"{series.subject}, {series.case}" if series.detection else name_of(series),
-        [failure.message for failure in series.failures],
-        skipped=series.reason if series.outcome == "not_run" else None,
-    )
+    name = f"{series.subject}, {series.case}" if series.detection else name_of(series)
+    return entry_of(series, series.target or series.suite, name)

@@ -17,5 +17,9 @@ class Status(IntEnum):
         seen = set(outcomes)
         return cls.FAILED if "failed" in seen else cls.INCOMPLETE if "not_run" in seen else cls.PASSED
 
+    @classmethod
+    def worst(cls, statuses: Iterable["Status"]) -> "Status":
+        return max(statuses, key=(cls.PASSED, cls.INCOMPLETE, cls.FAILED).index)
+
     def line(self, summary: str) -> str:
         return f"{self.name}: {summary}"

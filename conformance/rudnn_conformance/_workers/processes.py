@@ -1,10 +1,12 @@
 """Child processes that start in milliseconds, forked from a server that has imported torch but never used it."""
 
 import multiprocessing
+import os
 import signal
 from multiprocessing import forkserver
 from multiprocessing.process import BaseProcess
 
+CORES = min(len(os.sched_getaffinity(0)), 16)
 CONTEXT = multiprocessing.get_context("forkserver")
 # torch imports the second on the first backward pass, which would cost each new child a second.
 CONTEXT.set_forkserver_preload(["rudnn_conformance._check.isolation", "torch.fx.experimental.symbolic_shapes"])

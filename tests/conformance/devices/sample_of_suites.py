@@ -6,7 +6,7 @@ import triton
 from rudnn_conformance._cases.settings import EMULATED, RunSettings
 from rudnn_conformance._judging.judge import judge
 from rudnn_conformance._judging.verdict import NOT_EMULATED
-from rudnn_conformance._performance.sampling import all_cases, sample_of
+from rudnn_conformance._performance.make_gpu.sampling import all_cases, sample_of
 
 CASES = [drawn for drawn in all_cases(RunSettings(device="sm_90")) if not drawn.batch.stratum.huge]
 MINOR_VERSION = int(triton.__version__.split(".")[1])

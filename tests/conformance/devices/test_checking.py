@@ -17,7 +17,7 @@ from rudnn_conformance._check.subjects import load_subject
 from rudnn_conformance._cli.app import app
 from rudnn_conformance._devices.emulator import KernelFaultError, emulating
 from rudnn_conformance._judging.judge import judge
-from rudnn_conformance._performance import agreement
+from rudnn_conformance._performance.make_gpu import agreement
 from rudnn_conformance.history import read_run
 
 pytestmark = pytest.mark.kernels

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rudnn.runtime import offline
-from rudnn_conformance._performance import building
+from rudnn_conformance._performance.compile import building
 from rudnn_conformance.history import read_run
 
 

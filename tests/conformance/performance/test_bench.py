@@ -6,11 +6,11 @@ import time
 import pytest
 import torch
 
-from rudnn_conformance._performance import timing
-from rudnn_conformance._performance.arena import Arena
-from rudnn_conformance._performance.bench import BenchRun
-from rudnn_conformance._performance.counting import EXCESS, count_work, counted_workloads
-from rudnn_conformance._performance.reports import bench_report
+from rudnn_conformance._performance.bench import timing
+from rudnn_conformance._performance.workloads.tensors import Arena
+from rudnn_conformance._performance.bench.run import BenchRun
+from rudnn_conformance._performance.bench.counting import EXCESS, count_work, counted_workloads
+from rudnn_conformance._performance.bench.report import bench_report
 from rudnn_conformance._performance.workloads import by_name, tiny_benchmarks
 
 TINY = by_name(tiny_benchmarks())

@@ -10,7 +10,7 @@ import pytest
 from rudnn_conformance import _operations
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._check.batches import draw_batches
-from rudnn_conformance._performance import check_time
+from rudnn_conformance._performance.make_gpu import check_time
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +48,7 @@ SCRIPT = """
 from rudnn_conformance import _operations
 from rudnn_conformance._check.batches import draw_batches
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._performance.check_time import compile_seconds, work_of
+from rudnn_conformance._performance.make_gpu.check_time import compile_seconds, work_of
 
 work = work_of(draw_batches(_operations.named("bias"), RunSettings())[:1])
 [[(kernel, seconds)]] = compile_seconds(work[:1])

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from rudnn_conformance._performance import gpu_run
+from rudnn_conformance._performance.make_gpu import gpu_run
 from rudnn_conformance._performance.workloads import benchmarks, by_name, matching, tiny_benchmarks
 
 ROOT = Path(__file__).parents[3]

@@ -5,7 +5,7 @@ import torch
 
 import rudnn
 from rudnn.runtime import compile_only
-from rudnn_conformance._performance.hazards import overwrites_in_flight
+from rudnn_conformance._performance.compile.hazards import overwrites_in_flight
 
 pytestmark = pytest.mark.kernels
 

@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 import torch
 
-from rudnn_conformance._performance import timing
+from rudnn_conformance._performance.bench import timing
 
 
 class SimulatedGpu:

@@ -10,9 +10,9 @@ import torch
 import rudnn
 from rudnn.runtime import TARGETS, Plan, recorded_plans
 from rudnn.runtime.tuned import extend_table, loaded_table
-from rudnn_conformance._performance import tuning
-from rudnn_conformance._performance.arena import Arena
-from rudnn_conformance._performance.reports import tune_report
+from rudnn_conformance._performance.tune import tuning
+from rudnn_conformance._performance.workloads.tensors import Arena
+from rudnn_conformance._performance.bench.report import tune_report
 from rudnn_conformance._performance.workloads.layers import Linear, Softmax
 from rudnn_conformance._workers.pool import JobError, OutOfTimeError
 

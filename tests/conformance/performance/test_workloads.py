@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from rudnn_conformance._performance.arena import Arena
-from rudnn_conformance._performance.targets import NOT_RUN, standing
+from rudnn_conformance._performance.workloads.tensors import Arena
+from rudnn_conformance._performance.bench.targets import NOT_RUN, standing
 from rudnn_conformance._performance.workloads import benchmarks, by_name, matching, tiny_benchmarks
 from rudnn_conformance._performance.workloads.attention import Attention
 from rudnn_conformance._performance.workloads.layers import Conv2d, Linear

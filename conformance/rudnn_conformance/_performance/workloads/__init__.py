@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._performance.workloads.attention import Attention, Option, Pattern
 from rudnn_conformance._performance.workloads.base import COPY, FLEX, SpeedTarget, Workload
 from rudnn_conformance._performance.workloads.layers import Conv2d, Linear, Softmax
@@ -82,7 +83,7 @@ def matching(patterns: Sequence[str], named: dict[str, _Item]) -> dict[str, _Ite
     for pattern in patterns:
         if not any(fnmatchcase(name, f"*{pattern}*") for name in named):
             suites = ", ".join(dict.fromkeys(name.split("/")[0] for name in named))
-            raise ValueError(
+            raise CannotRunError(
                 f"no workload matches {pattern!r}; names look like {next(iter(named))}, and begin with {suites}"
             )
     return {

@@ -13,9 +13,9 @@ import rudnn
 import rudnn_reference
 from rudnn_conformance._performance.workloads.base import (
     FLEX,
-    Call,
     Contender,
     Fill,
+    ForwardCall,
     Index,
     Inputs,
     Workload,
@@ -24,7 +24,7 @@ from rudnn_conformance._performance.workloads.base import (
     take,
 )
 from rudnn_conformance._performance.workloads.peers import flex, sdpa_backends
-from rudnn_reference._ball import Ball
+from rudnn_reference import Ball
 
 Pattern = Literal["full", "causal", "padded", "packed", "window"]
 Option = Literal["", "mask", "prepared", "bias", "softcap", "alibi", "sinks", "dropout"]
@@ -107,7 +107,7 @@ class Attention(Workload):
                 inputs["dropout_p"] = _DROPOUT
         return inputs
 
-    def subject(self, inputs: Inputs) -> Call:
+    def subject(self, inputs: Inputs) -> ForwardCall:
         if self.option == "prepared":
             inputs = inputs | {"mask": rudnn.prepare_mask(inputs["mask"])}
         return partial(rudnn.attention, **inputs)
@@ -122,7 +122,7 @@ class Attention(Workload):
             peers[FLEX] = self._flex
         return peers
 
-    def _flex(self, inputs: Inputs) -> Call:
+    def _flex(self, inputs: Inputs) -> ForwardCall:
         first = self._first_keys().to(inputs["q"].device)
         bias: Any = inputs["bias"][0] if "bias" in inputs else None
         slopes: Any = inputs.get("alibi_slopes")

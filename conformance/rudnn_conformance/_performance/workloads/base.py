@@ -8,12 +8,13 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor
 
-from rudnn_reference._ball import Ball
+from rudnn_reference import Ball
 
 Inputs = dict[str, Any]
 Fill = Callable[..., Tensor]  # fill(*shape) gives a tensor of the workload's type on the run's device
-Call = Callable[[], Tensor]
-Contender = Callable[[Inputs], Call]  # does the work that is not timed, and returns the call that is
+ForwardCall = Callable[[], Tensor]  # an operation with its arguments bound
+Contender = Callable[[Inputs], ForwardCall]  # does the work that is not timed, and returns the call that is
+Results = dict[str, Tensor]  # "out", or the gradients: "dq"...
 Index = tuple[Sequence[int] | None, ...]  # the positions kept along each leading axis; None keeps all
 
 SUBJECT = "rudnn"
@@ -52,7 +53,7 @@ class Workload(ABC):
     def inputs(self, fill: Fill) -> Inputs: ...
 
     @abstractmethod
-    def subject(self, inputs: Inputs) -> Call: ...
+    def subject(self, inputs: Inputs) -> ForwardCall: ...
 
     @abstractmethod
     def peers(self) -> dict[str, Contender]: ...

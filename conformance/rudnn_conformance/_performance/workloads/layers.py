@@ -10,9 +10,9 @@ from torch.nn import functional
 import rudnn
 import rudnn_reference
 from rudnn_conformance._performance.workloads.base import (
-    Call,
     Contender,
     Fill,
+    ForwardCall,
     Index,
     Inputs,
     Workload,
@@ -20,7 +20,7 @@ from rudnn_conformance._performance.workloads.base import (
     spread,
     take,
 )
-from rudnn_reference._ball import Ball
+from rudnn_reference import Ball
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,7 @@ class _Product(Workload):
     def thin_products(self) -> int:
         return int(self.backward)  # the bias gradient is a single row
 
-    def subject(self, inputs: Inputs) -> Call:
+    def subject(self, inputs: Inputs) -> ForwardCall:
         return partial(getattr(rudnn, self.suite), **inputs)
 
     def peers(self) -> dict[str, Contender]:
@@ -136,7 +136,7 @@ class Softmax(Workload):
     def inputs(self, fill: Fill) -> Inputs:
         return {"x": fill(self.rows, self.length)}
 
-    def subject(self, inputs: Inputs) -> Call:
+    def subject(self, inputs: Inputs) -> ForwardCall:
         return partial(rudnn.softmax, inputs["x"])
 
     def peers(self) -> dict[str, Contender]:

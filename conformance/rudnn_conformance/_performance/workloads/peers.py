@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from rudnn_conformance._performance.workloads.base import Call, Contender, Inputs
+from rudnn_conformance._performance.workloads.base import Contender, ForwardCall, Inputs
 
 _BACKENDS = {
     "cudnn": SDPBackend.CUDNN_ATTENTION,
@@ -22,7 +22,7 @@ SDPA = tuple(_BACKENDS)
 def sdpa_backends(arguments: Callable[[Inputs], Inputs]) -> dict[str, Contender]:
     """Each fused backend on its own. `arguments` turns a workload's inputs into the keywords of torch's function."""
 
-    def prepare(backend: SDPBackend, inputs: Inputs) -> Call:
+    def prepare(backend: SDPBackend, inputs: Inputs) -> ForwardCall:
         keywords = arguments(inputs)
 
         def call() -> Tensor:
@@ -34,7 +34,7 @@ def sdpa_backends(arguments: Callable[[Inputs], Inputs]) -> dict[str, Contender]
     return {name: partial(prepare, backend) for name, backend in _BACKENDS.items()}
 
 
-def flex(q: Tensor, k: Tensor, v: Tensor, mask_mod: Any = None, score_mod: Any = None) -> Call:
+def flex(q: Tensor, k: Tensor, v: Tensor, mask_mod: Any = None, score_mod: Any = None) -> ForwardCall:
     """Compiled FlexAttention, its block mask built beforehand."""
     from torch._functorch import config as autograd_config
     from torch._inductor import config as inductor_config

@@ -12,9 +12,9 @@ import rudnn_reference
 from rudnn_conformance._performance.workloads.attention import document_edges
 from rudnn_conformance._performance.workloads.base import (
     FLEX,
-    Call,
     Contender,
     Fill,
+    ForwardCall,
     Index,
     Inputs,
     Workload,
@@ -23,7 +23,7 @@ from rudnn_conformance._performance.workloads.base import (
     take,
 )
 from rudnn_conformance._performance.workloads.peers import flex, sdpa_backends
-from rudnn_reference._ball import Ball
+from rudnn_reference import Ball
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +59,7 @@ class Decode(Workload):
             "key_lengths": torch.full((self.batch,), self.length, dtype=torch.int32, device=q.device),
         }
 
-    def subject(self, inputs: Inputs) -> Call:
+    def subject(self, inputs: Inputs) -> ForwardCall:
         return partial(rudnn.paged_attention if self.page_size else rudnn.attention, **inputs)
 
     def peers(self) -> dict[str, Contender]:
@@ -116,11 +116,11 @@ class Varlen(Workload):
         longest = max(self._lengths)
         return inputs["q"], inputs["k"], inputs["v"], inputs["edges"], inputs["edges"], longest, longest
 
-    def subject(self, inputs: Inputs) -> Call:
+    def subject(self, inputs: Inputs) -> ForwardCall:
         return partial(rudnn.varlen_attention, *self._arguments(inputs), causal=True)
 
     def peers(self) -> dict[str, Contender]:
-        def varlen_attn(inputs: Inputs) -> Call:
+        def varlen_attn(inputs: Inputs) -> ForwardCall:
             from torch.nn.attention import varlen
 
             return partial(varlen.varlen_attn, *self._arguments(inputs), window_size=(-1, 0))  # type: ignore[return-value]
@@ -159,7 +159,7 @@ class Merge(Workload):
         shape = (self.parts, 1, self.heads, self.length)
         return {"outputs": fill(*shape, self.head_size), "lses": fill(*shape).float()}
 
-    def subject(self, inputs: Inputs) -> Call:
+    def subject(self, inputs: Inputs) -> ForwardCall:
         return lambda: rudnn.merge_attention(**inputs)[0]
 
     def peers(self) -> dict[str, Contender]:

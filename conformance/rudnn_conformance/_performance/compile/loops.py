@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from rudnn_conformance._performance.sass import parse
+from rudnn_conformance._performance.compile.sass import parse
 
 _PRODUCT = re.compile(r"[HQI]G?MMA|UTC\w*MMA")
 

@@ -8,7 +8,7 @@ waits until at most the N latest groups are in flight.
 import re
 from collections.abc import Iterator
 
-from rudnn_conformance._performance.sass import Instruction, parse
+from rudnn_conformance._performance.compile.sass import Instruction, parse
 
 _PRODUCT = re.compile(r"[HQIB]GMMA\.\d+x(\d+)x\d+(?:\.(\w+))?")
 _REGISTER = re.compile(r"R(\d+)\b")

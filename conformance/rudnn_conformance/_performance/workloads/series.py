@@ -1,15 +1,18 @@
-"""A workload's series in the record: before it has run, afterwards, and by name."""
+"""A workload's series in the record: before it has run, and afterwards."""
 
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from rudnn.runtime import Plan
 from rudnn_conformance._performance.workloads.base import Workload
 from rudnn_conformance.history import Evidence, Failure, Outcome, Series
 
+ENDED_FIRST = "the run ended first"
+
 
 def not_run(suite: str, evidence: Evidence, **fields: Any) -> Series:
-    return Series(suite, evidence, "not_run", reason="the run ended first", **fields)
+    return Series(suite, evidence, "not_run", reason=ENDED_FIRST, **fields)
 
 
 def blank_of(workload: Workload, evidence: Evidence, **fields: Any) -> Series:
@@ -24,7 +27,7 @@ def judged(blank: Series, failures: Sequence[Failure], **fields: Any) -> Series:
     return dataclasses.replace(blank, outcome=outcome, reason="", failures=tuple(failures), **fields)
 
 
-def name_of(series: Series) -> str:
-    workload, _, detail = series.case.partition(", ")
-    parts = (series.suite, workload, series.length, series.dtype != "bfloat16" and series.dtype)
-    return "/".join(str(part) for part in parts if part) + (f", {detail}" if detail else "")
+def plan_text(plan: Plan) -> str:
+    words = [f"{plan.rows}×{plan.cols}×{plan.depth}", f"{plan.warps} warps", f"{plan.stages} stages"]
+    words += [f"{plan.splits} splits"] * (plan.splits > 1)
+    return ", ".join(words + [name for name in ("descriptors", "pack_heads") if getattr(plan, name)])

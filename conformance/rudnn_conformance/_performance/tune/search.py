@@ -12,17 +12,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 from typing import Any
-from unittest import mock
 
-from rudnn.runtime import Plan, Target, compile_only, recorded_plans
-from rudnn.runtime.tuned import Table, loaded_table, table_key
-from rudnn_conformance._performance.arena import Arena
-from rudnn_conformance._performance.building import builds_of, inspected, plan_text
-from rudnn_conformance._performance.measuring import arena_for, begin
-from rudnn_conformance._performance.requirements import hazards_of
-from rudnn_conformance._performance.series import blank_of, judged
-from rudnn_conformance._performance.timing import Results, Timed
-from rudnn_conformance._performance.workloads.base import Workload
+from rudnn.runtime import Plan, Table, Target, compile_only, overlaid_plans, recorded_plans, table_key
+from rudnn_conformance._performance.bench.contenders import checked_call, time_calls
+from rudnn_conformance._performance.bench.measuring import begin, tensors_for
+from rudnn_conformance._performance.bench.timing import Timed
+from rudnn_conformance._performance.compile.building import builds_of, inspected
+from rudnn_conformance._performance.compile.requirements import hazards_of
+from rudnn_conformance._performance.workloads.base import Results, Workload
+from rudnn_conformance._performance.workloads.series import blank_of, judged, plan_text
+from rudnn_conformance._performance.workloads.tensors import WorkloadTensors
 from rudnn_conformance._workers.pool import JobError, OutOfTimeError, Pool, Worker
 from rudnn_conformance.history import Failure, Series, Timing
 
@@ -185,13 +184,13 @@ class _Launch:
 
 
 def _in_table(table: Table, key: str, plan: Plan) -> AbstractContextManager[Any]:
-    return mock.patch.dict(loaded_table(), table | {key: dataclasses.asdict(plan)})
+    return overlaid_plans(table | {key: dataclasses.asdict(plan)})
 
 
 def _plans_in_use(target: Target, workload: Workload) -> list[tuple[str, str, Plan]]:
-    arena = Arena(workload, "cpu", blank=True)
+    tensors = WorkloadTensors(workload, "cpu", blank=True)
     with compile_only(target, dry_run=True):
-        call = arena.prepare(workload.subject)
+        call = tensors.prepare(workload.subject)
         with recorded_plans() as choices:
             call()
     return [*{(choice.kernel, table_key(choice.kernel, choice.problem, target), choice.plan): 0 for choice in choices}]
@@ -219,14 +218,14 @@ def _check_and_time(
 
     calls: dict[str, Timed] = {}
     wrong = []
-    with arena_for(workload, device) as arena:
+    with tensors_for(workload, device) as tensors:
         for name, plan in plans.items():
             begin(name, device)
             with _in_table(table, key, plan):
-                entry = arena.enter(workload.subject, is_subject=True)
-            if entry.failure:
-                wrong.append(f"{name}: {entry.failure.message}")
+                checked = checked_call(tensors, workload.subject, is_subject=True)
+            if checked.failure:
+                wrong.append(f"{name}: {checked.failure.message}")
             else:
-                calls[name] = partial(under, plan, entry.call)
+                calls[name] = partial(under, plan, checked.call)
         begin("timing", device, effort)
-        return arena.time(calls, effort, seed) if calls else {}, wrong
+        return time_calls(tensors, calls, effort, seed) if calls else {}, wrong

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from rudnn_conformance._performance.building import TUNED_TARGET, builds_of
-from rudnn_conformance._performance.series import blank_of, judged
+from rudnn_conformance._performance.compile.building import TUNED_TARGET, builds_of
 from rudnn_conformance._performance.workloads.attention import Attention
 from rudnn_conformance._performance.workloads.base import Workload
+from rudnn_conformance._performance.workloads.series import blank_of, judged
 from rudnn_conformance._performance.workloads.serving import Decode, Varlen
 from rudnn_conformance.history import Failure, Series
 

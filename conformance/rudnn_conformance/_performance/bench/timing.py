@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 
 import torch
-from torch import Tensor
 
-Results = dict[str, Tensor]
+from rudnn_conformance._performance.workloads.base import Results
+
 Timed = Callable[[], Results]
 Samples = dict[str, list[float]]  # seconds per call, by contender
 

@@ -11,12 +11,14 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import IO, Annotated
 
 import typer
 
-from rudnn_conformance._cli.options import CORES, Device
+from rudnn_conformance._reporting.status import Status
+from rudnn_conformance._workers.processes import CORES
 
 SECONDS = 580.0  # so that the run fits a limit of ten minutes
 _WIND_DOWN = 12.0  # seconds of a step's share in which it must start up, report and end
@@ -24,6 +26,12 @@ _LEAST_USEFUL = 20.0
 _SUMMARY_LINES = 16
 _ALL_CORES = ("-n", str(CORES))
 _BESIDE_FLEX = ("dense-*-d*[48]/", "mask-*-d*[48]/")  # the forward passes, whose targets name it
+
+
+class Device(StrEnum):
+    auto = "auto"
+    cpu = "cpu"
+    cuda = "cuda"
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,7 @@ def steps_for(tune: bool) -> list[Step]:
     return [
         bench,
         Step("check", ("check", *_ALL_CORES), 330),
-        Step("agreement with the emulator", (), 35, "rudnn_conformance._performance.agreement"),
+        Step("agreement with the emulator", (), 35, "rudnn_conformance._performance.make_gpu.agreement"),
         Step("bench beside FlexAttention", ("bench", *_ALL_CORES, *_BESIDE_FLEX), 25),
     ]
 
@@ -59,21 +67,21 @@ def least_share(title: str) -> float:
     return SECONDS * weights[title] / sum(weights.values())
 
 
-def run_steps(steps: list[Step], shared: list[str], seconds: float, log: IO[str]) -> dict[str, tuple[int, str]]:
+def run_steps(steps: list[Step], shared: list[str], seconds: float, log: IO[str]) -> dict[str, tuple[Status, str]]:
     """Each step's exit status and output, by title."""
     deadline = time.monotonic() + seconds
     results = {}
     for position, step in enumerate(steps):
         share = (deadline - time.monotonic()) * step.weight / sum(later.weight for later in steps[position:])
         if share < _LEAST_USEFUL:
-            results[step.title] = (2, "No time was left for it.")
+            results[step.title] = (Status.INCOMPLETE, "No time was left for it.")
             continue
         command = ["-m", step.module, *step.arguments, *shared, "--time-limit", f"{share - _WIND_DOWN:.0f}"]
         typer.echo(f"python {' '.join(command)}")
         log.write(f"\n$ python {' '.join(command)}\n")
         log.flush()
         start = log.tell()
-        status = run_command([sys.executable, *command], share, log)
+        status = Status(run_command([sys.executable, *command], share, log))
         log.seek(start)
         results[step.title] = (status, log.read())
     return results
@@ -107,18 +115,20 @@ def main(
         log = (out / "log.txt").open("a+", encoding="utf-8", errors="replace")
     except OSError as error:
         typer.echo(f"{out} cannot be written: {error.strerror}", err=True)
-        raise typer.Exit(2) from error
+        raise typer.Exit(Status.INCOMPLETE.value) from error
     if tune:
         os.environ["RUDNN_PLANS"] = str(out.resolve() / "plans.json")
     shared = ["--device", device.value, "--history", str(out)]
     with log:
         results = run_steps(steps_for(tune), shared, seconds, log)
     for title, (status, output) in results.items():
-        typer.echo(f"\n== {title}: {('passed', 'FAILED', 'INCOMPLETE')[status]}")
+        typer.echo(f"\n== {title}: {'passed' if status is Status.PASSED else status.name}")
         typer.echo("\n".join(line[:160] for line in output.splitlines()[-_SUMMARY_LINES:]))
-    typer.echo(f"\nThe records and the whole log are in {out}")
-    statuses = {status for status, _ in results.values()}
-    raise typer.Exit(1 if 1 in statuses else max(statuses))
+    statuses = [status for status, _ in results.values()]
+    overall = Status.worst(statuses)
+    typer.echo("\n" + overall.line(f"{statuses.count(Status.PASSED)} of {len(statuses)} steps passed"))
+    typer.echo(f"The records and the whole log are in {out}")
+    raise typer.Exit(overall.value)
 
 
 if __name__ == "__main__":

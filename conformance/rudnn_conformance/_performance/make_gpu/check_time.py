@@ -20,13 +20,13 @@ from rudnn_conformance import _operations
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._check.batches import Batch, draw_batches
 from rudnn_conformance._judging.judge import compile_case, judge
-from rudnn_conformance._performance import gpu_run
-from rudnn_conformance._performance.building import TUNED_TARGET
-from rudnn_conformance._performance.sampling import DrawnCase, cpu_seconds, sample_of
+from rudnn_conformance._performance.compile.building import TUNED_TARGET
+from rudnn_conformance._performance.make_gpu import gpu_run
+from rudnn_conformance._performance.make_gpu.sampling import DrawnCase, cpu_seconds, sample_of
 
 _SETTINGS = RunSettings(device="cuda")
 _MOST_OF_SHARE = 0.7
-_STARTS = 4  # in turn: the command, the server of its compilers, pytest's workers, and their servers
+_STARTS = 4  # in turn: the command, the server of its compilers, the check's workers, and their servers
 # Allowances for what needs a GPU. Triton 3.6 compiles a launcher in 0.2 to 0.4 s for about every third variant.
 _LAUNCHER_SECONDS_PER_VARIANT = 0.15
 _CUDA_SECONDS = 15.0  # for the workers to make their contexts and load their kernels

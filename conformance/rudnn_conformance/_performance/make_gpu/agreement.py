@@ -1,7 +1,11 @@
 """A step of `make gpu`: run a few cases on the GPU and in the emulator, and record how far their results agree."""
 
+import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import torch
@@ -9,12 +13,15 @@ import typer
 
 from rudnn import runtime
 from rudnn_conformance._cases.settings import EMULATED, RunSettings
-from rudnn_conformance._check.checker import OUT_OF_TIME
-from rudnn_conformance._cli import options
 from rudnn_conformance._devices.choosing import evidence_of, gpu_name, resolve_device
 from rudnn_conformance._judging.judge import judge
 from rudnn_conformance._judging.verdict import Verdict
-from rudnn_conformance._performance.sampling import DrawnCase, all_cases
+from rudnn_conformance._performance.make_gpu.gpu_run import Device
+from rudnn_conformance._performance.make_gpu.sampling import DrawnCase, all_cases
+from rudnn_conformance._performance.workloads.series import ENDED_FIRST
+from rudnn_conformance._reporting.recorded import reported
+from rudnn_conformance._reporting.series import count_outcomes
+from rudnn_conformance._reporting.status import Status
 from rudnn_conformance._reporting.tables import aligned
 from rudnn_conformance.history import Failure, Outcome, Recorder, Series, start_run
 
@@ -22,7 +29,6 @@ SUBJECT = "rudnn beside its emulation"
 _SUITES = ("linear", "scaled_dot_product_attention", "softmax", "conv2d")
 Agreement = tuple[Outcome, str, dict[str, float]]  # the outcome, why, and the figures
 
-_TOO_LATE: Agreement = ("not_run", OUT_OF_TIME, {})
 _COLUMNS = (("equal_share", ".2%"), ("difference_over_error", ".3f"))
 
 
@@ -65,50 +71,57 @@ def compare(real: Results, emulated: Results) -> Agreement:
     return "passed", "", figures | ({"difference_over_error": difference / error} if error else {})
 
 
+def _series(drawn: DrawnCase, device: str, target: str, agreement: Agreement) -> Series:
+    (suite, dtype, case), (outcome, why, figures) = drawn.batch.series, agreement
+    failures = (Failure("agreement", why, str(drawn.case)),) if outcome == "failed" else ()
+    return Series(
+        suite,
+        evidence_of(device),
+        outcome,
+        SUBJECT,
+        case,
+        dtype=dtype,
+        cases=int(outcome != "not_run"),
+        reason="" if failures else why,
+        failures=failures,
+        figures=figures,
+        notes={"emulated": target},
+    )
+
+
+def _report(device: str, target: str, results: Sequence[Series]) -> str:
+    rows: list[tuple[str, ...]] = [("suite", "type", "outcome", "equal", "difference/error", "")]
+    for series in results:
+        shown = [format(series.figures[name], style) if name in series.figures else "-" for name, style in _COLUMNS]
+        why = series.failures[0].message if series.failures else series.reason
+        rows.append((series.suite, series.dtype, series.outcome.replace("_", " "), *shown, why))
+    return f"The {evidence_of(device)}'s results beside those of an emulated {target}\n{aligned(rows)}"
+
+
 def main(
-    history: options.HistoryOption = options.DEFAULT_HISTORY,
-    device: Annotated[options.Device, typer.Option(help="cpu rehearses with the interpreter.")] = options.Device.cuda,
-    time_limit: options.TimeLimitOption = None,
+    history: Annotated[Path, typer.Option(metavar="DIR", help="The folder of run records.")] = Path(".rudnn/history"),
+    device: Annotated[Device, typer.Option(help="cpu rehearses with the interpreter.")] = Device.cuda,
+    time_limit: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="Start no case after that.")] = math.inf,
 ) -> None:
     """Exit status: 0 both pass every case, 1 one of them fails a case, 2 incomplete."""
-    deadline = options.deadline_after(time_limit)
+    deadline = time.monotonic() + time_limit
     try:
         where = resolve_device(device)
     except ValueError as error:
         typer.echo(str(error), err=True)
-        raise typer.Exit(2) from error
+        raise typer.Exit(Status.INCOMPLETE.value) from error
     target = runtime.target_of(torch.device(where)).name
     if target not in EMULATED:
         typer.echo(f"There is nothing to compare: {target} is not emulated.")
         return
+    cases = chosen_cases()
     recorder = Recorder(history, start_run("check", gpu=gpu_name(where), selection=["agreement"]))
-    rows: list[tuple[str, ...]] = [("suite", "type", "outcome", "equal", "difference/error", "")]
-    for drawn in chosen_cases():
-        suite, dtype, case = drawn.batch.series
-        in_time = time.monotonic() < deadline
-        outcome, why, figures = compare(Results.of(drawn, where), Results.of(drawn, target)) if in_time else _TOO_LATE
-        failures = (Failure("agreement", why, str(drawn.case)),) if outcome == "failed" else ()
-        recorder.add(
-            Series(
-                suite,
-                evidence_of(where),
-                outcome,
-                SUBJECT,
-                case,
-                dtype=dtype,
-                cases=int(outcome != "not_run"),
-                reason="" if failures else why,
-                failures=failures,
-                figures=figures,
-                notes={"emulated": target},
-            )
-        )
-        shown = [format(figures[name], style) if name in figures else "-" for name, style in _COLUMNS]
-        rows.append((suite, dtype, outcome.replace("_", " "), *shown, why))
-    outcomes = {series.outcome for series in recorder.run.series}
-    typer.echo(f"The {evidence_of(where)}'s results beside those of an emulated {target}\n{aligned(rows)}")
-    typer.echo(f"Recorded in {recorder.finish(complete='not_run' not in outcomes)}")
-    raise typer.Exit(1 if "failed" in outcomes else 2 if "not_run" in outcomes else 0)
+    recorder.add(*(_series(drawn, where, target, ("not_run", ENDED_FIRST, {})) for drawn in cases))
+    with reported(recorder, partial(_report, where, target), summary=count_outcomes):
+        for drawn in cases:
+            if time.monotonic() < deadline:
+                agreement = compare(Results.of(drawn, where), Results.of(drawn, target))
+                recorder.add(_series(drawn, where, target, agreement))
 
 
 if __name__ == "__main__":

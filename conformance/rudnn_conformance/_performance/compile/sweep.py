@@ -6,10 +6,17 @@ from collections.abc import Iterator, Sequence
 from rudnn_conformance import _operations
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._check.batches import drawn_cases
-from rudnn_conformance._performance.building import CONSUMER_TARGETS, TUNED_TARGET, DrawnJob, WorkloadJob, is_dense_half
-from rudnn_conformance._performance.series import judged
-from rudnn_conformance._performance.variants import RecompileJob, recompile_jobs
+from rudnn_conformance._errors import CannotRunError
+from rudnn_conformance._performance.compile.building import (
+    CONSUMER_TARGETS,
+    TUNED_TARGET,
+    DrawnJob,
+    WorkloadJob,
+    is_dense_half,
+)
+from rudnn_conformance._performance.compile.variants import RecompileJob, recompile_jobs
 from rudnn_conformance._performance.workloads import benchmarks, matching, plan_probes
+from rudnn_conformance._performance.workloads.series import judged
 from rudnn_conformance._workers.pool import JobError, Pool
 from rudnn_conformance.history import Failure, Series
 
@@ -37,7 +44,9 @@ def compile_jobs(patterns: Sequence[str], targets: Sequence[str], profile: str, 
         named.setdefault(f"{drawn.suite}/drawn", []).append(drawn)
     chosen = [job for jobs in matching(patterns, named).values() for job in jobs]
     if not chosen:
-        raise ValueError(f"those workloads are not built for {' or '.join(targets)}; all are built for {TUNED_TARGET}")
+        raise CannotRunError(
+            f"those workloads are not built for {' or '.join(targets)}; all are built for {TUNED_TARGET}"
+        )
     return chosen
 
 

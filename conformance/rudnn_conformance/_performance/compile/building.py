@@ -10,13 +10,13 @@ from rudnn_conformance import _operations
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._judging.judge import compile_case
-from rudnn_conformance._performance.arena import Arena
-from rudnn_conformance._performance.flat import flat_attention
-from rudnn_conformance._performance.loops import instructions_per_product
-from rudnn_conformance._performance.requirements import WIDE_LOAD, faults_of, hazards_of
-from rudnn_conformance._performance.series import blank_of, judged, not_run
+from rudnn_conformance._performance.compile.flat import flat_attention
+from rudnn_conformance._performance.compile.loops import instructions_per_product
+from rudnn_conformance._performance.compile.requirements import WIDE_LOAD, faults_of, hazards_of
 from rudnn_conformance._performance.workloads.attention import Attention
 from rudnn_conformance._performance.workloads.base import Workload
+from rudnn_conformance._performance.workloads.series import blank_of, judged, not_run, plan_text
+from rudnn_conformance._performance.workloads.tensors import WorkloadTensors
 from rudnn_conformance.history import Failure, Resources, Series
 
 TUNED_TARGET = "sm_90"  # whose half-precision benchmark shapes must do more than build and fit
@@ -78,18 +78,12 @@ class DrawnJob:
 
 def builds_of(workload: Workload, target: Target | str, dry_run: bool = False) -> tuple[list[Build], list[Build]]:
     """The kernels that run before the timed call, and those of the call itself."""
-    arena = Arena(workload, "cpu", blank=True)
+    tensors = WorkloadTensors(workload, "cpu", blank=True)
     with compile_only(target, dry_run=dry_run) as builds:
-        call = arena.prepare(workload.subject)
+        call = tensors.prepare(workload.subject)
         before = len(builds)
         call()
     return builds[:before], builds[before:]
-
-
-def plan_text(plan: Plan) -> str:
-    words = [f"{plan.rows}×{plan.cols}×{plan.depth}", f"{plan.warps} warps", f"{plan.stages} stages"]
-    words += [f"{plan.splits} splits"] * (plan.splits > 1)
-    return ", ".join(words + [name for name in ("descriptors", "pack_heads") if getattr(plan, name)])
 
 
 def inspected(build: Build) -> Build:
@@ -98,7 +92,7 @@ def inspected(build: Build) -> Build:
 
 
 def flat_loop_cost(workload: Workload, plan: Plan) -> float:
-    inputs = Arena(workload, "cpu", blank=True).inputs
+    inputs = WorkloadTensors(workload, "cpu", blank=True).inputs
     with compile_only(TUNED_TARGET) as builds:
         flat_attention(inputs["q"], inputs["k"], inputs["v"], plan)
     return instructions_per_product(inspected(builds[0]).assembly) or math.nan

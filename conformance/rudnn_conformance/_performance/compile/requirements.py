@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from rudnn.runtime import Build
-from rudnn_conformance._performance.hazards import overwrites_in_flight
-from rudnn_conformance._performance.loops import product_loops
+from rudnn_conformance._performance.compile.hazards import overwrites_in_flight
+from rudnn_conformance._performance.compile.loops import product_loops
 from rudnn_conformance._performance.workloads.base import Workload
 from rudnn_conformance.history import Failure
 

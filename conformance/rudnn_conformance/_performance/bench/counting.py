@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d
 
 from rudnn.runtime import Plan, checked_interpreter, recorded_plans
-from rudnn_conformance._performance.arena import Arena
-from rudnn_conformance._performance.series import blank_of, judged
 from rudnn_conformance._performance.workloads.attention import Attention
 from rudnn_conformance._performance.workloads.base import Workload
+from rudnn_conformance._performance.workloads.series import blank_of, judged
 from rudnn_conformance._performance.workloads.serving import Decode
+from rudnn_conformance._performance.workloads.tensors import WorkloadTensors
 from rudnn_conformance.history import Failure, Series
 
 EXCESS = "counted / needed"
@@ -40,9 +40,9 @@ def blank_series(workload: Workload) -> Series:
 
 
 def count_work(workload: Workload) -> Series:
-    arena = Arena(workload, "cpu")
+    tensors = WorkloadTensors(workload, "cpu")
     with checked_interpreter():
-        call = arena.prepare(workload.subject)
+        call = tensors.prepare(workload.subject)
     with checked_interpreter() as work, recorded_plans() as choices:
         call()
     if isinstance(workload, Attention):
@@ -54,7 +54,7 @@ def count_work(workload: Workload) -> Series:
         )
         needed = 2 * cells * workload.heads * workload.head_size
     else:
-        caches = [tensor for name, tensor in arena.inputs.items() if name in ("k", "v", "k_cache", "v_cache")]
+        caches = [tensor for name, tensor in tensors.inputs.items() if name in ("k", "v", "k_cache", "v_cache")]
         unit, counted, needed = "bytes of K and V", sum(map(work.loaded_from, caches)), workload.bytes_moved or 0
     excess = counted / needed
     is_lean = 1 / _ALLOWED <= excess <= _ALLOWED

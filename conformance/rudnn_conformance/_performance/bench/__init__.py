@@ -1,0 +1,1 @@
+"""`rudnn bench`: check each workload, and time it beside its peers."""

@@ -1,0 +1,1 @@
+"""`rudnn compile`: build kernels without a GPU, and judge their machine code."""

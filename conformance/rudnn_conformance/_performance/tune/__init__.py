@@ -1,0 +1,1 @@
+"""`rudnn tune`: search for faster launch plans."""

@@ -1,0 +1,69 @@
+"""`rudnn tune` from start to end: choose the workloads, search, save the gains, and report."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import torch
+import typer
+
+from rudnn.runtime import extend_table, table_path, target_of
+from rudnn_conformance._devices.choosing import gpu_name
+from rudnn_conformance._errors import CannotRunError
+from rudnn_conformance._performance.tune.search import Tuner
+from rudnn_conformance._performance.workloads import benchmarks, by_name, matching
+from rudnn_conformance._reporting.recorded import reported
+from rudnn_conformance._reporting.series import count_outcomes, failure_lines, name_of
+from rudnn_conformance._reporting.tables import aligned, paragraphs
+from rudnn_conformance._workers.pool import Pool, Worker
+from rudnn_conformance.history import Recorder, Series, counted, start_run
+
+
+def run_tune(
+    patterns: Sequence[str],
+    *,
+    device: str,
+    profile: str,
+    effort: int,
+    seed: int,
+    history: Path,
+    junit: Path | None,
+    workers: int,
+    deadline: float,
+) -> None:
+    if device != "cuda":
+        raise CannotRunError("tuning needs a GPU, since interpreter timings say nothing of its speed")
+    chosen = matching(patterns, by_name(workload for workload in benchmarks() if workload.clock != "host"))
+    table = table_path()
+    try:
+        extend_table(table, {})
+    except ValueError as error:
+        raise CannotRunError(str(error)) from error
+    except OSError as error:
+        raise CannotRunError(f"{table} cannot be written: {error.strerror}. Name another in RUDNN_PLANS.") from error
+    recorder = Recorder(
+        history, start_run("tune", gpu=gpu_name(device), selection=patterns, profile=profile, seed=seed)
+    )
+
+    with (
+        reported(recorder, tune_report, junit, summary=count_outcomes),
+        Pool(workers, deadline) as pool,
+        closing(Worker(deadline)) as timer,
+    ):
+        tuner = Tuner(target_of(torch.device(device, 0)), device, pool, timer, effort, seed)
+        for search in tuner.searches(list(chosen.values())):
+            extend_table(table, tuner.table)
+            recorder.add(series := search.as_series())
+            typer.echo(f"{name_of(series)}: {search.gain:.2f}× after step {search.steps}", err=True)
+        if not recorder.run.series:
+            raise CannotRunError("the time limit came before any plan was timed")
+        typer.echo(f"Saved {counted(len(tuner.table), 'faster plan')} in {table}")
+
+
+def tune_report(results: Sequence[Series]) -> str:
+    rows = [("workload, kernel", "plan", "speed-up", "candidates")]
+    rows += [
+        (name_of(series), series.notes["plan"], f"{series.figures['speed-up']:.2f}×", series.notes["candidates"])
+        for series in results
+    ]
+    return paragraphs([aligned(rows)], failure_lines(results))
