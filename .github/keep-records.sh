@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Add the run records in a folder to origin's history branch, leaving the checkout as it is.
+# If the folder has examples/, Hypothesis's database of failing cases, it replaces the branch's copy.
 # Usage: keep-records.sh FOLDER
 set -euo pipefail
 
@@ -16,6 +17,9 @@ for attempt in 1 2 3 4 5; do
         parent=(-p FETCH_HEAD)
     fi
     git --work-tree="$records" add --ignore-removal -- '*.json'
+    if [ -d "$records/examples" ]; then
+        git --work-tree="$records" add --all -- examples
+    fi
     commit=$(git -c user.name=rudnn -c user.email=rudnn@localhost \
         commit-tree "${parent[@]}" -m "Record the runs of $(git rev-parse --short HEAD)" "$(git write-tree)")
     # Every record has a name of its own, so a lost race only means starting from the newer branch.

@@ -46,6 +46,14 @@ jobs:
           echo "TRITON_CACHE_DIR=$RUNNER_TEMP/triton" >> "$GITHUB_ENV"
           echo "TORCHINDUCTOR_CACHE_DIR=$RUNNER_TEMP/inductor" >> "$GITHUB_ENV"
 
+      - name: Restore the cases that failed on earlier nights
+        if: ${{ inputs.profile == 'nightly' }}
+        run: |
+          mkdir -p .rudnn/results/records
+          if git rev-parse --quiet --verify origin/rudnn-history:examples; then
+            git archive origin/rudnn-history examples | tar -x -C .rudnn/results/records
+          fi
+
       - name: Check
         run: >
           rudnn check --device cuda --profile "$PROFILE" --seed "$SEED" -n 8

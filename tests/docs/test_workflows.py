@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 import yaml
+from hypothesis.database import DirectoryBasedExampleDatabase
 
 from dashboard_tools.generated import write_run
+from rudnn_conformance.history._loading import load_history
 
 GITHUB = Path(__file__).parents[2] / ".github"
 WORKFLOWS = {path.stem: yaml.load(path.read_text(), yaml.BaseLoader) for path in GITHUB.glob("workflows/*.yml")}
@@ -76,3 +78,35 @@ def test_records_pile_up_on_the_history_branch(tmp_path):
         subprocess.run([GITHUB / "keep-records.sh", kept[-1].parent], cwd=clone, check=True, capture_output=True)
         assert git(clone, "status", "--porcelain") == ""
     assert git(tmp_path / "origin", "ls-tree", "--name-only", "rudnn-history").split() == [path.name for path in kept]
+
+
+def test_the_nightly_examples_reach_the_next_night_and_are_not_taken_for_records(tmp_path):
+    git(tmp_path, "init", "--bare", "origin")
+    [restore] = [step["run"] for step in JOBS["gpu/measure"]["steps"] if "Restore" in step.get("name", "")]
+    assert "--history .rudnn/results/records" in commands(JOBS["gpu/measure"]).partition("rudnn check")[2]
+
+    def job(number, *, nightly=True, failing=()):
+        """The examples that the job starts with. It leaves those that are `failing`."""
+        clone = tmp_path / f"clone {number}"
+        records = clone / ".rudnn/results/records"
+        git(tmp_path, "clone", "origin", clone)
+        git(clone, "commit", "--allow-empty", "-m", "Change a kernel")
+        found = set()
+        if nightly:
+            subprocess.run(["bash", "-eo", "pipefail", "-c", restore], cwd=clone, check=True, capture_output=True)
+            database = DirectoryBasedExampleDatabase(records / "examples")
+            found = set(database.fetch(b"suite"))
+            for example in found - set(failing):
+                database.delete(b"suite", example)
+            for example in failing:
+                database.save(b"suite", example)
+        write_run(records, number, [])
+        subprocess.run([GITHUB / "keep-records.sh", records], cwd=clone, check=True, capture_output=True)
+        return found
+
+    assert job(0) == job(1, failing=[b"fixed later", b"lasting"]) == job(2, nightly=False) == set()
+    assert job(3, failing=[b"lasting"]) == {b"fixed later", b"lasting"}
+    assert job(4, failing=[b"lasting"]) == {b"lasting"}
+    git(tmp_path, "clone", "--branch", "rudnn-history", "origin", "history")
+    history = load_history([tmp_path / "history"])
+    assert (len(history.runs), history.warnings) == (5, [])

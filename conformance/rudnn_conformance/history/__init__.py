@@ -20,6 +20,7 @@ from rudnn_conformance.history._record import (
     Series,
     Timing,
 )
+from rudnn_conformance.history._text import counted, duration, printable
 from rudnn_conformance.history._writer import Recorder
 
 __all__ = [
@@ -38,6 +39,9 @@ __all__ = [
     "Run",
     "Series",
     "Timing",
+    "counted",
+    "duration",
+    "printable",
     "read_run",
     "start_run",
 ]

@@ -34,6 +34,8 @@ class Faulty(Softmax):
     def subject(self, inputs):
         if self.fault == "large":
             raise torch.OutOfMemoryError("CUDA out of memory")
+        if self.fault == "misleading":
+            raise NameError("name 'OutOfMemoryError' is not defined")
         return die(inputs) if self.fault == "crash" else torch_softmax(inputs, 2 if self.fault == "wrong" else 1)
 
     def peers(self):

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import threading
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,23 +13,30 @@ from typer.testing import CliRunner
 from rudnn.runtime import TARGETS, recorded_plans, targets
 from rudnn.runtime.tuned import loaded_table
 from rudnn_conformance._cli.app import app
-from rudnn_conformance._performance import measuring, timing, tuning, workloads
+from rudnn_conformance._performance import workloads
+from rudnn_conformance._performance.bench import timing
+from rudnn_conformance._performance.tune import search
 from rudnn_conformance._workers import pool as workers
 from rudnn_conformance.history import read_run
 
 
 @pytest.fixture
 def run_on_pretend_gpu(helper, monkeypatch, tmp_path):
-    jobs, one_at_a_time, generator = [], threading.Lock(), torch.Generator()
+    one_at_a_time, generator = threading.Lock(), torch.Generator()
+    gpu = SimpleNamespace(compiled=set(), compiled_by_timer=set(), is_timing=False)
 
     def call(worker, function, *arguments):
-        jobs.append(function)
-        with one_at_a_time, helper("pretend_gpu").PretendGpu():
-            return function(*arguments)
+        """A kernel is compiled by the first job that launches it."""
+        with one_at_a_time, helper("pretend_gpu").PretendGpu(), recorded_plans() as choices:
+            gpu.is_timing = False
+            result = function(*arguments)
+            new = {(choice.kernel, choice.plan) for choice in choices} - gpu.compiled
+            (gpu.compiled_by_timer if gpu.is_timing else gpu.compiled).update(new)
+            return result
 
     def device_seconds(calls, effort, seed):
         """A peer takes 10 µs; rudnn 8 µs, or 4 with a tile of 256 columns."""
-        samples = {}
+        samples, gpu.is_timing = {}, True
         for name, timed in calls.items():
             with recorded_plans() as choices:
                 timed()
@@ -44,23 +52,25 @@ def run_on_pretend_gpu(helper, monkeypatch, tmp_path):
     monkeypatch.setattr(timing, "device_seconds", device_seconds)
     monkeypatch.setattr(workers.Worker, "call", call)
     softmax = workloads.by_name(workloads.benchmarks())["softmax/rows/4096"]
-    monkeypatch.setattr(workloads, "benchmarks", lambda: [dataclasses.replace(softmax, rows=2, length=512)])
+    small = dataclasses.replace(softmax, rows=2, length=512)
+    for command in ("bench", "tune"):
+        monkeypatch.setattr(f"rudnn_conformance._performance.{command}.command.benchmarks", lambda: [small])
     monkeypatch.setenv("RUDNN_PLANS", str(tmp_path / "plans.json"))
     loaded_table.cache_clear()
 
-    def run(*arguments):
+    def run(*arguments, status=0):
         result = CliRunner().invoke(app, [*arguments, "--device", "cuda", "-n", "2", "--history", str(tmp_path / "h")])
-        assert result.exit_code == 0, result.output
-        return result.output, read_run(max((tmp_path / "h").iterdir())), jobs
+        assert result.exit_code == status, result.output
+        return result.output, read_run(max((tmp_path / "h").iterdir())), gpu
 
     yield run
     loaded_table.cache_clear()
 
 
 def test_bench_compiles_first_and_shows_rates_and_targets(run_on_pretend_gpu):
-    output, run, jobs = run_on_pretend_gpu("bench")
+    output, run, gpu = run_on_pretend_gpu("bench")
     [series] = run.series
-    assert jobs == [measuring.warm_caches, measuring.measure]
+    assert gpu.compiled and not gpu.compiled_by_timer
     assert (run.hardware, series.evidence, series.timing.median) == ("Pretend H100", "gpu", 8e-6)
     assert series.peak_bytes == 2**21 - 2 * 512 * 2
     assert series.figures == pytest.approx({"share of first target": 1.25, "share of goal": 1.25 / 0.9})
@@ -68,8 +78,20 @@ def test_bench_compiles_first_and_shows_rates_and_targets(run_on_pretend_gpu):
 
 
 def test_tune_records_its_gain_and_writes_the_table(run_on_pretend_gpu, monkeypatch, tmp_path):
-    monkeypatch.setattr(tuning, "neighbours", lambda plan: [dataclasses.replace(plan, cols=plan.cols // 2)])
+    monkeypatch.setattr(search, "neighbours", lambda plan: [dataclasses.replace(plan, cols=plan.cols // 2)])
     output, run, _ = run_on_pretend_gpu("tune")
     assert run.series[0].figures == {"speed-up": 2}
-    assert "1 faster plan" in output
+    assert "1 faster plan" in output and "PASSED: 1 passed" in output
     assert [plan["cols"] for plan in json.loads((tmp_path / "plans.json").read_text())["plans"].values()] == [256]
+
+
+def test_an_interrupted_tune_keeps_its_gains_but_does_not_pass(run_on_pretend_gpu, monkeypatch, tmp_path):
+    def neighbours(plan):
+        if plan.cols == 256:
+            raise KeyboardInterrupt
+        return [dataclasses.replace(plan, cols=256)]
+
+    monkeypatch.setattr(search, "neighbours", neighbours)
+    output, run, _ = run_on_pretend_gpu("tune", status=2)
+    assert "INCOMPLETE: 1 passed" in output and not run.finished
+    assert json.loads((tmp_path / "plans.json").read_text())["plans"]

@@ -8,11 +8,10 @@ import pytest
 import torch
 
 import rudnn
-from rudnn.runtime import TARGETS, Plan, recorded_plans
-from rudnn.runtime.tuned import extend_table, loaded_table
-from rudnn_conformance._performance.tune import tuning
-from rudnn_conformance._performance.workloads.tensors import Arena
-from rudnn_conformance._performance.bench.report import tune_report
+from rudnn.runtime import TARGETS, Plan, extend_table, recorded_plans
+from rudnn.runtime.tuned import loaded_table
+from rudnn_conformance._performance.tune import search as tuning
+from rudnn_conformance._performance.tune.command import tune_report
 from rudnn_conformance._performance.workloads.layers import Linear, Softmax
 from rudnn_conformance._workers.pool import JobError, OutOfTimeError
 
@@ -42,7 +41,7 @@ def search(table, monkeypatch):
     """Tunes under a clock that gives `seconds(plan)` for the plan that a call really uses."""
 
     def run(seconds, workload=WORKLOAD, changes=({"cols": 0.5}, {"cols": 2}, {"depth": 2}), timer=None):
-        def time(arena, calls, effort, seed):
+        def time(tensors, calls, effort, seed):
             samples = {}
             for name, call in calls.items():
                 with recorded_plans() as choices:
@@ -54,7 +53,7 @@ def search(table, monkeypatch):
             scaled = ({name: int(getattr(plan, name) * by) for name, by in change.items()} for change in changes)
             return [dataclasses.replace(plan, **fields) for fields in scaled]
 
-        monkeypatch.setattr(Arena, "time", time)
+        monkeypatch.setattr(tuning, "time_calls", time)
         monkeypatch.setattr(tuning, "neighbours", neighbours)
         tuner = tuning.Tuner(TARGETS["sm_90"], "cpu", InProcess(), timer or InProcess())
         return tuner, [*tuner.searches([workload])]
@@ -144,3 +143,10 @@ def test_neighbours_are_valid_plans_that_between_them_move_every_field():
     assert all(min(each.rows, each.cols, each.depth) >= 16 and min(each.stages, each.splits) >= 1 for each in found)
     moved = {name for each in found for name, value in vars(each).items() if value != getattr(plan, name)}
     assert moved == {"rows", "cols", "depth", "warps", "stages", "descriptors", "splits"}
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="shows what happens without a GPU")
+def test_tuning_without_a_gpu_is_refused(command):
+    result, run = command("tune")
+    assert (result.returncode, run) == (2, None)
+    assert "needs a GPU" in result.stderr

@@ -2,7 +2,9 @@
 
 import contextlib
 import inspect
+import itertools
 import math
+import statistics
 import weakref
 from types import SimpleNamespace
 from unittest import mock
@@ -16,12 +18,12 @@ from rudnn_conformance._performance.bench import timing
 class SimulatedGpu:
     def __init__(self):
         self.host = self.device = 0.0
-        self.log = []
+        self.cached = set()  # the kernels whose data is in the L2 cache
 
     def enqueue(self, name, host_seconds, device_seconds):
         self.host += host_seconds
-        self.device = max(self.device, self.host) + device_seconds
-        self.log.append(name)
+        self.device = max(self.device, self.host) + device_seconds / (2 if name in self.cached else 1)
+        self.cached = set() if name == "flush" else self.cached | {name}
 
     def kernel(self, name, host_seconds, device_seconds):
         return lambda: self.enqueue(name, host_seconds, device_seconds)
@@ -68,13 +70,11 @@ def test_device_time_leaves_out_the_time_of_launching(gpu, host_seconds):
     assert samples == {"short": pytest.approx([20e-6] * 9), "long": pytest.approx([30e-3] * 9)}
 
 
-def test_contenders_take_turns_each_from_a_flushed_cache(gpu):
-    samples = timing.device_seconds({name: gpu.kernel(name, 1e-5, 1e-4) for name in "abc"}, effort=1, seed=0)
-    log = [name for name in gpu.log if name != "event"]
-    timed = [position for position, name in enumerate(log) if name != "flush"][-3 * len(samples["a"]) :]
-    assert {log[position - 1] for position in timed} == {"flush"}
-    rounds = {"".join(log[position] for position in timed[start : start + 3]) for start in range(0, len(timed), 3)}
-    assert rounds == {"abc", "acb", "bac", "bca", "cab", "cba"}
+def test_no_contender_gains_from_a_warm_cache_or_from_its_place_in_a_round(gpu):
+    places = itertools.cycle([1, 2, 3])  # the GPU heats up in each round, and the last call takes thrice the first
+    calls = {name: lambda name=name: gpu.enqueue(name, 1e-5, 1e-4 * next(places)) for name in "abc"}
+    for seconds in timing.device_seconds(calls, effort=1, seed=0).values():
+        assert (min(seconds), statistics.median(seconds), max(seconds)) == pytest.approx((1e-4, 2e-4, 3e-4))
 
 
 def test_host_time_leaves_out_the_time_of_the_device(gpu):
@@ -82,31 +82,48 @@ def test_host_time_leaves_out_the_time_of_the_device(gpu):
     assert samples["call"] == pytest.approx([30e-6] * len(samples["call"]))
 
 
-def test_a_graph_is_captured_after_a_warm_up_on_its_stream_and_only_replays_fill_its_results(monkeypatch):
-    log, result, real_graph = [], torch.ones(3), torch.cuda.graph
+class SimulatedGraphs:
+    """As CUDA's: a capture records the work on its own stream without doing it, and cannot set up a workspace."""
+
+    def __init__(self):
+        self.current, self.capturing, self.has_workspace, self.recorded = "default", None, [], []
+
+    def launch(self, work):
+        if self.current not in self.has_workspace:
+            assert self.capturing is None, "a workspace cannot be set up during a capture"
+            self.has_workspace.append(self.current)
+        return self.recorded.append(work) if self.current is self.capturing else work()
 
     @contextlib.contextmanager
-    def inside(name):
-        log.append(f"enter {name}")
+    def stream(self, stream):
+        before, self.current = self.current, stream
         yield
-        log.append(f"leave {name}")
+        self.current = before
 
-    def capture(*args, **keywords):
-        inspect.signature(real_graph).bind(*args, **keywords)
-        return inside("capture")
+    @contextlib.contextmanager
+    def graph(self, *arguments, signature=inspect.signature(torch.cuda.graph), **keywords):  # noqa: B008
+        self.capturing = signature.bind(*arguments, **keywords).arguments.get("stream") or object()
+        with self.stream(self.capturing):
+            yield
+        self.capturing = None
 
+
+def test_a_graphs_results_come_from_its_replays_alone_and_its_operands_stay_alive(monkeypatch):
+    cuda, result, operand = SimulatedGraphs(), torch.ones(3), torch.ones(1)
     graph = mock.create_autospec(torch.cuda.CUDAGraph, instance=True)
-    graph.replay.side_effect = lambda: result.fill_(2)
+    graph.replay.side_effect = lambda: [work() for work in cuda.recorded]
     stream = mock.create_autospec(torch.cuda.Stream, instance=True)
-    fakes = {"CUDAGraph": lambda: graph, "Stream": lambda: stream, "current_stream": mock.Mock(), "graph": capture}
-    for name, fake in (fakes | {"stream": lambda _: inside("stream"), "synchronize": lambda: None}).items():
+    fakes = {"CUDAGraph": lambda: graph, "Stream": lambda: stream, "current_stream": lambda: cuda.current}
+    for name, fake in (fakes | {"graph": cuda.graph, "stream": cuda.stream, "synchronize": lambda: None}).items():
         monkeypatch.setattr(torch.cuda, name, fake)
 
-    operand = torch.ones(1)
-    replay = timing.captured(lambda operand=operand: log.append("call") or {"out": result})
-    operand = weakref.ref(operand)
-    assert operand() is not None, "the graph would read freed memory"
-    assert log == ["enter stream", "call", "enter capture", "call", "leave capture", "leave stream"]
+    def call(operand=operand):
+        cuda.launch(lambda: result.fill_(2))
+        return {"out": result}
+
+    replay, alive = timing.captured(call), weakref.ref(operand)
+    del call, operand
+    assert alive() is not None, "the graph would read freed memory"
     assert all(map(math.isnan, result.tolist()))
     assert replay()["out"].tolist() == [2, 2, 2]
 

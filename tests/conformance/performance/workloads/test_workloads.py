@@ -7,11 +7,13 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from rudnn_conformance._performance.workloads.tensors import Arena
+from rudnn_conformance._errors import CannotRunError
+from rudnn_conformance._performance.bench.contenders import checked_call
 from rudnn_conformance._performance.bench.targets import NOT_RUN, standing
 from rudnn_conformance._performance.workloads import benchmarks, by_name, matching, tiny_benchmarks
 from rudnn_conformance._performance.workloads.attention import Attention
 from rudnn_conformance._performance.workloads.layers import Conv2d, Linear
+from rudnn_conformance._performance.workloads.tensors import WorkloadTensors
 from rudnn_conformance.history import Peer, Series, Timing
 
 BENCHMARKS = by_name(benchmarks())
@@ -40,7 +42,7 @@ def test_an_unknown_pattern_is_refused_with_a_hint():
         "attention/dense-full-d128-backward/1024",
         "attention/dense-full-d64-backward/1024",
     ]
-    with pytest.raises(ValueError, match=r"no workload matches 'gemm'.*linear"):
+    with pytest.raises(CannotRunError, match=r"no workload matches 'gemm'.*linear"):
         matching(["decode", "gemm"], BENCHMARKS)
 
 
@@ -61,7 +63,7 @@ def test_attention_flops_count_the_visible_cells(pattern):
 )
 def test_product_flops_agree_with_torchs_counter(workload, backward):
     workload = dataclasses.replace(workload, backward=backward, dtype=torch.float32)
-    call = Arena(workload, "cpu").prepare(workload.peers()["torch"])
+    call = WorkloadTensors(workload, "cpu").prepare(workload.peers()["torch"])
     with FlopCounterMode(display=False) as counter:
         call()
     assert workload.flops == counter.get_total_flops()
@@ -96,12 +98,23 @@ def exact_attention(inputs, spoil=lambda out: out):
 
 @pytest.mark.parametrize("backward", [False, True])
 def test_the_sampled_check_passes_a_right_result_and_fails_a_wrong_one(backward):
-    arena = Arena(Attention(batch=3, heads=3, length=400, head_size=16, pattern="causal", backward=backward), "cpu")
-    right = arena.enter(lambda inputs: partial(exact_attention, inputs), is_subject=True)
+    tensors = WorkloadTensors(
+        Attention(batch=3, heads=3, length=400, head_size=16, pattern="causal", backward=backward), "cpu"
+    )
+    right = checked_call(tensors, lambda inputs: partial(exact_attention, inputs), is_subject=True)
     assert right.failure is None
     assert 0 < right.accuracy.bound_share <= 1
-    wrong = arena.enter(lambda inputs: partial(exact_attention, inputs, lambda out: out * 1.05), is_subject=True)
+    wrong = checked_call(
+        tensors, lambda inputs: partial(exact_attention, inputs, lambda out: out * 1.05), is_subject=True
+    )
     assert wrong.failure.check == "bound"
+
+
+@pytest.mark.parametrize("spoil", [torch.Tensor.float, lambda out: out[..., None]], ids=["type", "shape"])
+def test_a_result_of_another_type_or_shape_fails(spoil):
+    tensors = WorkloadTensors(Attention(batch=1, heads=1, length=16, head_size=16, pattern="causal"), "cpu")
+    checked = checked_call(tensors, lambda inputs: lambda: spoil(exact_attention(inputs)), is_subject=True)
+    assert checked.failure.check == "signature"
 
 
 def test_an_element_left_unwritten_outside_the_sample_is_noticed():
@@ -110,9 +123,9 @@ def test_an_element_left_unwritten_outside_the_sample_is_noticed():
         result[0], result[2] = out[0], out[2]
         return result
 
-    arena = Arena(Attention(batch=3, heads=1, length=16, head_size=16, pattern="causal"), "cpu")
-    entry = arena.enter(lambda inputs: partial(exact_attention, inputs, skip_one), is_subject=True)
-    assert "never written" in entry.failure.message
+    tensors = WorkloadTensors(Attention(batch=3, heads=1, length=16, head_size=16, pattern="causal"), "cpu")
+    checked = checked_call(tensors, lambda inputs: partial(exact_attention, inputs, skip_one), is_subject=True)
+    assert "never written" in checked.failure.message
 
 
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
@@ -126,5 +139,5 @@ def test_flex_attention_is_given_the_workloads_own_mask_and_scores(name, monkeyp
         lambda function, **options: compile_fused(function, **options | {"backend": options.get("backend", "eager")}),
     )
     workload = dataclasses.replace(TINY[name], dtype=torch.float32)
-    entry = Arena(workload, "cpu").enter(workload.peers()["flex"], is_subject=False)
-    assert entry.failure is None
+    checked = checked_call(WorkloadTensors(workload, "cpu"), workload.peers()["flex"], is_subject=False)
+    assert checked.failure is None

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import pytest
 import torch
+import typer
+from typer.testing import CliRunner
 
 from rudnn_conformance._performance.make_gpu import gpu_run
 from rudnn_conformance._performance.workloads import benchmarks, by_name, matching, tiny_benchmarks
 
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[4]
 
 
 @pytest.fixture
@@ -41,20 +43,39 @@ def test_a_crashed_step_is_incomplete_and_not_a_verdict(log, script, status):
 @pytest.mark.parametrize("tune", [False, True])
 @pytest.mark.parametrize("used", [0.1, 1.0])
 def test_all_steps_run_within_the_limit_whatever_became_of_the_earlier_ones(log, monkeypatch, tune, used):
-    now, commands = [0.0], []
+    now = [0.0]
 
     def run_command(command, seconds, log):
-        commands.append(command[3] if command[2] == "rudnn_conformance" else command[2].rpartition(".")[2])
         assert 0 < float(command[command.index("--time-limit") + 1]) < seconds
-        assert command[3] != "check" or seconds >= gpu_run.least_share("check") - 0.001
+        log.write(str(seconds))
         now[0] += used * seconds
         return 2
 
     monkeypatch.setattr(gpu_run, "run_command", run_command)
     monkeypatch.setattr(gpu_run.time, "monotonic", lambda: now[0])
-    gpu_run.run_steps(gpu_run.steps_for(tune), [], gpu_run.SECONDS, log)
-    assert commands == (["bench", "tune", "bench"] if tune else ["bench", "check", "agreement", "bench"])
+    steps = gpu_run.steps_for(tune)
+    results = gpu_run.run_steps(steps, [], gpu_run.SECONDS, log)
+    assert all(float(results[step.title][1]) >= step.weight - 0.001 for step in steps)
+    assert tune or float(results["check"][1]) >= gpu_run.least_share("check") - 0.001
     assert now[0] <= gpu_run.SECONDS + 0.001 < 600
+
+
+@pytest.mark.parametrize(
+    ("statuses", "status", "verdict"),
+    [("00", 0, "PASSED: 2 of 2"), ("20", 2, "INCOMPLETE: 1 of 2"), ("12", 1, "FAILED: 0 of 2")],
+)
+def test_the_worst_step_decides_the_verdict(monkeypatch, tmp_path, statuses, status, verdict):
+    (tmp_path / "step.py").write_text("import sys\nprint('ended with', sys.argv[1])\nsys.exit(int(sys.argv[1]))")
+    monkeypatch.chdir(tmp_path)
+    steps = [gpu_run.Step(f"step {number}", (code,), 1, "step") for number, code in enumerate(statuses)]
+    monkeypatch.setattr(gpu_run, "steps_for", lambda tune: steps)
+    monkeypatch.setattr(gpu_run.signal, "signal", lambda *_: None)
+    app = typer.Typer()
+    app.command()(gpu_run.main)
+    result = CliRunner().invoke(app, ["--out", "results"])
+    assert result.exit_code == status
+    assert f"{verdict} steps passed" in result.output
+    assert (tmp_path / "results/log.txt").read_text().count("ended with") == 2
 
 
 def test_the_last_step_times_every_workload_whose_target_names_flex_attention():
