@@ -19,10 +19,11 @@ class SimulatedGpu:
     def __init__(self):
         self.host = self.device = 0.0
         self.cached = set()  # the kernels whose data is in the L2 cache
+        self.warm_gain = 1  # how many times faster they then are
 
     def enqueue(self, name, host_seconds, device_seconds):
         self.host += host_seconds
-        self.device = max(self.device, self.host) + device_seconds / (2 if name in self.cached else 1)
+        self.device = max(self.device, self.host) + device_seconds / (self.warm_gain if name in self.cached else 1)
         self.cached = set() if name == "flush" else self.cached | {name}
 
     def kernel(self, name, host_seconds, device_seconds):
@@ -71,6 +72,7 @@ def test_device_time_leaves_out_the_time_of_launching(gpu, host_seconds):
 
 
 def test_no_contender_gains_from_a_warm_cache_or_from_its_place_in_a_round(gpu):
+    gpu.warm_gain = 2
     places = itertools.cycle([1, 2, 3])  # the GPU heats up in each round, and the last call takes thrice the first
     calls = {name: lambda name=name: gpu.enqueue(name, 1e-5, 1e-4 * next(places)) for name in "abc"}
     for seconds in timing.device_seconds(calls, effort=1, seed=0).values():
