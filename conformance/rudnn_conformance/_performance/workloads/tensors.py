@@ -53,8 +53,9 @@ class WorkloadTensors:
         shares = [math.inf if verdict.worst_ratio is None else verdict.worst_ratio for verdict in verdicts]
         errors = [verdict.rms_error for verdict in verdicts]
         accuracy = Accuracy(max(shares), None if None in errors else max(filter(None, errors), default=0.0))
-        wrong = next((verdict.mismatch for verdict in verdicts if verdict.mismatch), None)
-        return accuracy, wrong and Failure(wrong.check, wrong.message, worst=wrong.worst, heat_map=wrong.heat_map)
+        mismatches = (verdict.mismatch for verdict in verdicts if verdict.mismatch)
+        failures = (Failure(each.check, each.message, worst=each.worst, heat_map=each.heat_map) for each in mismatches)
+        return accuracy, next(failures, None)
 
     def _verdict(self, name: str, result: Tensor) -> Verdict:
         """What `rudnn check` makes of the sample. The rest of the result need only be finite."""
