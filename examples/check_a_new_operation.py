@@ -12,9 +12,9 @@ import torch
 import triton
 import triton.language as tl
 from hypothesis.strategies import sampled_from
-from rudnn_conformance.suite import Case, Layout, Operation, RunSettings, Stratum, Trial, strategies
 
 from rudnn_conformance import check
+from rudnn_conformance.suite import Case, Layout, Operation, RunSettings, Stratum, Trial, strategies
 from rudnn_reference import Ball, Precision
 
 

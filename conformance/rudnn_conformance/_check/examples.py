@@ -10,11 +10,12 @@ from pathlib import Path
 
 from hypothesis.database import DirectoryBasedExampleDatabase
 
-from rudnn_conformance._cases.case import Case, to_plain
+from rudnn_conformance._cases.case import Case
 from rudnn_conformance._check.case_file import case_in, document
 from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._check.results.findings import Finding
 from rudnn_conformance._errors import CannotRunError
+from rudnn_conformance._plain import to_plain
 
 
 class Examples:

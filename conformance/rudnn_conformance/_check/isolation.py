@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from rudnn_conformance._cases.case import from_plain, to_plain
 from rudnn_conformance._check.requests import CaseRequest, SuiteRun, judge_request
 from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._judging.configurations import named_in
 from rudnn_conformance._judging.frames import Frame, telling_frame
 from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._judging.verdict import OUT_OF_TIME, Mismatch, Verdict
+from rudnn_conformance._plain import from_plain, to_plain
 from rudnn_conformance._workers.pool import OutOfTimeError, ProcessLostError, Worker, announce, tell
 
 _FIRST_CALL_SECONDS = 120.0  # loading a subject, or a first call, may compile

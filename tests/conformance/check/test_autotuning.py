@@ -13,6 +13,7 @@ from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._check.functions import run_suite
 from rudnn_conformance._judging.judge import judge
+from rudnn_conformance._plain import from_plain, to_plain
 
 pytestmark = pytest.mark.kernels
 
