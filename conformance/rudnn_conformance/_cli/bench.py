@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from rudnn_conformance._cli import options
+from rudnn_conformance._workers.processes import CORES, deadline_after
 
 
 def bench(
@@ -21,7 +22,7 @@ def bench(
     benchmark_json: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write pytest-benchmark's JSON.")
     ] = None,
-    workers: options.WorkersOption = options.CORES,
+    workers: options.WorkersOption = CORES,
     time_limit: options.TimeLimitOption = None,
 ) -> None:
     """Time the kernels beside their peers and record the run.
@@ -29,7 +30,7 @@ def bench(
     Each result is checked against the model first. Workers only compile: one process does all the timing.
     A CPU times tiny sizes in the interpreter, which says nothing of GPU speed, and counts the work done.
     """
-    deadline = options.deadline_after(time_limit)
+    deadline = deadline_after(time_limit)
     options.require_writable("--junit", junit)
     options.require_writable("--benchmark-json", benchmark_json)
 

@@ -14,6 +14,7 @@ from rudnn_conformance._cases.supports import DTYPE_NAMES, FEATURES, LAYOUTS, Su
 from rudnn_conformance._cli import options
 from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._operations import FOLDERS, REGISTERED
+from rudnn_conformance._plain import unusual_fields
 from rudnn_conformance._workers.processes import deadline_after, start_server
 
 _KEYS = sorted(REGISTERED)

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from rudnn_conformance._cli import options
+from rudnn_conformance._workers.processes import CORES
 
 
 def compile(
@@ -24,7 +25,7 @@ def compile(
     seed: options.SeedOption = 0,
     history: options.HistoryOption = options.DEFAULT_HISTORY,
     junit: options.JunitOption = None,
-    workers: options.WorkersOption = options.CORES,
+    workers: options.WorkersOption = CORES,
 ) -> None:
     """Build the kernels of a set of calls without a GPU, and report their resources.
 

@@ -9,8 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from rudnn_conformance._errors import CannotRunError
-from rudnn_conformance._workers.processes import CORES as CORES
-from rudnn_conformance._workers.processes import deadline_after as deadline_after
+from rudnn_conformance._workers.processes import CORES
 
 
 class Device(StrEnum):

@@ -1,6 +1,7 @@
 """rudnn tune"""
 
 from rudnn_conformance._cli import options
+from rudnn_conformance._workers.processes import CORES, deadline_after
 
 
 def tune(
@@ -10,7 +11,7 @@ def tune(
     seed: options.OrderOption = 0,
     history: options.HistoryOption = options.DEFAULT_HISTORY,
     junit: options.JunitOption = None,
-    workers: options.WorkersOption = options.CORES,
+    workers: options.WorkersOption = CORES,
     time_limit: options.TimeLimitOption = 300,
 ) -> None:
     """Search for faster launch plans on this GPU, and save them where the planners look.
@@ -19,7 +20,7 @@ def tune(
     overwrite the registers of a wgmma in flight are discarded unrun. The others are checked against the model, then
     timed.
     """
-    deadline = options.deadline_after(time_limit)
+    deadline = deadline_after(time_limit)
     options.require_writable("--junit", junit)
 
     from rudnn_conformance._performance.tune.command import run_tune

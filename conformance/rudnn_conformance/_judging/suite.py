@@ -1,10 +1,11 @@
 """What is checked: a suite of cases, and the operation, which is a suite that anyone's function can be put through."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from rudnn_conformance._cases.case import Case
+from rudnn_conformance._cases.case import Case, require_replayable
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.faults import SeededFaults
@@ -51,3 +52,13 @@ class Operation(Suite):
     features: tuple[str, ...] = ()
     capture: CaptureFormat | None = None
     faults: SeededFaults | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not re.fullmatch(r"\w[\w .-]*", self.name):
+            raise ValueError(f"name got {self.name!r}; accepted are letters, digits, spaces and the signs _ . -")
+        require_replayable(self.case_type)
+        for role in ("strata", "check", "model"):
+            if not callable(given := getattr(self, role)):
+                raise TypeError(f"{role} must be a function, got a {type(given).__name__}")
+        if isinstance(self.features, str):
+            raise TypeError(f"features must be a tuple of names, such as ({self.features!r},)")

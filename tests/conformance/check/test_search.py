@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import pytest
 from hypothesis import strategies as st
-from rudnn_conformance.suite import Case, RunSettings, Stratum, strategies
 
 from rudnn_conformance._check.batches import draw_batches, searches_of
 from rudnn_conformance._check.checker import Checker
@@ -15,6 +14,7 @@ from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._check.results.report import Report
 from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._judging.verdict import OUT_OF_TIME, Mismatch, Verdict
+from rudnn_conformance.suite import Case, RunSettings, Stratum, strategies
 
 NIGHTLY = RunSettings(profile="nightly")
 

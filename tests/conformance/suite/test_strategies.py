@@ -16,7 +16,7 @@ from rudnn_conformance.suite import Case, Layout, RunSettings, Stratum, strategi
 class NormCase(Case):
     rows: int = 1
     width: int = 1
-    layout: Layout = Layout()  # noqa: RUF009 (it is frozen)
+    layout: Layout = Layout()
 
 
 SETTINGS = RunSettings(foreign=True, supports=Supports(dtypes=["float16", "bfloat16"]))

@@ -13,7 +13,7 @@ from rudnn_conformance._check.results.tally import Tally
 from rudnn_conformance._devices.choosing import evidence_of
 from rudnn_conformance._judging.configurations import Configuration, Offer
 from rudnn_conformance._judging.suite import Operation
-from rudnn_conformance._judging.verdict import GIVEN_UP, OUT_OF_TIME
+from rudnn_conformance._judging.verdict import GIVEN_UP, OUT_OF_TIME, TOO_WIDE
 from rudnn_conformance._reporting.status import Status
 from rudnn_conformance._reporting.tables import aligned
 from rudnn_conformance.history import Evidence, Outcome, Series
@@ -60,7 +60,8 @@ class Report:
     @property
     def passed(self) -> bool:
         """Nothing failed, the run came to its end, and something was checked, with all that was declared explicitly."""
-        return self.total().outcome == "passed" and not self.missed() and not any(map(self._unmet, self._suite_runs))
+        has_gaps = self.missed() or any(map(self._unmet, self._suite_runs)) or any(map(self._too_wide, self._tallies))
+        return self.total().outcome == "passed" and not has_gaps
 
     @property
     def status(self) -> Status:
@@ -102,6 +103,7 @@ class Report:
             notes |= {name: ", ".join(words) for name, words in remarks.items() if words}
         if tally.checked and not missed and (unmet := self._unmet(key.suite)):
             reasons.insert(0, f"declared but never checked: {', '.join(unmet)}")
+        reasons += [TOO_WIDE] * self._too_wide(key)
         figures: dict[str, float] = {name: n for name in ("unsupported", "not_run") if (n := tally.outcomes[name])}
         if tally.elements:
             figures["too_wide_share"] = tally.wide / tally.elements
@@ -183,8 +185,14 @@ class Report:
 
     def _outcome(self, keys: list[SeriesKey]) -> Outcome:
         outcome = self.total(keys).outcome
-        is_short = self.missed(keys) or (outcome == "passed" and self._unmet(keys[0].suite))
+        is_short = (
+            self.missed(keys) or any(map(self._too_wide, keys)) or (outcome == "passed" and self._unmet(keys[0].suite))
+        )
         return "not_run" if outcome != "failed" and is_short else outcome
+
+    def _too_wide(self, key: SeriesKey) -> bool:
+        """As where a model divides by a ball that holds zero. Captured inputs have a finer test of their own."""
+        return key.suite in self._operations and 2 * self._tallies[key].wide > self._tallies[key].elements
 
     def _owed(self, key: SeriesKey) -> dict[Configuration, Offer]:
         return {} if key.tracked_case else self._tallies[key].coverage.owed()
@@ -224,6 +232,8 @@ class Report:
         for explicit, heading in ((True, "Declared but never checked"), (False, "Never checked")):
             if total.checked and (features := self._features(explicit)):
                 gaps += f" {heading}: {features}."
+        if wide := dict.fromkeys(key.dtype for key in self._tallies if self._too_wide(key)):
+            gaps += f" For most elements in {', '.join(wide)}, {TOO_WIDE}."
         met = f"Tightest precision class met: {total.tightest_class or 'none'}."
         if failures:
             ways = "1 way" if failures == 1 else f"{failures} distinct ways"

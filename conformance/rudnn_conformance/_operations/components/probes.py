@@ -12,7 +12,7 @@ from torch import Tensor
 from rudnn.runtime import Plan, Value, launch
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._judging.trial import Trial
-from rudnn_reference._ball import Ball
+from rudnn_reference import Ball
 
 _PLAN = Plan(rows=16, cols=16, stages=1)  # a probe's tiles are its own arguments
 

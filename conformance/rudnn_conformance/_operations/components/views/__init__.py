@@ -1,14 +1,15 @@
 """TensorQuery and its siblings against their models: as buffers of vectors, and as matrices of tiles."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._judging.trial import Trial
-from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.views import matrices, vectors
 from rudnn_conformance._operations.components.views.case import ViewCase
+from rudnn_conformance.suite import strategies
 
 _PROBES = {"vectors": vectors, "matrices": matrices}
 
@@ -20,7 +21,7 @@ def check(case: ViewCase, trial: Trial) -> None:
 def strata(settings: RunSettings) -> Iterator[Stratum]:
     for probe in _PROBES.values():
         yield from probe.strata(settings)
-    cases = probes.cases_of(ViewCase, settings, shape=(2, 3, 16))
+    cases = partial(strategies.cases, ViewCase, settings, shape=(2, 3, 16))
     yield Stratum("vectors of a TensorView", cases(role="TensorView"))
     yield Stratum("vectors without the buffer's length", cases(role="TensorOutput", tiles_only=True))
 
