@@ -118,7 +118,7 @@ def test_an_operation_without_an_importable_name_asks_for_one(rudnn, gate):
             "cases(Case, settings)",
             "draws Case, not GateCase",
         ),
-        (".stored(x.dtype)", ".stored(x.dtype) / (Ball.exact(x) * 0.3 * 10 - 3 * x + 1e-30) * 1e-30", "too wide"),
+        (".stored(x.dtype)", ".stored(x.dtype) + (Ball.exact(x) * 0.3 - Ball.exact(x) * 0.3) * 1e12", "too wide"),
         ("doubled: bool = False", "doubled: torch.dtype = torch.float16", "doubled"),
         ('Operation("gate"', 'Operation("a/b"', "name"),
         ("GATE = Operation", "GATE = 1; _ = Operation", "not an Operation"),

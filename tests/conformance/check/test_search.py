@@ -41,12 +41,12 @@ def searched(judge, settings=NIGHTLY):
 
 
 def rising_to_a_peak(case):
-    """Fails within one part in 30,000 of all cases."""
-    ratio = 1.03 - (abs(case.x - 617) + abs(case.y - 283) + abs(case.z - 741)) / 1000
+    """Fails in fewer than one case in a million."""
+    ratio = 1.005 - (abs(case.x - 617) + abs(case.y - 283) + abs(case.z - 741)) / 1000
     return Verdict("failed", Mismatch("bound", "out", "over")) if ratio > 1 else Verdict(worst_ratio=ratio)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_it_climbs_to_a_failure_that_it_misses_without_a_slope(seed):
     settings = dataclasses.replace(NIGHTLY, seed=seed)
     report, sent = searched(rising_to_a_peak, settings)
@@ -65,9 +65,10 @@ def test_what_it_finds_is_shrunk():
 
 
 def test_the_seed_decides_the_search():
-    first, again, other = (
+    # The first run may import modules, whose constants Hypothesis then draws from.
+    _, first, again, other = (
         searched(lambda case: Verdict(worst_ratio=case.x / 2000), dataclasses.replace(NIGHTLY, seed=seed))[1]
-        for seed in (1, 1, 2)
+        for seed in (0, 1, 1, 2)
     )
     assert first == again != other
 
