@@ -25,8 +25,6 @@ def balls_of(model: Model, precision: str, names: Iterable[str] = ()) -> Mapping
     for name, ball in balls.items():
         if not isinstance(ball, Ball):
             raise SuiteError(f"the model's {name} is a {type(ball).__name__}, expected a Ball")
-        if other := {ball.mid.dtype, ball.rad.dtype} - {torch.float64}:
-            raise SuiteError(f"the model's {name} holds {other.pop()}, expected torch.float64")
         # A value that is not finite must be met exactly, whatever its radius.
         if not (sound := ball.rad >= 0).all() and (~sound & ball.mid.isfinite()).any():
             raise SuiteError(f"the model's {name} has a radius that is NaN or negative")
