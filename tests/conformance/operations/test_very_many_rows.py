@@ -51,7 +51,9 @@ def test_a_grid_past_the_limit_fails_even_after_a_persistent_launch():
 
 def test_one_program_for_each_row_is_checked():
     assert verdict_on(lambda x: launched(x, (len(x),))).outcome == "passed"
-    assert verdict_on(lambda x: launched(x, (len(x),), min(len(x), GRID_LIMIT))).outcome == "failed"
+    mismatch = verdict_on(lambda x: launched(x, (len(x),), min(len(x), GRID_LIMIT))).mismatch
+    assert mismatch.worst.index[0] == PAST_GRID_LIMIT - 1
+    assert mismatch.message.startswith(f"out[{PAST_GRID_LIMIT - 1}, ")
 
 
 def test_a_torch_function_is_checked_on_every_row():

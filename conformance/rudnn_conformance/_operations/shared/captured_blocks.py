@@ -62,29 +62,24 @@ class BlockFile(CaptureFile, ABC):
         types = {tensor.dtype for tensor in tensors.values()}
         problem = f"holds {sorted(map(str, types))}; accepted is just one of {', '.join(DTYPES)}"
         self.require(len(types) == 1 and types <= {*DTYPES.values()}, problem)
-        self.require(
-            all(one.numel() and one.ndim for one in tensors.values()), "holds a tensor that is empty or has no axes"
-        )
-        texts = dict(self.metadata)
-        for key in layouts.keys() & texts:
+        filled = all(tensor.numel() and tensor.ndim for tensor in tensors.values())
+        self.require(filled, "holds a tensor that is empty or has no axes")
+        texts: dict[str, Any] = dict(self.metadata)
+        for key in sorted(layouts.keys() & texts):
             stated = texts.pop(key)
             for role in tensors.keys() & layouts[key]:
                 order = self.axis_order(key, stated, defaults[key][-(rank := tensors[role].ndim) :])
                 self.require(len(order) == rank, f"gives {key} as {stated!r}, but {role} has {rank} axes")
                 tensors[role] = tensors[role].permute(order)
         try:
-            options: dict[str, Any] = {
-                key: text if text.isalpha() else literal_eval(text) for key, text in texts.items()
-            }
+            options = {key: text if text.isalpha() else literal_eval(text) for key, text in texts.items()}
             out = function(*(tensors[role].to("meta") for role in self.inputs if role in tensors), **options)
         except (SyntaxError, ValueError, TypeError, IndexError, RuntimeError) as error:
             axes = "".join(f" Its {key} is {defaults[key]} unless stated." for key in layouts)
             problem = f"the tensors and metadata of {path} do not make a call of {name}: {str(error).rstrip('.')}."
             raise ValueError(problem + axes) from error
-        grad_out = tensors.setdefault("grad_out", out)  # left on the meta device, it stands for random values
-        self.require(
-            grad_out.shape == out.shape, f"has a grad_out that is not of the output's shape {tuple(out.shape)}"
-        )
+        fits = tensors.setdefault("grad_out", out).shape == out.shape  # on the meta device, it stands for random values
+        self.require(fits, f"has a grad_out that is not of the output's shape {tuple(out.shape)}")
         self.tensors, self.options = tensors, options
 
     def by_item(self, item: Callable[[torch.Size], Sequence[int]]) -> tuple[Tensor, Tensor]:
@@ -140,9 +135,8 @@ class ProductFile(BlockFile):
 
     def check_block(self, case: CapturedBlock, trial: Trial, **cuts: Any) -> None:
         """The tensors that `cuts` does not name go whole."""
-        call, model = self.call_on(
-            case, trial, **{role: one[cuts.get(role, ...)] for role, one in self.tensors.items()}
-        )
+        block = {role: tensor[cuts.get(role, ...)] for role, tensor in self.tensors.items()}
+        call, model = self.call_on(case, trial, **block)
         withhold_empty_pass(trial, model, model.doubt(check_whole(call, case, trial, tf32_mistake), {}, row_axis=1))
 
 
