@@ -53,5 +53,3 @@ class Precision:
 
 
 STRICT = Precision("strict")
-RELAXED = Precision("relaxed")
-CLASSES = {"strict": STRICT, "relaxed": RELAXED}

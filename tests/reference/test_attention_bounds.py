@@ -8,7 +8,7 @@ import torch
 
 import rudnn_reference as reference
 from rudnn_conformance._judging.statistics import statistical_mismatch
-from rudnn_reference._precision import RELAXED, Precision
+from rudnn_reference._precision import Precision
 
 LOG2_E = math.log2(math.e)
 
@@ -118,7 +118,12 @@ HALF = {"dtype": torch.float16, "size": 64}
         (answer([1, 3], q=32, k=32, **HALF), "out", 2, 2.5),
         (answer([1, 3], q=1.3, k=0.7, bias=LOWEST), "out", 2, 2.0001),
         (answer([1] * 100, queries=100, bias=LOWEST), "dv", 1, 1.0001),
-        (answer([1] * 100, queries=100, bias=LOWEST / 2, dtype=torch.bfloat16, precision=RELAXED), "dv", 1, 1.05),
+        (
+            answer([1] * 100, queries=100, bias=LOWEST / 2, dtype=torch.bfloat16, precision=Precision("relaxed")),
+            "dv",
+            1,
+            1.05,
+        ),
         (answer([1, 3], causal=True), "out", 1, 1.0001),
         (answer([1, 3], causal=True, align="lower_right"), "out", 2, 2.0001),
         (answer([1, 3], softcap=1.0, bias=torch.tensor([0, -math.inf])), "out", 1, 1.0001),

@@ -9,7 +9,7 @@ import torch
 
 from rudnn_reference._allowances import STEP
 from rudnn_reference._ball import Ball, accumulate
-from rudnn_reference._precision import RELAXED, STRICT, Precision
+from rudnn_reference._precision import STRICT, Precision
 from rudnn_reference._weights import softmax_weights
 
 LOWEST = torch.finfo(torch.float32).min
@@ -118,8 +118,10 @@ def test_sigma_is_a_little_above_the_error_of_independent_roundings():
 
 def test_only_the_declared_class_rounds():
     ball = Ball.exact(torch.ones(1))
-    assert STRICT.intermediate(ball, torch.float16).rad == 0 < RELAXED.intermediate(ball, torch.float16).rad
-    assert RELAXED.input(torch.ones(1)).rad == 0 < Precision(tf32=True).input(torch.ones(1)).rad
+    assert (
+        STRICT.intermediate(ball, torch.float16).rad == 0 < Precision("relaxed").intermediate(ball, torch.float16).rad
+    )
+    assert Precision("relaxed").input(torch.ones(1)).rad == 0 < Precision(tf32=True).input(torch.ones(1)).rad
 
 
 def test_one_lowest_key_does_not_widen_its_row():

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from rudnn_reference import conv2d, linear
-from rudnn_reference._precision import RELAXED, STRICT, Precision
+from rudnn_reference._precision import STRICT, Precision
 
 
 @pytest.fixture(autouse=True)
@@ -81,14 +81,16 @@ def test_rounding_before_the_bias_is_relaxed_but_not_strict():
     input, weight, bias = (torch.randn(shape).bfloat16() for shape in ((16, 8), (16, 8), (16,)))
     once = (input.float() @ weight.float().T + bias.float()).bfloat16()
     twice = (input.float() @ weight.float().T).bfloat16() + bias
-    strict, relaxed = (linear(input, weight, bias, precision=precision)["out"] for precision in (STRICT, RELAXED))
+    strict, relaxed = (
+        linear(input, weight, bias, precision=precision)["out"] for precision in (STRICT, Precision("relaxed"))
+    )
     assert 0.9 < share_of_bound(once, strict) <= 1 < share_of_bound(twice, strict)
     assert 0.5 < share_of_bound(twice, relaxed) <= 1
 
 
 def test_tf32_is_within_the_bound_only_where_declared():
     input, weight, cut = torch.tensor([[1 + 2**-12]]), torch.ones(1, 1), torch.ones(1, 1)
-    assert share_of_bound(cut, linear(input, weight, precision=RELAXED)["out"]) > 100
+    assert share_of_bound(cut, linear(input, weight, precision=Precision("relaxed"))["out"]) > 100
     assert share_of_bound(cut, linear(input, weight, precision=Precision(tf32=True))["out"]) < 1
 
 

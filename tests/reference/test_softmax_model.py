@@ -8,7 +8,7 @@ import torch
 
 from rudnn_reference import softmax
 from rudnn_reference._ops.softmax import row_sums
-from rudnn_reference._precision import RELAXED, STRICT
+from rudnn_reference._precision import STRICT, Precision
 
 
 def test_values_and_gradient_against_mpmath():
@@ -24,7 +24,7 @@ def test_values_and_gradient_against_mpmath():
 
 
 @pytest.mark.parametrize(("shape", "dim"), [((3, 4, 5), 0), ((3, 4, 5), -2), ((), 0), ((0, 3), -1), ((3, 0), -1)])
-@pytest.mark.parametrize("precision", [STRICT, RELAXED])
+@pytest.mark.parametrize("precision", [STRICT, Precision("relaxed")])
 def test_any_axis_against_autograd(shape, dim, precision):
     x, grad_out = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0)).half()
     exact = x.double().requires_grad_()
@@ -43,7 +43,7 @@ def test_an_empty_row_is_exactly_zero():
         assert not ball.rad.any()
 
 
-@pytest.mark.parametrize("precision", [STRICT, RELAXED])
+@pytest.mark.parametrize("precision", [STRICT, Precision("relaxed")])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_finfo_min_widens_no_bound(precision, dtype):
     def radius(*row):
@@ -56,6 +56,6 @@ def test_finfo_min_widens_no_bound(precision, dtype):
 
 def test_a_rows_sum_is_bounded_more_tightly_than_its_weights_are():
     """Eager code rounds x · scale, which moves the weights by far more than their own last place."""
-    x, options = torch.linspace(90, 99, 50).bfloat16(), {"scale": 0.7, "precision": RELAXED}
+    x, options = torch.linspace(90, 99, 50).bfloat16(), {"scale": 0.7, "precision": Precision("relaxed")}
     assert row_sums(x, **options).mid == pytest.approx(1)
     assert row_sums(x, **options).rad < 0.1 < 1 < softmax(x, **options)["out"].rad.sum()

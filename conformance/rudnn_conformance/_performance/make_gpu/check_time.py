@@ -26,7 +26,7 @@ from rudnn_conformance._performance.make_gpu.sampling import DrawnCase, cpu_seco
 
 _SETTINGS = RunSettings(device="cuda")
 _MOST_OF_SHARE = 0.7
-_STARTS = 4  # in turn: the command, the server of its compilers, the check's workers, and their servers
+_STARTS = 2  # the command, and then the children that it forks, which import the suites
 # Allowances for what needs a GPU. Triton 3.6 compiles a launcher in 0.2 to 0.4 s for about every third variant.
 _LAUNCHER_SECONDS_PER_VARIANT = 0.15
 _CUDA_SECONDS = 15.0  # for the workers to make their contexts and load their kernels
