@@ -25,7 +25,7 @@ from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import get, put
-from rudnn_conformance._operations.softmax.rows import PATTERNS, REGIMES, scores, visible
+from rudnn_conformance._operations.shared.softmax_rows import PATTERNS, REGIMES, scores, visible
 from rudnn_reference import Ball
 from rudnn_reference import components as models
 from rudnn_reference.parts import softmax_weights

@@ -15,6 +15,7 @@ from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT
 from rudnn_conformance._judging.call import Call, Mistake
 from rudnn_conformance._judging.trial import Trial
+from rudnn_conformance._operations.shared import softmax_rows
 from rudnn_conformance._operations.shared.tensor_calls import (
     CallCase,
     call_of,
@@ -23,7 +24,6 @@ from rudnn_conformance._operations.shared.tensor_calls import (
     mistaken,
     rearranged,
 )
-from rudnn_conformance._operations.softmax import rows
 from rudnn_reference import Ball, Precision
 from rudnn_reference.parts import row_sums
 
@@ -60,7 +60,7 @@ def check(case: SoftmaxCase, trial: Trial) -> None:
     def turned(values: Tensor) -> Tensor:
         return values.reshape(()) if case.length is None else values.movedim(-1, case.dim)
 
-    x, layout = rows.scores(case.regime, shape, case.torch_dtype, trial.values), case.x_layout
+    x, layout = softmax_rows.scores(case.regime, shape, case.torch_dtype, trial.values), case.x_layout
     options: dict[str, Any] = {}
     if case.scale != 1 and "scale" in accepted:
         options["scale"] = case.scale
@@ -69,7 +69,7 @@ def check(case: SoftmaxCase, trial: Trial) -> None:
     if case.hidden:
         # torch.softmax gives NaN for a row of −inf, so zeros are asked only of a subject that takes a mask.
         pattern = "some" if case.hidden == "whole rows" and "mask" not in accepted else case.hidden
-        keep = rows.visible(
+        keep = softmax_rows.visible(
             pattern, tuple(1 if axis == case.mask_shared else size for axis, size in enumerate(shape)), trial.values
         )
         if case.mask and "mask" in accepted:

@@ -12,10 +12,10 @@ from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, between, lengths
 from rudnn_conformance._cases.supports import Supports
 from rudnn_conformance._operations.shared.common_strata import any_layout, by_dtype, layout_strata, tracked
+from rudnn_conformance._operations.shared.softmax_rows import PATTERNS, REGIMES
 from rudnn_conformance._operations.shared.stratum_specs import Cases, Fields
 from rudnn_conformance._operations.softmax.check import SoftmaxCase
 from rudnn_conformance._operations.softmax.layers import layer_strata
-from rudnn_conformance._operations.softmax.rows import PATTERNS, REGIMES
 from rudnn_conformance.suite import RunSettings, Stratum
 
 _PLAIN: Fields = dict.fromkeys(("x_layout", "grad_layout"), CONTIGUOUS)

@@ -19,7 +19,7 @@ from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import get, put
 from rudnn_conformance._operations.components.tile.case import TileCase
-from rudnn_conformance._operations.softmax.rows import scores, visible
+from rudnn_conformance._operations.shared.softmax_rows import scores, visible
 from rudnn_reference import components as models
 
 _SCALE, _UNIT = -0.3, 0.7
