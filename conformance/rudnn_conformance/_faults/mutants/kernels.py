@@ -3,8 +3,8 @@
 from rudnn_conformance._faults.mutants.mutation import Mutation
 
 FORWARD = "_ops.attention.forward:attention_forward"
-BACKWARD = "_ops.attention.backward_kernels"
-GRADIENTS = "_ops.attention.tile_gradients"
+BACKWARD = "_ops.attention.backward.kernels"
+GRADIENTS = "_ops.attention.backward.tile_gradients"
 SCORING = "_ops.attention.scoring"
 SEQUENCE = "_ops.attention.sequence"
 MERGE = "_ops.attention.merge"

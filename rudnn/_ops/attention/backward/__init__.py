@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rudnn._ops.attention import backward_kernels as kernels
+from rudnn._ops.attention.backward import kernels
+from rudnn._ops.attention.backward.tile_gradients import SINK_GRADIENT, attention_backward_rows
 from rudnn._ops.attention.call import DIFFERENTIABLE, Call
 from rudnn._ops.attention.operands import Operands, loadable, with_packed_mask, with_unit_stride
 from rudnn._ops.attention.plans import Problem, bias_gradient_plan, key_gradient_plan, query_gradient_plan
-from rudnn._ops.attention.tile_gradients import SINK_GRADIENT, attention_backward_rows
 from rudnn._ops.sizes import cdiv
 from rudnn.components import TensorOutput, TensorView
 from rudnn.runtime import Plan, launch, shrinks_to_fit, target_of

@@ -3,9 +3,9 @@
 import triton
 import triton.language as tl
 
+from rudnn._ops.attention.backward.tile_gradients import RowTerms, Weights
 from rudnn._ops.attention.scoring import Scoring, dropout_keeps
 from rudnn._ops.attention.sequence import Sequence
-from rudnn._ops.attention.tile_gradients import RowTerms, Weights
 from rudnn._ops.attention.tiling import locate_keys, locate_queries
 from rudnn._ops.attention.visibility import Visibility
 from rudnn._ops.attention.walks import RangeWalk
