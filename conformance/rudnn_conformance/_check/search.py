@@ -111,16 +111,16 @@ def search(
 
     None ends the search. So does a Shrinker, once Hypothesis has shrunk that case with it.
     """
-    tried: dict[Case, float | Shrinker | None] = {}
+    tried: set[Case] = set()
     shrinker: Shrinker | None = None
 
     def attempt(data: st.DataObject) -> None:
         nonlocal shrinker
         case = data.draw(cases)
         if shrinker is None:
-            if case not in tried:
-                tried[case] = _outside_hypothesis(try_case, case)
-            match tried[case]:
+            hypothesis.assume(case not in tried)  # many choices give the same case, which must not use up the count
+            tried.add(case)
+            match _outside_hypothesis(try_case, case):
                 case None:
                     raise _Stop
                 case Shrinker() as found:
