@@ -37,7 +37,8 @@ def linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None 
         if bias.dim() > 1 and math.prod(bias.shape[:-1]) == 1:
             bias = bias.flatten()
         require_broadcast("bias", bias.shape, (cols,), "(N,)")
-        bias = bias if bias.shape == (cols,) else bias.expand(cols)
+        # In float32, or each column's share of the gradient would be rounded before they are added.
+        bias = bias if bias.shape == (cols,) else bias.float().expand(cols)
     if input.dim() == 2 and weight.dim() == 2:
         return _linear(input, weight, bias, input.dtype, True)
     output = _linear(input.reshape(rows, depth), matrix, bias, input.dtype, True)

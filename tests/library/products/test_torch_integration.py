@@ -136,3 +136,11 @@ def test_tf32_only_when_torch_allows_it(tf32_settings, matmul, cudnn, linear_rou
         output = function(x, torch.ones_like(x), bias)
         assert output.item() == (1 if rounds else fine)
         assert torch.autograd.grad(output, bias, x)[0].item() == fine
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (1, 1)])
+def test_the_gradient_of_one_bias_for_all_columns_is_rounded_once(shape):
+    bias = torch.zeros(shape, dtype=torch.bfloat16, requires_grad=True)
+    x = torch.ones(2, 2, dtype=torch.bfloat16)
+    rudnn.linear(x, x, bias).backward(torch.tensor([[256, -256], [1, 0]], dtype=torch.bfloat16))  # 257 is no bfloat16
+    assert bias.grad.item() == 1
