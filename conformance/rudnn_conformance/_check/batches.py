@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import PROFILES, RunSettings
 from rudnn_conformance._cases.stratum import Stratum
+from rudnn_conformance._cases.supports import DTYPE_NAMES
 from rudnn_conformance._check.search import Draw, draw_cases
 from rudnn_conformance._judging.suite import Suite
 
@@ -68,13 +69,7 @@ def draw_batches(suite: Suite, settings: RunSettings) -> list[Batch]:
     drawn: Counter[str] = Counter()
     for stratum in suite.strata(settings):
         count = stratum.count * (1 if stratum.tracked or stratum.huge else PROFILES[settings.profile])
-        by_dtype = defaultdict(list)
-        for draw in draw_cases(stratum, count, settings.seed, suite.name):
-            if type(draw.case) is not suite.case_type:
-                kinds = f"{type(draw.case).__name__}, not {suite.case_type.__name__}"
-                raise ValueError(f"the stratum {stratum.name!r} of {suite.name} draws {kinds}")
-            if not settings.foreign or draw.case.dtype in settings.supports.dtypes:
-                by_dtype[draw.case.dtype].append(draw)
+        by_dtype = _by_declared_type(draw_cases(stratum, count, settings.seed, suite.name), suite, stratum, settings)
         for dtype, draws in by_dtype.items():
             # A tracked case keeps one configuration, or its error would jump from run to run.
             batches.append(
@@ -82,6 +77,22 @@ def draw_batches(suite: Suite, settings: RunSettings) -> list[Batch]:
             )
             drawn[dtype] += 0 if stratum.tracked else len(draws)
     return batches
+
+
+def _by_declared_type(
+    draws: list[Draw], suite: Suite, stratum: Stratum, settings: RunSettings
+) -> dict[str, list[Draw]]:
+    opening, by_dtype = f"the stratum {stratum.name!r} of {suite.name} draws", defaultdict(list)
+    for draw in draws:
+        if type(draw.case) is not suite.case_type:
+            raise ValueError(f"{opening} {type(draw.case).__name__}, not {suite.case_type.__name__}")
+        if settings.foreign and draw.case.dtype not in DTYPE_NAMES:
+            raise ValueError(f"{opening} the dtype {draw.case.dtype!r}; accepted are the names {DTYPE_NAMES}")
+        if not settings.foreign or draw.case.dtype in settings.supports.dtypes:
+            by_dtype[draw.case.dtype].append(draw)
+    if not by_dtype:  # what it is there to find would go unseen
+        raise ValueError(f"{opening} no type that the function declares; take it from settings.supports.dtypes")
+    return by_dtype
 
 
 def searches_of(batches: Iterable[Batch], settings: RunSettings) -> Iterator[Batch]:
@@ -116,6 +127,8 @@ def interleave(suites_batches: Iterable[list[Batch]]) -> list[Batch]:
 def in_shard(batches: list[Batch], shard: tuple[int, int]) -> list[Batch]:
     """Shard I of N. A series lies whole in one shard, so that the shards' records join without arithmetic."""
     index, count = shard
-    series = sorted({batch.series for batch in batches}, key=lambda key: (bool(key.tracked_case), key))
-    mine = set(series[index - 1 :: count])
-    return [batch for batch in batches if batch.series in mine]
+    # Cases that failed before, which have labels, must not move the split: shards may not all know the same ones.
+    drawn = {batch.series for batch in batches if not batch.label}
+    series = sorted(drawn, key=lambda key: (bool(key.tracked_case), key))
+    shard_of = {key: place % count + 1 for place, key in enumerate(series)}
+    return [batch for batch in batches if shard_of.get(batch.series, 1) == index]

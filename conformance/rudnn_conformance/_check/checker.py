@@ -34,8 +34,9 @@ class Checker:
         self._missed_strict: set[tuple[SuiteRun, str]] = set()
         self._shrinking_seconds = 0.0
 
-    def run(self, suite_run: SuiteRun, batch: Batch) -> Tally:
-        tally, started = Tally(), time.monotonic()
+    def run(self, suite_run: SuiteRun, batch: Batch, tally: Tally | None = None) -> Tally:
+        """A `tally` that is passed in keeps what was found, even if the suite's own code then raises."""
+        tally, started = tally or Tally(), time.monotonic()
         for draw in batch.draws:
             verdict, unexplained = self._try(suite_run, batch, draw.case, tally)
             tally.coverage.add(Coverage.of(draw.case, verdict))
@@ -107,7 +108,10 @@ class Checker:
 
         def fails_alike(simpler: Case) -> bool:
             case = dataclasses.replace(simpler, autotune=found.case.autotune)
-            verdict = self._judge(CaseRequest(found.suite_run, case, classify=False, explain=False))
+            try:
+                verdict = self._judge(CaseRequest(found.suite_run, case, classify=False, explain=False))
+            except Exception:  # the suite cannot make so small a case, which must not cost us the failure
+                return False
             if (again := _finding(found.suite_run, case, verdict)) and again.mismatch.kind == found.mismatch.kind:
                 alike[simpler] = again
             return simpler in alike

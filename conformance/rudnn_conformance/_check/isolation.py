@@ -18,11 +18,11 @@ from rudnn_conformance._judging.frames import Frame, telling_frame
 from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._judging.verdict import OUT_OF_TIME, Mismatch, Verdict
 from rudnn_conformance._plain import from_plain, to_plain
-from rudnn_conformance._workers.pool import OutOfTimeError, ProcessLostError, Worker, announce, tell
+from rudnn_conformance._workers.pool import JobError, OutOfTimeError, ProcessLostError, Worker, announce, tell
 
 _FIRST_CALL_SECONDS = 120.0  # loading a subject, or a first call, may compile
 _CALL_SECONDS = 30.0
-_LOADING = "loading"
+_LOADING, _PREPARING, _CALLING, _COMPARING = "loading", "preparing", "calling", "comparing"
 _DEVICE_ERROR = re.compile(r"(CUDA|HIP) error|Error \[(CUDA|HIP)\]|CU(BLAS|DNN)_STATUS")
 _ALL_THREADS = cache(torch.get_num_threads)
 
@@ -63,6 +63,8 @@ class Isolated:
         except OutOfTimeError:
             return Verdict("not_run", reason=OUT_OF_TIME)
         except ProcessLostError as lost:
+            if lost.stage == _PREPARING:
+                raise JobError(f"{lost} before the function was called, in the case ({request.case})") from lost
             self._has_hung |= lost.hung
             return named_in(Verdict("failed", self._mismatch(lost), classes=set(), attempts=self._worker.news))
         if reply.spent:
@@ -100,6 +102,8 @@ class Isolated:
         if lost.hung:
             message = f"{lost}{where}; --timeout sets the limit{source}"
             return Mismatch("hang", "call", message, timeout=self._timeout or _CALL_SECONDS)
+        if lost.stage == _COMPARING:
+            where += "; the function had returned, so it may have damaged memory, or the model may have run out of it"
         return Mismatch("crash", "call", f"{lost}{where}{source}", str(lost))
 
 
@@ -112,11 +116,11 @@ def _answer(
     @contextmanager
     def watch() -> Iterator[None]:
         started = time.monotonic()
-        announce("calling", seconds)
+        announce(_CALLING, seconds)
         try:
             yield
         finally:
-            announce("judging", math.inf)
+            announce(_COMPARING, math.inf)
             durations.append(time.monotonic() - started)
 
     announce(_LOADING, loading_seconds)
@@ -124,7 +128,7 @@ def _answer(
         suite, subject = _loaded(suite_run, seat)
     except CannotRunError as error:
         return error
-    announce("judging", math.inf)
+    announce(_PREPARING, math.inf)
     if request is None:
         return _Reply(Verdict())
     request = dataclasses.replace(request, case=from_plain(suite.case_type, request.case))

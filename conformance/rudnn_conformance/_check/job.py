@@ -59,20 +59,24 @@ class CheckJob:
         # Huge cases take gigabytes on a GPU, which the process then keeps, so the first worker gets them all.
         huge = deque(batch for batch in self.batches if batch.stratum.huge and self.workers > 1)
         others = deque(batch for batch in self.batches if not (batch.stratum.huge and self.workers > 1))
-        done: queue.SimpleQueue[tuple[Batch, Tally | BaseException]] = queue.SimpleQueue()
+        done: queue.SimpleQueue[tuple[Batch, Tally, BaseException | None]] = queue.SimpleQueue()
 
         def work(checker: Checker, *queues: deque[Batch]) -> None:
             for batch in _taken_from(queues):
+                tally = Tally()
                 try:
-                    done.put((batch, checker.run(self.suite_runs[batch.suite.name], batch)))
+                    done.put((batch, checker.run(self.suite_runs[batch.suite.name], batch, tally), None))
                 except BaseException as error:
-                    done.put((batch, error))
+                    done.put((batch, tally, error))
 
         def collect() -> None:
-            batch, result = done.get()
-            if not isinstance(result, Tally | JobError):
-                raise result
-            on_batch(batch, result)
+            batch, tally, error = done.get()
+            if error and not isinstance(error, JobError):
+                raise error
+            if tally.findings or not error:
+                on_batch(batch, tally)
+            if error:
+                on_batch(batch, error)
 
         with Pool(self.workers, self.deadline) as pool:
             judges = (Isolated(one, self.timeout, Seat(n, self.workers)).judge for n, one in enumerate(pool.workers))

@@ -98,7 +98,7 @@ class Shrinker:
         if case not in self._known:
             if time.monotonic() > self._deadline:
                 raise _Stop
-            self._known[case] = _outside_hypothesis(self._fails, case)
+            self._known[case] = self._fails(case)
         if self._known[case]:
             self.simplest = case
             raise _StillFailsError
@@ -120,7 +120,11 @@ def search(
         if shrinker is None:
             hypothesis.assume(case not in tried)  # many choices give the same case, which must not use up the count
             tried.add(case)
-            match _outside_hypothesis(try_case, case):
+            try:
+                outcome = try_case(case)
+            except Exception as error:  # which Hypothesis would take for a failure to shrink
+                raise _Stop(error) from None
+            match outcome:
                 case None:
                     raise _Stop
                 case Shrinker() as found:
@@ -131,14 +135,6 @@ def search(
         shrinker.attempt(case)
 
     _run(hypothesis.seed(seed)(_as_test(attempt, (Phase.generate, Phase.target, Phase.shrink), count)))
-
-
-def _outside_hypothesis(function: Callable[[Case], Any], case: Case) -> Any:
-    """Hypothesis would take an error of the suite for one more failure to shrink."""
-    try:
-        return function(case)
-    except Exception as error:
-        raise _Stop(error) from None
 
 
 def _run(test: Callable[[], None]) -> None:

@@ -1,5 +1,6 @@
 """Run jobs in child processes, so that one which crashes, hangs or poisons its CUDA context costs only itself."""
 
+import atexit
 import contextlib
 import faulthandler
 import math
@@ -91,6 +92,7 @@ class Worker:
             self._process.join(0.3)  # an idle one tidies up and ends by itself
             self._process.kill()
             self._process.join(10)
+            atexit.unregister(self._process.kill)
             self._log.close()
             self._process = None
 
@@ -100,6 +102,7 @@ class Worker:
         process = CONTEXT.Process(target=_serve, args=(theirs, self._log.name))
         process.start()
         self._process = process
+        atexit.register(process.kill)  # or Python would wait for it, if a second Ctrl-C cut `close` short
         theirs.close()
 
     def _result(self) -> Any:
