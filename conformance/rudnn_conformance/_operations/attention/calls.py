@@ -8,7 +8,7 @@ import torch
 from rudnn_conformance._cases.features import head_size_feature
 from rudnn_conformance._judging.call import Call, Mistake, Results
 from rudnn_conformance._judging.comparisons import Positions
-from rudnn_conformance._judging.trial import Trial
+from rudnn_conformance.suite import Trial
 from rudnn_reference import Ball
 
 WITH_LSE = ("out", "lse")

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from rudnn_conformance._cases.case import Case
-from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
+from rudnn_conformance._cases.layout import CONTIGUOUS
+from rudnn_conformance.suite import Case, Layout
 
 USUAL_AXES = ("bh", "bh", "bh")
 

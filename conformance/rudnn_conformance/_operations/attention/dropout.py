@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rudnn_conformance._judging.call import Call
 from rudnn_conformance._judging.statistics import FALSE_ALARM
-from rudnn_conformance._judging.trial import Trial
+from rudnn_conformance.suite import Trial
 
 _CHANGES_WEIGHTS = ("bias", "alibi_slopes", "sinks", "return_lse")
 

@@ -10,15 +10,11 @@ from hypothesis import strategies as st
 
 import rudnn
 import rudnn_reference
-from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.suite import Suite
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention.calls import WITH_LSE, AttentionCall, hold_with_lse
 from rudnn_conformance._operations.attention.cases import MergeCase
 from rudnn_conformance._operations.attention.strata.fields import one
+from rudnn_conformance.suite import Layout, RunSettings, Stratum, Trial, strategies
 
 
 def _strata(settings: RunSettings) -> Iterator[Stratum]:

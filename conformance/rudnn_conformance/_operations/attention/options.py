@@ -6,14 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.values import Values
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention.calls import WITH_LSE
 from rudnn_conformance._operations.attention.cases import OptionsCase
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled, with_all_features
 from rudnn_conformance._operations.shared.stratum_specs import StratumSpec
+from rudnn_conformance.suite import RunSettings, Stratum, Trial
 from rudnn_reference.parts import seen_keys
 
 

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.values import Values
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention import masks, regimes
 from rudnn_conformance._operations.attention.cases import AttentionCase, SdpaCase
+from rudnn_conformance.suite import Layout, Trial
 
 Shape = tuple[int, ...]
 

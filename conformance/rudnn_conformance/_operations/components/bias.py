@@ -12,16 +12,12 @@ from hypothesis import strategies as st
 
 from rudnn.components import BiasGlobalReader, StageMemoryConfig, TensorView, Tile
 from rudnn.runtime import Value
-from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.case import Case
-from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
-from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance._cases.strategies import between, layouts_of_kind, lengths
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.suite import Suite
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import put
+from rudnn_conformance.suite import Case, Layout, RunSettings, Stratum, Trial, strategies
 from rudnn_reference import components as models
 
 _ANSWERS = ("the stage before load_stage", "the stage", "the accumulator")

@@ -13,13 +13,9 @@ from torch import Tensor
 
 from rudnn import components
 from rudnn.runtime import Value
-from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.case import Case
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.suite import Suite
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
+from rudnn_conformance.suite import Case, RunSettings, Stratum, Trial, strategies
 from rudnn_reference import components as models
 
 INNERS = (None, "contiguous", "split_rows")

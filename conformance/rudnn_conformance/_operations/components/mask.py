@@ -16,16 +16,12 @@ from torch import Tensor
 from rudnn import components
 from rudnn.components import EveryPosition, MaskTile, StridedTile, Tile
 from rudnn.runtime import Value
-from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.case import Case
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import between
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.suite import Suite
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.layout import INNERS, local_positions
 from rudnn_conformance._operations.components.probes import get, put
+from rudnn_conformance.suite import Case, RunSettings, Stratum, Trial, strategies
+from rudnn_conformance.suite.strategies import between
 from rudnn_reference import components as models
 
 _ANSWERS = ("should_mask of every position", "should_mask, transposed", "should_mask by lane")

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rudnn.runtime import Plan, Value, launch
 from rudnn_conformance._cases.values import Values
-from rudnn_conformance._judging.trial import Trial
+from rudnn_conformance.suite import Trial
 from rudnn_reference import Ball
 
 _PLAN = Plan(rows=16, cols=16, stages=1)  # a probe's tiles are its own arguments

@@ -16,16 +16,12 @@ from torch import Tensor
 from rudnn import components
 from rudnn.components import MaskTile, SoftmaxState, Tile
 from rudnn.runtime import Value
-from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.case import Case
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import between
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.suite import Suite
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import get, put
 from rudnn_conformance._operations.shared.softmax_rows import PATTERNS, REGIMES, scores, visible
+from rudnn_conformance.suite import Case, RunSettings, Stratum, Trial, strategies
+from rudnn_conformance.suite.strategies import between
 from rudnn_reference import Ball
 from rudnn_reference import components as models
 from rudnn_reference.parts import softmax_weights

@@ -13,16 +13,11 @@ from hypothesis import strategies as st
 
 from rudnn.components import StridedTile, Tile
 from rudnn.runtime import Value
-from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.case import Case
-from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import between
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.suite import Suite
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import get, put
+from rudnn_conformance.suite import Case, Layout, RunSettings, Stratum, Trial, strategies
+from rudnn_conformance.suite.strategies import between
 from rudnn_reference import components as models
 
 _SIDE = tl.constexpr(16)  # of the table of vector indices

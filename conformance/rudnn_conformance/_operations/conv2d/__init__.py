@@ -4,11 +4,11 @@ from torch.nn import functional
 
 import rudnn
 import rudnn_reference
-from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._operations.conv2d.captured import CAPTURE
 from rudnn_conformance._operations.conv2d.check import Conv2dCase, check
 from rudnn_conformance._operations.conv2d.faults import FAULTS
 from rudnn_conformance._operations.conv2d.strata import strata
+from rudnn_conformance.suite import Operation
 
 OPERATION = Operation(
     "conv2d",

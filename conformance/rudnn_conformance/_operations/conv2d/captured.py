@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.conv2d.check import DEFAULTS
 from rudnn_conformance._operations.shared.capture_files import ranks_in
 from rudnn_conformance._operations.shared.captured_blocks import CapturedBlock, ProductFile, capture_format
+from rudnn_conformance.suite import Trial
 
 _METADATA = {"layout": "NCHW", "weight_layout": "OIHW"} | {key: str(value) for key, value in DEFAULTS.items()}
 

@@ -9,9 +9,9 @@ from torch.nn import functional
 
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT
 from rudnn_conformance._judging.call import Call, Mistake
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.shared.products import ProductCase, Shapes, check_product, make_call
 from rudnn_conformance._operations.shared.tensor_calls import mistaken, rearranged
+from rudnn_conformance.suite import Trial
 from rudnn_reference.parts import Patches
 
 DEFAULTS: dict[str, Any] = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}

@@ -6,7 +6,6 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, between, lengths
 from rudnn_conformance._operations.conv2d.check import DEFAULTS, Conv2dCase
@@ -14,7 +13,7 @@ from rudnn_conformance._operations.conv2d.layers import layer_strata
 from rudnn_conformance._operations.shared import product_strata
 from rudnn_conformance._operations.shared.common_strata import any_layout, by_dtype, subsets, tracked
 from rudnn_conformance._operations.shared.stratum_specs import Cases, Fields
-from rudnn_conformance.suite import Layout, RunSettings, Stratum
+from rudnn_conformance.suite import Layout, RunSettings, Stratum, strategies
 
 _TENSOR_LAYOUTS = ("input_layout", "weight_layout", "grad_layout")
 _PLAIN: Fields = dict.fromkeys(_TENSOR_LAYOUTS, CONTIGUOUS)

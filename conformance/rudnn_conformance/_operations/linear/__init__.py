@@ -4,11 +4,11 @@ from torch.nn import functional
 
 import rudnn
 import rudnn_reference
-from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._operations.linear.captured import CAPTURE
 from rudnn_conformance._operations.linear.check import LinearCase, check
 from rudnn_conformance._operations.linear.faults import FAULTS
 from rudnn_conformance._operations.linear.strata import strata
+from rudnn_conformance.suite import Operation
 
 OPERATION = Operation(
     "linear",

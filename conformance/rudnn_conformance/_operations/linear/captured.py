@@ -2,9 +2,9 @@
 
 from torch.nn import functional
 
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.shared.capture_files import ranks_in
 from rudnn_conformance._operations.shared.captured_blocks import CapturedBlock, ProductFile, capture_format
+from rudnn_conformance.suite import Trial
 
 
 class LinearFile(ProductFile):

@@ -8,9 +8,9 @@ from torch.nn import functional
 
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, TILES
 from rudnn_conformance._judging.call import Call, Mistake
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.shared.products import ProductCase, Shapes, check_product, make_call
 from rudnn_conformance._operations.shared.tensor_calls import mistaken, rearranged
+from rudnn_conformance.suite import Trial
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance.suite import RunSettings
 
 
 def open_capture(path: str) -> Any:

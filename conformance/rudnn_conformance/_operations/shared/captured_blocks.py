@@ -13,15 +13,13 @@ import torch
 from torch import Tensor
 
 from rudnn_conformance._cases.case import DTYPES
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.call import Call
 from rudnn_conformance._judging.suite import CaptureFormat
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.shared.capture_files import CaptureFile
 from rudnn_conformance._operations.shared.decoys import WatchedModel, withhold_empty_pass
 from rudnn_conformance._operations.shared.products import tf32_mistake
 from rudnn_conformance._operations.shared.tensor_calls import CallCase, call_of, check_whole
+from rudnn_conformance.suite import RunSettings, Stratum, Trial
 
 _BLOCK = 2**21  # elements of an operand; the model holds a few dozen float64 tensors of that size
 _LARGEST_PIECE = 2**24  # elements that cannot be divided

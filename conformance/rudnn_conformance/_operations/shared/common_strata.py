@@ -9,11 +9,9 @@ from typing import Any
 from hypothesis import strategies as st
 
 from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._operations.shared.stratum_specs import Cases, Fields
 from rudnn_conformance._operations.shared.tensor_calls import CallCase
+from rudnn_conformance.suite import Layout, RunSettings, Stratum
 
 
 def subsets(names: Sequence[str]) -> list[tuple[str, ...]]:

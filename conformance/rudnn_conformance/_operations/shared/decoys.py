@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from rudnn_conformance._judging.comparisons import error_ratios
-from rudnn_conformance._judging.trial import Trial, TrialOverError
+from rudnn_conformance._judging.trial import TrialOverError
 from rudnn_conformance._judging.verdict import TOO_WIDE
+from rudnn_conformance.suite import Trial
 from rudnn_reference import Ball, Precision
 
 Balls = Mapping[str, Ball]

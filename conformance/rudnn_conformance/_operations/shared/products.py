@@ -8,10 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
+from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._judging.call import Call, Mistake
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.shared.tensor_calls import (
     CallCase,
     Mistakes,
@@ -20,6 +19,7 @@ from rudnn_conformance._operations.shared.tensor_calls import (
     check_whole,
     mistaken,
 )
+from rudnn_conformance.suite import Layout, Trial
 
 # These give sums of small integers, which have exactly one right answer.
 EXACT_REGIMES = (

@@ -6,9 +6,8 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.supports import DTYPE_NAMES, Supports
+from rudnn_conformance.suite import RunSettings, Stratum
 
 Fields = dict[str, Any]  # of a case, each a value or a strategy
 Cases = Callable[..., st.SearchStrategy[Any]]  # takes fields by keyword, and draws the others

@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 
 from rudnn import runtime
-from rudnn_conformance._cases.case import Case
-from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
+from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance._judging.call import Call, Mistake, Results
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._judging.verdict import NotRunError
+from rudnn_conformance.suite import Case, Layout, Trial
 
 Mistakes = Callable[[Call], Iterable[Mistake]]
 

@@ -4,11 +4,11 @@ import torch
 
 import rudnn
 import rudnn_reference
-from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._operations.softmax.captured import CAPTURE
 from rudnn_conformance._operations.softmax.check import SoftmaxCase, check
 from rudnn_conformance._operations.softmax.faults import FAULTS
 from rudnn_conformance._operations.softmax.strata import strata
+from rudnn_conformance.suite import Operation
 
 OPERATION = Operation(
     "softmax",

@@ -3,13 +3,12 @@
 import math
 from dataclasses import replace
 
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.shared.capture_files import ranks_in
 from rudnn_conformance._operations.shared.captured_blocks import BlockFile, CapturedBlock, capture_format
 from rudnn_conformance._operations.shared.decoys import withhold_empty_pass
 from rudnn_conformance._operations.shared.tensor_calls import check_whole
 from rudnn_conformance._operations.softmax.check import check_sums, parameters_of, with_dim
+from rudnn_conformance.suite import RunSettings, Trial
 
 
 class SoftmaxFile(BlockFile):

@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
+from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT
 from rudnn_conformance._judging.call import Call, Mistake
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.shared import softmax_rows
 from rudnn_conformance._operations.shared.tensor_calls import (
     CallCase,
@@ -24,6 +23,7 @@ from rudnn_conformance._operations.shared.tensor_calls import (
     mistaken,
     rearranged,
 )
+from rudnn_conformance.suite import Layout, Trial
 from rudnn_reference import Ball, Precision
 from rudnn_reference.parts import row_sums
 

@@ -8,17 +8,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from rudnn_conformance._cases.case import Case
-from rudnn_conformance._cases.settings import PROFILES, RunSettings
-from rudnn_conformance._cases.stratum import Stratum
+from rudnn_conformance._cases.settings import PROFILES
 from rudnn_conformance._judging.call import Call, Results
 from rudnn_conformance._judging.comparisons import Positions
 from rudnn_conformance._judging.suite import CaptureFormat
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention.calls import AttentionCall
 from rudnn_conformance._operations.attention.dense.capture_file import AttentionFile, holds_attention
 from rudnn_conformance._operations.attention.dense.mistakes import known_mistakes
 from rudnn_conformance._operations.shared.decoys import WatchedModel, withhold_empty_pass
+from rudnn_conformance.suite import Case, RunSettings, Stratum, Trial
 
 _SCORES_PER_CALL = 2**24  # a plain torch function holds them all, several times over; one head may have more
 _SCORES_MODELLED = 2**24  # of the whole file, in the quick profile

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rudnn_conformance._judging.call import Call, Results
-from rudnn_conformance._judging.trial import Trial
+from rudnn_conformance.suite import Trial
 
 # For each call: how many keys the cache is short of full, and how many of its last keys are new. None is all.
 _STEPS = (

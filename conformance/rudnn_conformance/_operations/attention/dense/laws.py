@@ -10,9 +10,9 @@ from torch import Tensor
 
 from rudnn_conformance._judging.call import Call, Results
 from rudnn_conformance._judging.placed import same_bits
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention import dropout
 from rudnn_conformance._operations.attention.dense import growth
+from rudnn_conformance.suite import Trial
 from rudnn_reference import Ball, Precision
 
 Another = Callable[[], Call]  # a call of the same shapes and options on other values

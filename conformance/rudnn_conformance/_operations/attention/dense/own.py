@@ -11,7 +11,6 @@ from rudnn import runtime
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._judging.call import Call
 from rudnn_conformance._judging.suite import Suite
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention import dropout, tensors
 from rudnn_conformance._operations.attention.calls import AttentionCall, hold_with_lse
 from rudnn_conformance._operations.attention.cases import OptionsCase
@@ -26,6 +25,7 @@ from rudnn_conformance._operations.attention.options import (
     upstream_with_lse,
 )
 from rudnn_conformance._operations.attention.strata import own
+from rudnn_conformance.suite import Trial
 
 
 def _call(trial: Trial, case: OptionsCase, values: Values) -> Call:

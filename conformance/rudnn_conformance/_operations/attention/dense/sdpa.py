@@ -15,14 +15,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import rudnn
 import rudnn_reference
 from rudnn import runtime
-from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import GRID_LIMIT
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.supports import Supports
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._judging.call import Call
-from rudnn_conformance._judging.suite import Operation
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._judging.verdict import NotRunError
 from rudnn_conformance._operations.attention import dropout, strata, tensors
 from rudnn_conformance._operations.attention.calls import AttentionCall
@@ -32,6 +28,7 @@ from rudnn_conformance._operations.attention.dense.laws import LAWS
 from rudnn_conformance._operations.attention.dense.mistakes import known_mistakes
 from rudnn_conformance._operations.attention.faults import FAULTS
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled, with_all_features
+from rudnn_conformance.suite import Operation, RunSettings, Stratum, Trial
 
 _MOST_MODELLED_SCORES = 2**18  # past this, the model takes a sample of the rows
 _TELLING_ROWS = (0, 1, 2, 3, 31, 32, 63, 64, 127, 128, 191, 192, 255, 256, 511, 512)  # the first, and at tiles' edges

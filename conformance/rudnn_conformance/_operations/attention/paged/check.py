@@ -7,10 +7,10 @@ import torch
 
 from rudnn import runtime
 from rudnn_conformance._judging.call import Call
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention import options, tensors
 from rudnn_conformance._operations.attention.calls import AttentionCall, hold_with_lse
 from rudnn_conformance._operations.attention.cases import PagedCase
+from rudnn_conformance.suite import Trial
 
 
 def check(case: PagedCase, trial: Trial) -> None:

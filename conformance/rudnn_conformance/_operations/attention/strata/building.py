@@ -9,12 +9,11 @@ from typing import Any
 from hypothesis import strategies as st
 
 from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.supports import FEATURES, Supports
 from rudnn_conformance._operations.attention.cases import AttentionCase
 from rudnn_conformance._operations.attention.strata.fields import EVERY_GRADIENT, SAME, head_size_near, one
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec, strata_of
+from rudnn_conformance.suite import RunSettings, Stratum
 
 _SIZES = ("batch", "key_heads", "group", "queries", "keys")
 _MOST_SMALL_TILES = 24  # in a case with a forced plan: the interpreter's time goes by the tile

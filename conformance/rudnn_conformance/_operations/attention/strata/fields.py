@@ -4,7 +4,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance.suite import RunSettings
 
 SAME = "as many as the keys"  # a value for `queries`
 EVERY_GRADIENT = ("q", "k", "v", "bias", "sinks")

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import between
 from rudnn_conformance._cases.supports import DTYPE_NAMES
 from rudnn_conformance._operations.attention.masks import PATTERNS
 from rudnn_conformance._operations.attention.strata.fields import ALONE, COUNTING, HALF_TYPES, SAME, head_size_near, one
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
+from rudnn_conformance.suite import RunSettings
+from rudnn_conformance.suite.strategies import between
 
 
 def causal_specs(settings: RunSettings) -> Iterator[StratumSpec]:

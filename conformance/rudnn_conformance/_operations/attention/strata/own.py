@@ -5,11 +5,11 @@ from itertools import product
 
 from hypothesis import strategies as st
 
-from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.strategies import between, layouts, lengths, plans
 from rudnn_conformance._operations.attention.masks import PATTERNS
 from rudnn_conformance._operations.attention.strata.fields import ALONE, BY_TOKEN, COUNTING, SAME, one
 from rudnn_conformance._operations.shared.stratum_specs import StratumSpec
+from rudnn_conformance.suite import Layout
 
 _ALIGN = one("upper_left", "lower_right")
 _SIDE = one(None, 0, 1, 5, 15, 16, 17, 33)

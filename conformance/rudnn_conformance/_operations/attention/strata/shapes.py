@@ -5,8 +5,6 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, between, layouts_of_kind, lengths
 from rudnn_conformance._operations.attention.strata.fields import (
     ALONE,
@@ -20,6 +18,7 @@ from rudnn_conformance._operations.attention.strata.fields import (
     one,
 )
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
+from rudnn_conformance.suite import Layout, RunSettings
 
 _LEADING_AXES = (
     ("h", "h", "h"),

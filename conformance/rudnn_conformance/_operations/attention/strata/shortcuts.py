@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from hypothesis import strategies as st
 
-from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import between
 from rudnn_conformance._operations.attention.strata.fields import ALONE, BY_TOKEN, SAME, head_size_near, one
 from rudnn_conformance._operations.shared.stratum_specs import StratumSpec, short_of_time
+from rudnn_conformance.suite import Layout, RunSettings
+from rudnn_conformance.suite.strategies import between
 
 # The buffer's shape, the axis of (B, H, L, D) along which its parts are joined, its layout, and what they need.
 _PACKINGS = (

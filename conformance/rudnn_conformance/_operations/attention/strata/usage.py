@@ -4,9 +4,6 @@ from collections.abc import Iterator
 
 from hypothesis import strategies as st
 
-from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import between, layouts, lengths
 from rudnn_conformance._operations.attention.masks import PATTERNS
 from rudnn_conformance._operations.attention.strata.fields import (
     ALONE,
@@ -19,6 +16,8 @@ from rudnn_conformance._operations.attention.strata.fields import (
 )
 from rudnn_conformance._operations.shared.common_strata import subsets
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
+from rudnn_conformance.suite import Layout, RunSettings
+from rudnn_conformance.suite.strategies import between, layouts, lengths
 
 
 def call_specs(settings: RunSettings) -> Iterator[StratumSpec]:

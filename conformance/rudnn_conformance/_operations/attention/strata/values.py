@@ -6,11 +6,11 @@ from functools import partial
 
 from hypothesis import strategies as st
 
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import between
 from rudnn_conformance._operations.attention.cases import SdpaCase
 from rudnn_conformance._operations.attention.strata.fields import ALONE, HALF_TYPES, WIDE_TYPES, head_size_near, one
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
+from rudnn_conformance.suite import RunSettings
+from rudnn_conformance.suite.strategies import between
 
 
 def regime_specs(settings: RunSettings) -> Iterator[StratumSpec]:

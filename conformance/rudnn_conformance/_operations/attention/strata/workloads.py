@@ -8,9 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import between
 from rudnn_conformance._cases.values import raw_stream
 from rudnn_conformance._operations.attention.strata.fields import (
     BY_TOKEN,
@@ -21,6 +18,8 @@ from rudnn_conformance._operations.attention.strata.fields import (
     head_size_near,
 )
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
+from rudnn_conformance.suite import Layout, RunSettings
+from rudnn_conformance.suite.strategies import between
 
 _PADDED_KEYS = {"mask": "padded batch", "mask_axes": "b11k"}
 _NOTHING_HIDDEN = StratumSpec("nothing hidden")

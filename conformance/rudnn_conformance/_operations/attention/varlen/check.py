@@ -9,10 +9,10 @@ from torch import Tensor
 
 from rudnn import runtime
 from rudnn_conformance._cases.values import Values
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention import dropout, options, tensors
 from rudnn_conformance._operations.attention.calls import AttentionCall, hold_with_lse
 from rudnn_conformance._operations.attention.cases import VarlenCase
+from rudnn_conformance.suite import Trial
 
 
 def _cumulative_lengths(case: VarlenCase, values: Values, name: str, most: int) -> Tensor:

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.suite import Suite
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components.tile import copies, products, rows
 from rudnn_conformance._operations.components.tile.case import TileCase
+from rudnn_conformance.suite import RunSettings, Stratum, Trial
 
 _PROBES = {"rows": rows, "products": products, "copies": copies}
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from rudnn_conformance._cases.case import Case
+from rudnn_conformance.suite import Case
 
 
 @dataclass(frozen=True, kw_only=True)

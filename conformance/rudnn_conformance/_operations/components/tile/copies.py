@@ -12,13 +12,10 @@ from hypothesis import strategies as st
 
 from rudnn.components import StridedTile, Tile
 from rudnn.runtime import Value
-from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.stratum import Stratum
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import get, put
 from rudnn_conformance._operations.components.tile.case import TileCase
+from rudnn_conformance.suite import RunSettings, Stratum, Trial, strategies
 from rudnn_reference import components as models
 
 _FILL, _ROW, _COL = 0.3, tl.constexpr(1), tl.constexpr(3)

@@ -12,14 +12,11 @@ from hypothesis import strategies as st
 
 from rudnn.components import RowWise, Tile
 from rudnn.runtime import Value
-from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.stratum import Stratum
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import get, put
 from rudnn_conformance._operations.components.tile.case import TileCase
 from rudnn_conformance._operations.shared.softmax_rows import scores, visible
+from rudnn_conformance.suite import RunSettings, Stratum, Trial, strategies
 from rudnn_reference import components as models
 
 _SCALE, _UNIT = -0.3, 0.7

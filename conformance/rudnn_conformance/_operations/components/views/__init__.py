@@ -3,13 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.suite import Suite
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components.views import matrices, vectors
 from rudnn_conformance._operations.components.views.case import ViewCase
-from rudnn_conformance.suite import strategies
+from rudnn_conformance.suite import RunSettings, Stratum, Trial, strategies
 
 _PROBES = {"vectors": vectors, "matrices": matrices}
 

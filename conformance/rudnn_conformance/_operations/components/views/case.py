@@ -6,9 +6,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from rudnn_conformance._cases.case import Case
-from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
-from rudnn_conformance._judging.trial import Trial
+from rudnn_conformance._cases.layout import CONTIGUOUS
+from rudnn_conformance.suite import Case, Layout, Trial
 
 ROLES = ("TensorQuery", "TensorKey", "TensorValue", "TensorMask", "TensorOutput")
 

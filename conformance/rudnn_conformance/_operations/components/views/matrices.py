@@ -14,16 +14,12 @@ from torch import Tensor
 
 from rudnn.components import RowWise, TensorView, Tile
 from rudnn.runtime import Value
-from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import between, layouts_of_kind
-from rudnn_conformance._cases.stratum import Stratum
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import get, put
 from rudnn_conformance._operations.components.views.case import ROLES, ViewCase
 from rudnn_conformance._operations.components.views.vectors import view_as
+from rudnn_conformance.suite import Layout, RunSettings, Stratum, Trial, strategies
 from rudnn_reference import components as models
 
 STORAGES = ("dense", "packed", "columns", "grouped", "paged")

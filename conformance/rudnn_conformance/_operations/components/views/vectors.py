@@ -12,15 +12,11 @@ from hypothesis import strategies as st
 from rudnn import components
 from rudnn.components import TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue, TensorView
 from rudnn.runtime import Value, trips_driver, watching
-from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import between, layouts_of_kind
-from rudnn_conformance._cases.stratum import Stratum
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import put
 from rudnn_conformance._operations.components.views.case import ROLES, ViewCase
+from rudnn_conformance.suite import Layout, RunSettings, Stratum, Trial, strategies
 from rudnn_reference import components as models
 
 _CAPACITY = tl.constexpr(4)  # of a window, which is asked for one vector less
