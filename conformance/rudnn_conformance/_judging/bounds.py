@@ -48,9 +48,10 @@ class Held:
             ratios = comparisons.error_ratios(result, balls[name])
             if figures and result.numel():
                 _measure(figures, result, balls[name], ratios)
-            positions = self.positions.get(name)
-            if mismatch := comparisons.bound_mismatch(name, result, balls[name], ratios, self.check, positions):
-                return mismatch
+            if (ratios > 1).any():
+                return comparisons.worst_mismatch(
+                    self.check, name, result, balls[name], ratios, self.positions.get(name)
+                )
         if self.statistical:
             found = (statistical_mismatch(name, result, balls[name]) for name, result in self.got.items())
             return next(filter(None, found), None)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from rudnn_conformance._devices.conditions import seeded
-from rudnn_conformance._judging.comparisons import Positions, signature_mismatch
+from rudnn_conformance._judging.comparisons import signature_mismatch
 from rudnn_reference import Ball, Precision
 
 if TYPE_CHECKING:
@@ -80,21 +80,11 @@ class Call:
         got = self.forward(trial)
         return got | self.backward(trial, got)
 
-    def hold(
-        self,
-        trial: Trial,
-        got: Results,
-        mistakes: Iterable[Mistake] = (),
-        *,
-        check: str = "bound",
-        positions: Mapping[str, Positions] | None = None,
-    ) -> None:
-        """`mistakes` is read only after a failure, so a generator spares a passing case their tensors."""
-        trial.bounded(
-            got,
-            partial(self.balls, trial),
-            dtypes={**{name: leaf.dtype for name, leaf in self.leaves.items()}, **self.dtypes},
-            mistakes=((sentence, partial(call.balls, trial)) for sentence, call in mistakes),
-            check=check,
-            positions=positions,
-        )
+    def hold(self, trial: Trial, got: Results, mistakes: Iterable[Mistake] = (), **options: Any) -> None:
+        """`options` are the `check` and `positions` of `Trial.bounded`.
+
+        `mistakes` is read only after a failure, so a generator spares a passing case their tensors.
+        """
+        dtypes = {**{name: leaf.dtype for name, leaf in self.leaves.items()}, **self.dtypes}
+        models = ((sentence, partial(call.balls, trial)) for sentence, call in mistakes)
+        trial.bounded(got, partial(self.balls, trial), dtypes=dtypes, mistakes=models, **options)

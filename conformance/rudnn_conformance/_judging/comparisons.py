@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as functional
+from torch import Tensor
 
 from rudnn_conformance._judging.verdict import Mismatch
 from rudnn_conformance.history import Element, HeatMap
@@ -20,7 +21,7 @@ _HEAT_CELLS = 64
 def signature_mismatch(
     name: str, got: Any, shape: torch.Size | None = None, dtype: torch.dtype | None = None
 ) -> Mismatch | None:
-    if not isinstance(got, torch.Tensor):
+    if not isinstance(got, Tensor):
         return Mismatch("signature", name, f"{name} is a {type(got).__name__}, expected a tensor", "type")
     if shape is not None and got.shape != shape:
         return Mismatch("signature", name, f"{name} has shape {[*got.shape]}, expected {[*shape]}", "shape")
@@ -29,7 +30,7 @@ def signature_mismatch(
     return None
 
 
-def exact_mismatch(name: str, got: torch.Tensor, expected: torch.Tensor, check: str) -> Mismatch | None:
+def exact_mismatch(name: str, got: Tensor, expected: Tensor, check: str) -> Mismatch | None:
     """±0 are equal, and so are all NaNs."""
     expected = expected.to(got.device)
     if got.is_floating_point() or expected.is_floating_point():
@@ -38,21 +39,15 @@ def exact_mismatch(name: str, got: torch.Tensor, expected: torch.Tensor, check: 
     if not wrong.any():
         return None
     distance = (got.double() - expected.double()).abs().nan_to_num(math.inf)
-    return _worst_element(check, name, got, expected, None, torch.where(wrong, 2 + distance, 0.0))
+    return worst_mismatch(check, name, got, expected, torch.where(wrong, 2 + distance, 0.0))
 
 
-def error_ratios(got: torch.Tensor, ball: Ball) -> torch.Tensor:
+def error_ratios(got: Tensor, ball: Ball) -> Tensor:
     """Error / bound for each element: infinite for a NaN that the model does not give."""
     values = got.to(ball.mid)
     ratios = ((values - ball.mid).abs() / ball.rad.abs()).nan_to_num(math.inf, math.inf)  # a radius may be −0
     may_overflow = values.isinf() & (ball.mid * values.sign() + ball.rad > torch.finfo(got.dtype).max)
     return ratios.masked_fill(_equal(values, ball.mid) | may_overflow, 0)
-
-
-def bound_mismatch(
-    name: str, got: torch.Tensor, ball: Ball, ratios: torch.Tensor, check: str, positions: Positions | None = None
-) -> Mismatch | None:
-    return _worst_element(check, name, got, ball.mid, ball.rad, ratios, positions) if (ratios > 1).any() else None
 
 
 def count_wide(ball: Ball) -> int:
@@ -62,25 +57,20 @@ def count_wide(ball: Ball) -> int:
     return int((ball.rad.expand_as(ball.mid) > (1.0 if all_zero else peak)).sum())
 
 
-def relative_rms_error(got: torch.Tensor, ball: Ball) -> float | None:
+def relative_rms_error(got: Tensor, ball: Ball) -> float | None:
     finite = ball.mid.isfinite()
     ratio = float((got.to(ball.mid) - ball.mid)[finite].norm() / ball.mid[finite].norm())
     return ratio if math.isfinite(ratio) else None
 
 
-def _equal(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+def _equal(first: Tensor, second: Tensor) -> Tensor:
     return (first == second) | (first.isnan() & second.isnan())
 
 
-def _worst_element(
-    check: str,
-    name: str,
-    got: torch.Tensor,
-    expected: torch.Tensor,
-    bound: torch.Tensor | None,
-    ratios: torch.Tensor,
-    positions: Positions | None = None,
+def worst_mismatch(
+    check: str, name: str, got: Tensor, exact: Tensor | Ball, ratios: Tensor, positions: Positions | None = None
 ) -> Mismatch:
+    expected, bound = (exact.mid, exact.rad) if isinstance(exact, Ball) else (exact, None)
     index = tuple(int(position) for position in np.unravel_index(int(ratios.argmax()), ratios.shape))
     radius = 0.0 if bound is None else float(bound.expand_as(ratios)[index])
     in_whole = list(index)
@@ -95,7 +85,7 @@ def _worst_element(
     return Mismatch(check, name, message, symptom, worst=worst, heat_map=_heat_map(ratios[index[:-2]], title))
 
 
-def _heat_map(ratios: torch.Tensor, title: str) -> HeatMap:
+def _heat_map(ratios: Tensor, title: str) -> HeatMap:
     ratios = torch.atleast_2d(ratios)
     rows, cols = ratios.shape
     # A cell's sides are powers of two, so that none straddles a tile's edge.

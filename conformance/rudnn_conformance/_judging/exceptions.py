@@ -66,15 +66,13 @@ def mismatch_of(error: BaseException, foreign: bool) -> Mismatch:
     frame = telling_frame([Frame(entry.filename, entry.lineno or 0, entry.name) for entry in reversed(stack)])
     said = f"{type(error).__name__}: {str(error)[:2000]}".removesuffix(": ")
     wording = re.sub(r"b?float|[\W\d]", "", said)  # whatever the sizes and types that it names
-    raced = any(isinstance(link, runtime.RaceError) for link in chain)
+    check = "race" if any(isinstance(link, runtime.RaceError) for link in chain) else "exception"
     strayed = "illegal memory access" in said or any(isinstance(link, runtime.OutOfBoundsError) for link in chain)
     helps = frame.is_theirs or not foreign  # a call that their signature refuses has no frame of theirs
     message = f"{said} (at {frame.place}){frame.quotation}" if helps else said
     hints = (_NO_REFUSAL,) if foreign and isinstance(error, NotImplementedError) else ()
     symptom = f"{wording} at {frame.place}"
-    return Mismatch(
-        "race" if raced else "exception", "call", message, symptom, hints, located=True, out_of_bounds=strayed
-    )
+    return Mismatch(check, "call", message, symptom, hints, located=True, out_of_bounds=strayed)
 
 
 def _chain(error: BaseException) -> list[BaseException]:

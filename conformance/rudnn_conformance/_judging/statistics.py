@@ -37,9 +37,8 @@ def statistical_mismatch(name: str, got: torch.Tensor, ball: Ball) -> Mismatch |
 
     lean = float(leans.mean())
     truncation = ball.drift * float((ball.mid.abs() / ball.sigma)[usable].mean())
-    most = (
-        PERMITTED_BIAS + truncation - special.stdtrit(rows - 1, FALSE_ALARM / 2) * float(leans.std()) / math.sqrt(rows)
-    )
+    chance = -special.stdtrit(rows - 1, FALSE_ALARM / 2) * float(leans.std()) / math.sqrt(rows)
+    most = PERMITTED_BIAS + truncation + chance
     if abs(lean) > most:
         side = "away from" if lean > 0 else "towards"
         message = f"{name}: errors lean {side} zero by {abs(lean):.2f} σ on average; at most {most:.2f} is accepted"

@@ -11,17 +11,15 @@ from rudnn_conformance._devices.emulator.errors import NotEmulatedError
 from rudnn_conformance._devices.emulator.shared_memory import swizzled
 
 
-def left_operand(elements: np.ndarray, rows: int) -> np.ndarray:
-    """From (product, register, lane × element) to (K, product, warp, row). Lane 4r + c has part c of row r."""
+def operand(elements: np.ndarray, rows: int) -> np.ndarray:
+    """From (product, register, lane × element) to (K, product, warp, row). Lane 4r + c has part c of row r.
+
+    The right operand lies as a left one of 8 rows, which are its columns.
+    """
     products, registers, width = elements.shape
     halves = rows // 8
     split = elements.reshape(products, registers // halves, halves, 4, 8, width // 32)
     return split.transpose(1, 5, 0, 3, 2, 4).reshape(-1, products, 4, rows)
-
-
-def right_operand(elements: np.ndarray) -> np.ndarray:
-    """From (product, register, lane × element) to (K, product, warp, column)."""
-    return left_operand(elements, 8)
 
 
 def accumulator(values: np.ndarray, rows: int, packed: bool) -> np.ndarray:

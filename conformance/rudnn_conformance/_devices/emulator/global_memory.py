@@ -72,11 +72,8 @@ class GlobalMemory:
                 raise KernelFaultError("address", f"out-of-bounds {verb}: {region.explain(real, size)}")
             if np.bitwise_or.reduce(real) % alignment:
                 offset = (int(real[real % alignment != 0][0]) - region.start) // region.item_size
-                raise KernelFaultError(
-                    "address",
-                    f"misaligned address: a {verb} that needs a multiple of {alignment} bytes "
-                    f"starts at offset {offset} of `{region.name}`",
-                )
+                message = f"misaligned address: a {verb} that needs a multiple of {alignment} bytes"
+                raise KernelFaultError("address", f"{message} starts at offset {offset} of `{region.name}`")
             yield which, region, self._window(number, size), real
 
     def _tagged(self, addresses: np.ndarray, plain: np.ndarray, verb: str) -> np.ndarray:

@@ -19,8 +19,6 @@ from rudnn_conformance._devices.emulator.program import Launch, Program
 from rudnn_conformance._devices.emulator.ptx import Entry, parse
 from rudnn_conformance._devices.emulator.strand import LANES, Step
 
-Argument = torch.Tensor | int | bytes
-
 
 @dataclass(frozen=True)
 class Descriptor:
@@ -30,6 +28,9 @@ class Descriptor:
     chosen: dict[str, Any]
 
 
+Arguments = list[tuple[str, torch.Tensor | int | bytes | Descriptor]]
+
+
 @lru_cache(maxsize=32)  # the decoded steps of a large kernel take some megabytes
 def load(ptx: str, target: str) -> tuple[Entry, list[Step]]:
     entry = parse(ptx)
@@ -37,13 +38,7 @@ def load(ptx: str, target: str) -> tuple[Entry, list[Step]]:
 
 
 def run(
-    ptx: str,
-    target: str,
-    grid: tuple[int, ...],
-    arguments: list[tuple[str, Argument | Descriptor]],
-    *,
-    shared_bytes: int = 0,
-    seed: int = 0,
+    ptx: str, target: str, grid: tuple[int, ...], arguments: Arguments, *, shared_bytes: int = 0, seed: int = 0
 ) -> None:
     """`arguments` has a name and a value for each parameter in the PTX."""
     watched = WatchedLaunch(grid)
@@ -55,12 +50,7 @@ def run(
 
 
 def _prepare(
-    watched: WatchedLaunch,
-    entry: Entry,
-    steps: list[Step],
-    arguments: list[tuple[str, Argument | Descriptor]],
-    shared_bytes: int,
-    seed: int,
+    watched: WatchedLaunch, entry: Entry, steps: list[Step], arguments: Arguments, shared_bytes: int, seed: int
 ) -> Launch:
     if len(arguments) != len(entry.parameters):
         raise NotEmulatedError(f"a kernel that takes {len(entry.parameters)} parameters for {len(arguments)} arguments")
@@ -84,18 +74,15 @@ def flattened(name: str, kind: Any, value: Any, chosen: Iterator[dict[str, Any]]
     """The parameters that Triton makes of one argument. `chosen` has an entry for each descriptor, or none at all."""
     if isinstance(kind, tuple):
         for field, inner_kind, item in zip(getattr(value, "_fields", range(len(kind))), kind, value, strict=True):
-            yield from flattened(
-                f"{name}.{field}" if isinstance(field, str) else f"{name}[{field}]", inner_kind, item, chosen
-            )
+            inner_name = f"{name}.{field}" if isinstance(field, str) else f"{name}[{field}]"
+            yield from flattened(inner_name, inner_kind, item, chosen)
     elif kind.startswith("tensordesc"):
         sizes = [(name, int(number)) for number in (*value.shape, *value.strides)]
         if facts := next(chosen, None):
             yield name, Descriptor(value, facts)
         else:  # without TMA it becomes a pointer, its sizes and its flags
-            flags = [
-                value.padding == "nan",
-                *([value.round_f32_to_tf32] if hasattr(value, "round_f32_to_tf32") else []),
-            ]
+            rounds = [value.round_f32_to_tf32] if hasattr(value, "round_f32_to_tf32") else []
+            flags = [value.padding == "nan", *rounds]
             yield from [(name, _tensor_of(value.base)), *sizes, *((name, int(flag)) for flag in flags)]
         yield from sizes
     elif kind.startswith("*"):

@@ -12,19 +12,7 @@ from rudnn_conformance._devices.emulator.global_memory import GlobalMemory
 from rudnn_conformance._devices.emulator.ordering import Ordering
 from rudnn_conformance._devices.emulator.ptx import Entry
 from rudnn_conformance._devices.emulator.shared_memory import SharedMemory
-from rudnn_conformance._devices.emulator.strand import (
-    LANE,
-    LANES,
-    THREAD,
-    Exit,
-    Fork,
-    Outcome,
-    Rejoin,
-    Step,
-    Strand,
-    Wait,
-    WarpGroup,
-)
+from rudnn_conformance._devices.emulator.strand import LANES, Exit, Fork, Outcome, Rejoin, Step, Strand, WarpGroup
 from rudnn_conformance._devices.emulator.synchronisers import Synchronisers
 
 
@@ -53,7 +41,7 @@ class Program:
         self.put_off_products: list[Any] = []
         self.polls = 0  # how often in a row global memory was polled and found unchanged
         self.last_polled = b""
-        groups = [self._warp_group(number) for number in range(-(-self.threads // LANES))]
+        groups = [WarpGroup.of(self, number) for number in range(-(-self.threads // LANES))]
         self._strands = [Strand(self, group, group.alive, launch.entry.start) for group in groups]
         self._rejoining: dict[Strand, Rejoin] = {}
 
@@ -68,20 +56,6 @@ class Program:
         except KernelFaultError as fault:
             fault.program = self.index
             raise
-
-    def _warp_group(self, number: int) -> WarpGroup:
-        thread = THREAD + number * LANES
-        special: dict[str, Any] = {"%laneid": LANE, "%warpid": thread // 32}
-        sizes = {"tid": (thread, 0, 0), "ntid": (self.threads, 1, 1), "ctaid": self.index, "nctaid": self.launch.grid}
-        sizes |= {"clusterid": self.index, "nclusterid": self.launch.grid}
-        for name, values in sizes.items():
-            special |= {f"%{name}.{axis}": value for axis, value in zip("xyz", values, strict=True)}
-        registers = {name: np.full(LANES, value, np.uint32) for name, value in special.items()}
-        local = np.full((LANES, self.launch.entry.local_bytes), 0xFF, np.uint8)
-        for name, slot in self.launch.entry.local_names.items():
-            if name in self.launch.parameters:
-                local[:, slot] = np.frombuffer(self.launch.parameters[name], np.uint8)
-        return WarpGroup(number, thread < self.threads, registers | self.launch.symbols, local)
 
     def _next(self) -> tuple[Strand, set[int]]:
         """The strand to run, and where the others of its group stand, so that it can stop there and join them."""
@@ -141,7 +115,7 @@ class Program:
     def _deadlock(self) -> KernelFaultError:
         statements, waits = self.launch.entry.statements, []
         for strand in self._strands:
-            reason: Wait | Rejoin = strand.waiting or self._rejoining[strand]
+            reason = strand.waiting or self._rejoining[strand]
             waits.append((reason.what, statements[strand.counter - bool(strand.waiting)], strand.warps))
         # Idle warps sit at a plain barrier, so an mbarrier says more about the cause.
         waits.sort(key=lambda wait: ("mbarrier" not in wait[0], wait[2]))

@@ -106,11 +106,8 @@ class SharedMemory:
             unfenced = recent & (writer < ordering.warps) & (written_at > ordering.fenced_at.take(writer))
             if np.count_nonzero(unfenced):
                 other = ordering.access_at(written_at[unfenced][0])
-                raise KernelFaultError(
-                    "race",
-                    f"race on shared memory: asynchronous work reads what was written at {other.statement.place}, "
-                    "with no fence.proxy.async between them",
-                )
+                message = f"race on shared memory: asynchronous work reads what was written at {other.statement.place}"
+                raise KernelFaultError("race", f"{message}, with no fence.proxy.async between them")
 
     def _require_read(self, access: Access, cells: np.ndarray) -> None:
         known = self._ordering.known_to_all(access.warps)
@@ -126,16 +123,10 @@ class SharedMemory:
         other = self._ordering.access_at(tick)
         if other.is_asynchronous:
             work = "product" if other.statement.opcode.startswith("wgmma") else "copy"
-            raise KernelFaultError(
-                "wait",
-                f"missing wait: this {does} shared memory that the asynchronous {work} at {other.statement.place} "
-                f"may still be {'reading' if done == 'read' else 'writing'}",
-            )
-        raise KernelFaultError(
-            "race",
-            f"race on shared memory: this {does} what another warp has {done} at {other.statement.place}, "
-            "with no barrier between them",
-        )
+            message = f"missing wait: this {does} shared memory that the asynchronous {work} at {other.statement.place}"
+            raise KernelFaultError("wait", f"{message} may still be {'reading' if done == 'read' else 'writing'}")
+        message = f"race on shared memory: this {does} what another warp has {done} at {other.statement.place}"
+        raise KernelFaultError("race", f"{message}, with no barrier between them")
 
 
 @cache

@@ -1,7 +1,7 @@
 """Threads as NumPy lanes. A warp group is 128 of them, and a strand is those of a group that are at one statement."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,6 +28,21 @@ class WarpGroup:
     def __post_init__(self) -> None:
         self.size = int(np.count_nonzero(self.alive))
         self.warp_of = 4 * self.number + THREAD // 32
+
+    @classmethod
+    def of(cls, program: "Program", number: int) -> "WarpGroup":
+        launch, threads, index, thread = program.launch, program.threads, program.index, THREAD + number * LANES
+        special: dict[str, Any] = {"%laneid": LANE, "%warpid": thread // 32}
+        sizes = {"tid": (thread, 0, 0), "ntid": (threads, 1, 1), "ctaid": index, "nctaid": launch.grid}
+        sizes |= {"clusterid": index, "nclusterid": launch.grid}
+        for name, values in sizes.items():
+            special |= {f"%{name}.{axis}": value for axis, value in zip("xyz", values, strict=True)}
+        registers = {name: np.full(LANES, value, np.uint32) for name, value in special.items()}
+        local = np.full((LANES, launch.entry.local_bytes), 0xFF, np.uint8)
+        for name, slot in launch.entry.local_names.items():
+            if name in launch.parameters:
+                local[:, slot] = np.frombuffer(launch.parameters[name], np.uint8)
+        return cls(number, thread < threads, registers | launch.symbols, local)
 
 
 class Strand:
@@ -82,7 +97,7 @@ class Rejoin:
 class Fork:
     """The strand's parts go different ways."""
 
-    parts: list[tuple[Strand, "Outcome"]] = field(default_factory=list)
+    parts: list[tuple[Strand, "Outcome"]]
 
 
 class Exit:

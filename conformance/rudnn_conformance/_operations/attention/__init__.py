@@ -3,8 +3,8 @@
 from rudnn_conformance._operations.attention.dense.own import DECODE, OPTIONS, PREPARED
 from rudnn_conformance._operations.attention.dense.sdpa import SDPA
 from rudnn_conformance._operations.attention.merge import MERGE
-from rudnn_conformance._operations.attention.paged import PAGED
-from rudnn_conformance._operations.attention.varlen import VARLEN
+from rudnn_conformance._operations.attention.paged.check import PAGED
+from rudnn_conformance._operations.attention.varlen.check import VARLEN
 
 OPERATION = SDPA
 SUITES = (OPTIONS, PREPARED, DECODE, VARLEN, PAGED, MERGE)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 
 from rudnn_conformance._cases.features import head_size_feature
 from rudnn_conformance._judging.call import Call, Mistake, Results
-from rudnn_conformance._judging.comparisons import Positions
 from rudnn_conformance.suite import Trial
 from rudnn_reference import Ball
 
@@ -28,21 +28,13 @@ class AttentionCall(Call):
             self._note_features(trial)
         return super().forward(trial, tracked=tracked)
 
-    def hold(
-        self,
-        trial: Trial,
-        got: Results,
-        mistakes: Iterable[Mistake] = (),
-        *,
-        check: str = "bound",
-        positions: Mapping[str, Positions] | None = None,
-    ) -> None:
-        got, positions = dict(got), dict(positions or {})
+    def hold(self, trial: Trial, got: Results, mistakes: Iterable[Mistake] = (), **options: Any) -> None:
+        got, positions = dict(got), dict(options.pop("positions", {}))
         if (rows := self.for_model.get("rows")) is not None:
             for name in ("out", "dq", "dbias"):
                 if name in got and got[name].shape[-2:-1] > (1,):
                     got[name], positions[name] = got[name][..., rows, :], {**positions.get(name, {}), -2: rows.tolist()}
-        super().hold(trial, got, mistakes, check=check, positions=positions)
+        super().hold(trial, got, mistakes, positions=positions, **options)
 
     def _note_features(self, trial: Trial) -> None:
         (q, k, v), mask = self.arguments[:3], self.options.get("attn_mask")

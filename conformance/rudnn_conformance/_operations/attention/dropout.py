@@ -38,12 +38,9 @@ def require_independent(trial: Trial, call: Call) -> None:
     for axis, name in enumerate(("batch items", "heads", "queries", "keys")):
         for distance in (1, 2, 4, 8, 16, 32, 64):
             if pairs := kept.shape[axis] // (2 * distance):
-                first, second = (
-                    kept.narrow(axis, 0, 2 * distance * pairs).unflatten(axis, (pairs, 2, -1)).unbind(axis + 1)
-                )
-                _require_share(
-                    trial, first == second, agreement, f"of the pattern is the same in {name} {distance} apart"
-                )
+                paired = kept.narrow(axis, 0, 2 * distance * pairs).unflatten(axis, (pairs, 2, -1))
+                same = torch.eq(*paired.unbind(axis + 1))
+                _require_share(trial, same, agreement, f"of the pattern is the same in {name} {distance} apart")
 
 
 def _require_share(trial: Trial, events: Tensor, probability: float, what: str) -> None:

@@ -19,27 +19,25 @@ from rudnn_conformance.suite import Layout, RunSettings, Stratum, Trial, strateg
 
 def _strata(settings: RunSettings) -> Iterator[Stratum]:
     for lses in ("normal", "far apart", "some empty", "lowest", "some +inf"):
-        cases = st.builds(
+        cases = strategies.cases(
             MergeCase,
-            seed=strategies.seeds,
-            dtype=one(*settings.supports.dtypes),
+            settings,
             parts=strategies.between(1, 5) if lses == "normal" else one(2, 3, 4, 9),
             rows=one((5,), (2, 3), (2, 2, 19), (0, 2)) if lses == "normal" else one((9,), (2, 3, 7)),
             width=one(16, 1, 24, 80, 256),
-            lses=st.just(lses),
+            lses=lses,
             gradients=one((), ("outputs", "lses"), ("outputs", "lses"), ("outputs",), ("lses",)),
             strided=st.booleans(),
         )
         yield Stratum(f"LSEs: {lses}", cases, count=3)
+    dtypes = settings.supports.dtypes
     both = MergeCase(parts=3, rows=(2, 9), lses="some empty", gradients=("outputs", "lses"))
     for name, case in (
         ("both gradients", both),
         ("many parts", replace(both, parts=131, rows=(3,), lses="rising")),
         ("both gradients beside +inf", replace(both, lses="some +inf")),
     ):
-        yield Stratum(
-            name, st.builds(replace, st.just(case), seed=strategies.seeds, dtype=one(*settings.supports.dtypes))
-        )
+        yield Stratum(name, st.builds(replace, st.just(case), seed=strategies.seeds, dtype=one(*dtypes)))
 
 
 def _check(case: MergeCase, trial: Trial) -> None:
@@ -55,10 +53,9 @@ def _check(case: MergeCase, trial: Trial) -> None:
             lses[low & values.booleans("marked +inf", shape, 0.75)] = math.inf
         outputs[lses.isinf()] = math.nan  # an empty part need never have been written
     layout = Layout(step=2 if case.strided else 1)
-    stacked = trial.place("outputs", outputs, layout), trial.place("lses", lses, layout, dtype=torch.float32)
-    leaves = {
-        f"d{name}": tensor for name, tensor in zip(("outputs", "lses"), stacked, strict=True) if name in case.gradients
-    }
+    inputs = {"outputs": trial.place("outputs", outputs, layout)}
+    inputs["lses"] = trial.place("lses", lses, layout, dtype=torch.float32)
+    stacked, leaves = tuple(inputs.values()), {f"d{name}": inputs[name] for name in inputs if name in case.gradients}
     upstream = {
         "out": trial.place("grad_out", values.normal("grad_out", outputs.shape[1:]), layout),
         "lse": trial.place("grad_lse", values.normal("grad_lse", case.rows), layout, dtype=torch.float32),

@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+import rudnn_reference
 from rudnn_conformance._cases.values import Values
+from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._operations.attention.calls import WITH_LSE
 from rudnn_conformance._operations.attention.cases import OptionsCase
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled, with_all_features
@@ -15,10 +17,18 @@ from rudnn_conformance.suite import RunSettings, Stratum, Trial
 from rudnn_reference.parts import seen_keys
 
 
-def own_strata(
-    specs: Callable[[], Iterator[StratumSpec]], case_type: type, settle: Callable[[Any], Any] = settled
-) -> Callable[[RunSettings], Iterator[Stratum]]:
-    return lambda settings: attention_strata(specs(), with_all_features(settings), case_type, settle)
+def own_suite(
+    name: str, case_type: type, specs: Callable[[], Iterator[StratumSpec]], check: Any, subject: Any
+) -> Suite:
+    def strata(settings: RunSettings) -> Iterator[Stratum]:
+        return attention_strata(specs(), with_all_features(settings), case_type, settled)
+
+    return Suite(name, case_type, strata, check, subject, getattr(rudnn_reference, subject.__name__))
+
+
+def operand_shapes(case: OptionsCase, queries: tuple[int, ...], keys: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """Of q, k and v, given all but their last axis."""
+    return [(*queries, case.head_size), (*keys, case.head_size), (*keys, case.width)]
 
 
 def score_options(trial: Trial, case: OptionsCase, values: Values) -> dict[str, Any]:
@@ -32,9 +42,8 @@ def score_options(trial: Trial, case: OptionsCase, values: Values) -> dict[str, 
         sinks = 2 * values.normal("sinks", (case.heads,))
         if case.sinks == "extreme":
             sinks = sinks + torch.tensor([100, -100, 0])[torch.arange(case.heads) % 3]
-        options["sinks"] = trial.place(
-            "sinks", sinks, case.small_layout, dtype=torch.float32 if case.seed % 2 else case.torch_dtype
-        )
+        dtype = torch.float32 if case.seed % 2 else case.torch_dtype
+        options["sinks"] = trial.place("sinks", sinks, case.small_layout, dtype=dtype)
     return options
 
 

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 import triton
@@ -17,7 +16,7 @@ from rudnn_conformance._cases.strategies import between, layouts_of_kind, length
 from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import put
-from rudnn_conformance.suite import Case, Layout, RunSettings, Stratum, Trial, strategies
+from rudnn_conformance.suite import Case, Layout, RunSettings, Stratum, Trial
 from rudnn_reference import components as models
 
 _ANSWERS = ("the stage before load_stage", "the stage", "the accumulator")
@@ -74,15 +73,9 @@ def check(case: BiasCase, trial: Trial) -> None:
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
     dtypes = settings.supports.dtypes
-    cases = partial(
-        strategies.cases,
-        BiasCase,
-        settings,
-        length=lengths(1, 70),
-        tile=st.sampled_from([(16, 16), (1, 16), (8, 32), (32, 8)]),
-        stage_type=st.sampled_from(dtypes),
-        first=st.one_of(st.just(0), between(1, 9)),
-    )
+    tiles, types = st.sampled_from([(16, 16), (1, 16), (8, 32), (32, 8)]), st.sampled_from(dtypes)
+    firsts = st.one_of(st.just(0), between(1, 9))
+    cases = probes.cases_of(BiasCase, settings, length=lengths(1, 70), tile=tiles, stage_type=types, first=firsts)
     several = between(33, 47)
     yield Stratum("any", cases(), 6)
     yield Stratum("none", cases(length=None), 2)
@@ -91,11 +84,8 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
         yield Stratum(f"{dtype} staged as {stage_type}", cases(dtype=dtype, stage_type=stage_type, length=several))
     for kind in ("strided", "misaligned", "broadcast", "huge"):
         length = between(5, 8) if kind == "huge" else several
-        yield Stratum(
-            f"{kind} bias",
-            cases(layout=layouts_of_kind(1, kind, any_axis=True), length=length, first=0),
-            huge=kind == "huge",
-        )
+        laid_out = cases(layout=layouts_of_kind(1, kind, any_axis=True), length=length, first=0)
+        yield Stratum(f"{kind} bias", laid_out, huge=kind == "huge")
 
 
 SUITE = Suite("bias", BiasCase, strata, check)

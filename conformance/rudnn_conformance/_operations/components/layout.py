@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 import triton
@@ -15,7 +14,7 @@ from rudnn import components
 from rudnn.runtime import Value
 from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._operations.components import probes
-from rudnn_conformance.suite import Case, RunSettings, Stratum, Trial, strategies
+from rudnn_conformance.suite import Case, RunSettings, Stratum, Trial
 from rudnn_reference import components as models
 
 INNERS = (None, "contiguous", "split_rows")
@@ -51,9 +50,8 @@ def is_valid(kind: type, size: tuple[int, ...], inner: str | None, plane: int) -
 
 def check(case: LayoutCase, trial: Trial) -> None:
     def accepted(kind: type) -> Tensor:
-        return torch.tensor(
-            [[is_valid(kind, (rows, cols), case.inner, case.plane) for cols in _SIDES] for rows in _SIDES]
-        )
+        table = [[is_valid(kind, (rows, cols), case.inner, case.plane) for cols in _SIDES] for rows in _SIDES]
+        return torch.tensor(table)
 
     with trial.running():
         got, layout = accepted(components.MaskLayout), components.MaskLayout(*case.size, case.inner, case.plane)
@@ -71,7 +69,7 @@ def check(case: LayoutCase, trial: Trial) -> None:
 
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
-    cases = partial(strategies.cases, LayoutCase, settings, seed=0, dtype="float32")
+    cases = probes.cases_of(LayoutCase, settings, seed=0, dtype="float32")
     sizes = sorted(itertools.product((1, 2, 3, 4, 6, 8, 12, 16, 32, 64), repeat=2), key=lambda size: size[0] * size[1])
     yield Stratum("unit", cases(size=st.sampled_from(sizes)), 2)
     for inner, plane in itertools.product(INNERS[1:], (32, 64, 4, 6)):

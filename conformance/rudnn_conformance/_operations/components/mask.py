@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from types import ModuleType
 from typing import Any, Literal
 
@@ -16,11 +15,12 @@ from torch import Tensor
 from rudnn import components
 from rudnn.components import EveryPosition, MaskTile, StridedTile, Tile
 from rudnn.runtime import Value
+from rudnn_conformance._cases.supports import ALIGNMENTS
 from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.layout import INNERS, local_positions
 from rudnn_conformance._operations.components.probes import get, put
-from rudnn_conformance.suite import Case, RunSettings, Stratum, Trial, strategies
+from rudnn_conformance.suite import Case, RunSettings, Stratum, Trial
 from rudnn_conformance.suite.strategies import between
 from rudnn_reference import components as models
 
@@ -53,11 +53,8 @@ def _report(mask: Value, step: Value, answers: Value, ranges: Value, local: Valu
     cols: tl.constexpr = config.layout.cols
     put(answers, 3 * step, mask.should_mask(EveryPosition.new(rows, cols)))
     put(answers, 3 * step + 1, mask.should_mask(EveryPosition.new(rows, cols, True)))
-    put(
-        answers,
-        3 * step + 2,
-        mask.should_mask((get(local, 1, rows, cols), get(local, 2, rows, cols)), get(local, 0, rows, cols)),
-    )
+    lane, position = get(local, 0, rows, cols), (get(local, 1, rows, cols), get(local, 2, rows, cols))
+    put(answers, 3 * step + 2, mask.should_mask(position, lane))
     if ranges is not None:
         logical = mask.logical if config.materialized else mask
         by_cols, by_rows = logical.visible_cols(), logical.visible_rows()
@@ -132,20 +129,16 @@ def check(case: MaskCase, trial: Trial) -> None:
     # Up to and including the tiles that start at the edge, where nothing is left.
     starts = itertools.product(range(0, rows * group + 1, high), range(0, cols + 1, wide))
     origins = [(case.corner * group + row, case.corner + col) for row, col in starts]
-    data = probes.awkward(
-        trial.values, "data", (len(origins) + 1, high, wide), getattr(torch, case.data_type or case.dtype)
-    )
+    data_type = getattr(torch, case.data_type or case.dtype)
+    data = probes.awkward(trial.values, "data", (len(origins) + 1, high, wide), data_type)
     masks = _modelled(case, bounds, origins, data)
     lane, row, col = local = local_positions(case.config(models).layout)
 
     answers = probes.output(trial, "answers", (len(masks), 3, high * wide), torch.int8)
     ranges = probes.output(trial, "ranges", (len(masks), 2, 2, 2), torch.int32) if bounds else None
     single = probes.output(trial, "single", (5,), torch.int8)
-    given = (
-        trial.place("local", local),
-        trial.place("origins", torch.tensor(origins).int()),
-        trial.place("data", data),
-    )
+    inputs = {"local": local, "origins": torch.tensor(origins).int(), "data": data}
+    given = [trial.place(name, values) for name, values in inputs.items()]
     with trial.running():
         config = case.config(components)
     counts = (len(origins), *(bounds or (None, None)))
@@ -156,9 +149,8 @@ def check(case: MaskCase, trial: Trial) -> None:
         expected = torch.stack([mask.should_mask(*question) for mask in masks])
         trial.exact(name, answers[:, number].reshape(expected.shape), expected)
     trial.exact("should_mask of a constant position", single[4], masks[-1].should_mask((0, 1)))
-    trial.exact(
-        "should_mask of one position", single[:4], masks[-1].should_mask((row, col), lane)[:: high * wide // 4 + 1]
-    )
+    by_lane = masks[-1].should_mask((row, col), lane)
+    trial.exact("should_mask of one position", single[:4], by_lane[:: high * wide // 4 + 1])
     if bounds and ranges is not None:
         logicals = [mask.logical if case.materialized else mask for mask in masks]
         spans = torch.tensor([[mask.visible_cols(), mask.visible_rows()] for mask in logicals]).reshape(ranges.shape)
@@ -170,20 +162,11 @@ def check(case: MaskCase, trial: Trial) -> None:
 
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
-    side, reach, flag = between(1, 20), between(0, 9), st.booleans()
-    either = st.one_of(st.none(), reach)
-    cases = partial(
-        strategies.cases,
-        MaskCase,
-        settings,
-        tile=st.sampled_from([(8, 8), (16, 8), (8, 16)]),
-        inner=st.sampled_from(INNERS),
-        size=st.tuples(side, side),
-        causal=flag,
-        window=st.tuples(either, either),
-        align=st.sampled_from(("upper_left", "lower_right")),
-        materialized=flag,
-    )
+    side, reach = between(1, 20), st.one_of(st.none(), between(0, 9))
+    tiles, aligns = st.sampled_from([(8, 8), (16, 8), (8, 16)]), st.sampled_from(ALIGNMENTS)
+    shapes = {"tile": tiles, "inner": st.sampled_from(INNERS), "size": st.tuples(side, side)}
+    rules = {"causal": st.booleans(), "window": st.tuples(reach, reach), "align": aligns}
+    cases = probes.cases_of(MaskCase, settings, **shapes, **rules, materialized=st.booleans())
     # Sizes that differ and end inside a tile, with edges and diagonals that run through several.
     sizes = {"tall": (between(17, 22), between(10, 15)), "wide": (between(10, 15), between(17, 22))}
     limits: dict[str, dict[str, Any]] = {
@@ -195,27 +178,23 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
     roomy = st.tuples(*sizes["wide"])
     yield Stratum("any", cases(), 4)
     for (name, pinned), (shape, size) in itertools.product(limits.items(), sizes.items()):
-        for align in ("upper_left", "lower_right")[: 1 if name == "bounds alone" else 2]:
-            yield Stratum(
-                f"{name}, {shape}, {align}", cases(**pinned, size=st.tuples(*size), align=align, materialized=False)
-            )
+        for align in ALIGNMENTS[: 1 if name == "bounds alone" else 2]:
+            logical = cases(**pinned, size=st.tuples(*size), align=align, materialized=False)
+            yield Stratum(f"{name}, {shape}, {align}", logical)
     for window in ((0, 0), (None, 2), (3, None), (2**30 - 1, 2**31)):
         yield Stratum(f"window {window}", cases(window=window, causal=False, size=roomy, materialized=False))
     for inner in INNERS:
         # The block's row offset must reach the causal part too.
-        yield Stratum(
-            f"causal and data, {inner or 'unit'} layout",
-            cases(**limits["causal"], materialized=True, inner=inner, size=roomy),
-        )
+        both = cases(**limits["causal"], materialized=True, inner=inner, size=roomy)
+        yield Stratum(f"causal and data, {inner or 'unit'} layout", both)
     for data_type in (*settings.supports.dtypes, "bool", "int8", "int32"):
         pinned = {"dtype": data_type} if "float" in data_type else {"data_type": data_type}
         yield Stratum(f"data of {data_type}", cases(**limits["bounds alone"], **pinned, materialized=True, size=(8, 9)))
     yield Stratum("no bounds", cases(bounded=False, align="upper_left"), 2)
     yield Stratum("no rows or columns", cases(size=st.sampled_from([(0, 3), (3, 0)])), 2)
-    yield Stratum(
-        "far from the corner", cases(**limits["causal and window"], corner=between(66_000, 67_000), size=(9, 7))
-    )
-    for align in ("upper_left", "lower_right"):
+    far = cases(**limits["causal and window"], corner=between(66_000, 67_000), size=(9, 7))
+    yield Stratum("far from the corner", far)
+    for align in ALIGNMENTS:
         grouped = cases(**limits["causal and window"], align=align, rows_per_query=between(2, 5), size=(6, 13))
         yield Stratum(f"several rows a query, {align}", grouped)
     for order, tile in (("row-major", (16, 8)), ("column-major", (8, 16))):

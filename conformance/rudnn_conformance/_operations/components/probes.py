@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,8 @@ from torch import Tensor
 
 from rudnn.runtime import Plan, Value, launch
 from rudnn_conformance._cases.values import Values
-from rudnn_conformance.suite import Trial
+from rudnn_conformance._operations.shared.stratum_specs import Cases
+from rudnn_conformance.suite import Case, RunSettings, Trial, strategies
 from rudnn_reference import Ball
 
 _PLAN = Plan(rows=16, cols=16, stages=1)  # a probe's tiles are its own arguments
@@ -28,6 +30,11 @@ def put(blocks: Value, number: Value, values: Value) -> None:
     """Store a block of one or two axes as block `number` of a contiguous tensor."""
     cells = tl.reshape(tl.arange(0, values.numel), values.shape)
     tl.store(blocks + number * values.numel + cells, values.to(blocks.dtype.element_ty))
+
+
+def cases_of(case_type: type[Case], settings: RunSettings, **usual: Any) -> Cases:
+    """Draws the `usual` fields, unless a stratum gives others."""
+    return partial(strategies.cases, case_type, settings, **usual)
 
 
 def run(trial: Trial, kernel: Any, *arguments: Any, programs: int = 1) -> None:

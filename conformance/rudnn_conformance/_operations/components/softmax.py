@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -20,13 +19,13 @@ from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import get, put
 from rudnn_conformance._operations.shared.softmax_rows import PATTERNS, REGIMES, scores, visible
-from rudnn_conformance.suite import Case, RunSettings, Stratum, Trial, strategies
+from rudnn_conformance.suite import Case, RunSettings, Stratum, Trial
 from rudnn_conformance.suite.strategies import between
 from rudnn_reference import Ball
 from rudnn_reference import components as models
 from rudnn_reference.parts import softmax_weights
 
-_ROWWISE = ("maximum", "total", "alpha", "log_sum_exp")
+_RESULTS = ("weights", "maximum", "total", "alpha", "log_sum_exp")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,31 +92,20 @@ def check(case: StepCase, trial: Trial) -> None:
     for step, tile in enumerate(given):
         mask = None if hidden is None else mask.update((0, step * cols), models.Tile.new(hidden[step]))
         expected, state, alpha = models.Tile.new(tile).softmax(mask, state, case.factor, case.torch_dtype)
-        balls = (row.values for row in (state.maximum, state.total, alpha, state.log_sum_exp()))
-        probes.hold(
-            trial,
-            {"weights": weights[step], **dict(zip(_ROWWISE, rowwise[step], strict=True))},
-            {"weights": expected.values, **dict(zip(_ROWWISE, balls, strict=True))},
-        )
+        results = (expected, state.maximum, state.total, alpha, state.log_sum_exp())
+        balls = {name: result.values for name, result in zip(_RESULTS, results, strict=True)}
+        probes.hold(trial, dict(zip(_RESULTS, (weights[step], *rowwise[step]), strict=True)), balls)
     trial.exact("weights, which have the type asked for", weights, weights.to(case.torch_dtype))
 
-    name, scaled = (
-        "log_sum_exp of the whole row",
-        Ball.exact(row_scores) * (1.0 if case.factor is None else case.factor),
-    )
+    name = "log_sum_exp of the whole row"
+    scaled = Ball.exact(row_scores) * (1.0 if case.factor is None else case.factor)
     whole = softmax_weights(scaled * case.unit, keep=keep).lse[:, 0]
     trial.bounded({name: rowwise[-1, 3].cpu()}, lambda _: {name: whole}, dtypes={name: torch.float32}, check="law")
 
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
-    cases = partial(
-        strategies.cases,
-        StepCase,
-        settings,
-        tile=st.sampled_from([(8, 16), (16, 16), (32, 8)]),
-        steps=between(3, 5),
-        mask=st.booleans(),
-    )
+    tiles = st.sampled_from([(8, 16), (16, 16), (32, 8)])
+    cases = probes.cases_of(StepCase, settings, tile=tiles, steps=between(3, 5), mask=st.booleans())
     factors, units = st.sampled_from((None, 0.5, 0.3, 1.7)), st.sampled_from((1.0, 0.125, 0.7, 3.0))
     patterns = st.sampled_from(("", *PATTERNS))
     yield Stratum("any", cases(steps=between(1, 4), factor=factors, unit=units, hidden=patterns), 6)

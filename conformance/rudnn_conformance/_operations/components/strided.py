@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 import triton
@@ -16,7 +15,7 @@ from rudnn.runtime import Value
 from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import get, put
-from rudnn_conformance.suite import Case, Layout, RunSettings, Stratum, Trial, strategies
+from rudnn_conformance.suite import Case, Layout, RunSettings, Stratum, Trial
 from rudnn_conformance.suite.strategies import between
 from rudnn_reference import components as models
 
@@ -96,8 +95,7 @@ def check(case: StridedCase, trial: Trial) -> None:
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
     swizzles, moved = (0, 32, 64, 128), st.tuples(between(1, 4), between(5, 9))
-    cases = partial(
-        strategies.cases,
+    cases = probes.cases_of(
         StridedCase,
         settings,
         tile=st.sampled_from([(8, 16), (16, 8), (16, 32), (1, 16)]),

@@ -48,13 +48,8 @@ class Conv2dCase(ProductCase):
 def check(case: Conv2dCase, trial: Trial) -> None:
     patches, outputs = case.patches, case.groups * case.filters
     batch = () if case.batch is None else (case.batch,)
-    shapes = Shapes(
-        input=(*batch, case.groups * case.channels, *patches.image),
-        weight=(outputs, case.channels, *case.kernel),
-        bias=(outputs,),
-        out=(*batch, outputs, *patches.output),
-        channel_axis=-3,
-    )
+    images, out = (*batch, case.groups * case.channels, *patches.image), (*batch, outputs, *patches.output)
+    shapes = Shapes(images, (outputs, case.channels, *case.kernel), (outputs,), out, channel_axis=-3)
     trial.sends(ranks=case.batch is None, **dict.fromkeys(case.options, True))
     call = make_call(case, trial, shapes, case.options)
     check_product(call, case, trial, partial(_mistakes, case), very_many_rows=(case.batch or 0) >= PAST_GRID_LIMIT)

@@ -7,20 +7,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from rudnn_conformance._judging.faults import PRECISION_KIND, CallState, Fault, SeededFaults
+from rudnn_conformance._operations.conv2d.check import DEFAULTS
 from rudnn_conformance._operations.shared import faults as common
 from rudnn_conformance._operations.shared.faults import positions, zero_from, zero_tail, zeroed
 
 
-def _sound(
-    start: CallState,
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-) -> Tensor:
+def _sound(start: CallState, input: Tensor, weight: Tensor, bias: Tensor | None = None, **options: Any) -> Tensor:
+    stride, padding, dilation, groups = (DEFAULTS | options).values()
     call = start.copy(x=input, weight=weight, bias=bias, dtype=input.dtype, shapes=(input.shape, weight.shape))
     call.groups, call.stride, call.dilation = groups, _pair(stride), _pair(dilation)
     x, weight, bias = map(call.read, ("x", "weight", "bias"))
@@ -119,16 +112,9 @@ _BY_KIND = {
 # fmt: on
 
 
-def _by_taps(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-) -> Tensor:
+def _by_taps(input: Tensor, weight: Tensor, bias: Tensor | None = None, **options: Any) -> Tensor:
     """One product for each tap, on a strided window of the padded images."""
+    stride, padding, dilation, groups = (DEFAULTS | options).values()
     x, filters = functional.pad(input.float(), _padding_of(padding, weight, dilation)), weight.float()
     steps, gaps = _pair(stride), _pair(dilation)
     for axis in (0, 1):

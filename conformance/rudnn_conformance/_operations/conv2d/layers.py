@@ -44,9 +44,8 @@ _NHWC = (0, 2, 3, 1)
 
 
 def _activations(name: str, layout: Layout, *needs: str, weight: tuple[int, ...] = ()) -> StratumSpec:
-    return StratumSpec(
-        name, {"input_layout": layout, "grad_layout": layout, "weight_layout": Layout(order=weight)}, needs
-    )
+    layouts = {"input_layout": layout, "grad_layout": layout, "weight_layout": Layout(order=weight)}
+    return StratumSpec(name, layouts, needs)
 
 
 _LAYOUTS = (

@@ -46,9 +46,8 @@ class CaptureFile:
 
     def describe_gradients(self, settings: RunSettings, inputs: Iterable[str]) -> str:
         source = "the grad_out of the file" if self._has_grad_out() else "a random grad_out"
-        return "Gradients: " + (
-            f"of {', '.join(inputs)}, from {source}" if settings.supports.gradients else "not checked"
-        )
+        checked = f"of {', '.join(inputs)}, from {source}" if settings.supports.gradients else "not checked"
+        return f"Gradients: {checked}"
 
     def axis_order(self, key: str, stated: str, usual: str) -> list[int]:
         """The permutation that takes a tensor from the layout that a file states to the usual one."""

@@ -11,14 +11,8 @@ from torch import Tensor
 from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._judging.call import Call, Mistake
-from rudnn_conformance._operations.shared.tensor_calls import (
-    CallCase,
-    Mistakes,
-    call_of,
-    check_ends,
-    check_whole,
-    mistaken,
-)
+from rudnn_conformance._operations.shared import tensor_calls
+from rudnn_conformance._operations.shared.tensor_calls import CallCase, Mistakes, call_of, mistaken
 from rudnn_conformance.suite import Layout, Trial
 
 # These give sums of small integers, which have exactly one right answer.
@@ -78,9 +72,9 @@ def check_product(call: Call, case: ProductCase, trial: Trial, own_mistakes: Mis
             yield from family(call)
 
     if very_many_rows:
-        check_ends(call, trial, mistakes, tf32_mistake)
+        tensor_calls.check_ends(call, trial, mistakes, tf32_mistake)
         return
-    got = check_whole(call, case, trial, mistakes, "exact" if case.regime in EXACT_REGIMES else "bound")
+    got = tensor_calls.check_whole(call, case, trial, mistakes, "exact" if case.regime in EXACT_REGIMES else "bound")
     rounds = case.bias or case.again or case.tf32 or trial.settings.supports.tf32
     if case.regime == "selection" and not rounds and _each_filter_copies(call.arguments[1]):
         trial.exact("out", got["out"], replace(call, upstream={}).balls(trial, "strict")["out"].mid, check="law")

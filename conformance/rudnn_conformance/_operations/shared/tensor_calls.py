@@ -49,9 +49,7 @@ def mistaken(call: Call, changed: Mapping[int, Tensor] | None = None, **options:
 
 def rearranged(call: Call, move: Callable[[Tensor], Tensor]) -> Call:
     """With the elements of the model's output moved."""
-    return replace(
-        call, model=lambda *arguments, **options: {"out": call.model(*arguments, **options)["out"].map(move)}
-    )
+    return replace(call, model=lambda *given, **options: {"out": call.model(*given, **options)["out"].map(move)})
 
 
 def check_whole(call: Call, case: CallCase, trial: Trial, mistakes: Mistakes, check: str = "bound") -> Results:

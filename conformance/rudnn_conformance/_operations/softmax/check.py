@@ -14,15 +14,8 @@ from torch.nn import functional
 from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT
 from rudnn_conformance._judging.call import Call, Mistake
-from rudnn_conformance._operations.shared import softmax_rows
-from rudnn_conformance._operations.shared.tensor_calls import (
-    CallCase,
-    call_of,
-    check_ends,
-    check_whole,
-    mistaken,
-    rearranged,
-)
+from rudnn_conformance._operations.shared import softmax_rows, tensor_calls
+from rudnn_conformance._operations.shared.tensor_calls import CallCase, call_of, mistaken, rearranged
 from rudnn_conformance.suite import Layout, Trial
 from rudnn_reference import Ball, Precision
 from rudnn_reference.parts import row_sums
@@ -52,7 +45,7 @@ class SoftmaxCase(CallCase):
 
 def check(case: SoftmaxCase, trial: Trial) -> None:
     shape = (*case.others, 1 if case.length is None else case.length)
-    accepted = parameters_of(trial.subject)
+    accepted, axis_of_rows = parameters_of(trial.subject), case.dim % len(shape)
 
     def placed(name: str, values: Tensor, layout: Layout, **options: Any) -> Tensor:
         return trial.place(name, turned(values), layout, **options)
@@ -69,28 +62,25 @@ def check(case: SoftmaxCase, trial: Trial) -> None:
     if case.hidden:
         # torch.softmax gives NaN for a row of −inf, so zeros are asked only of a subject that takes a mask.
         pattern = "some" if case.hidden == "whole rows" and "mask" not in accepted else case.hidden
-        keep = softmax_rows.visible(
-            pattern, tuple(1 if axis == case.mask_shared else size for axis, size in enumerate(shape)), trial.values
-        )
+        mask_shape = tuple(1 if axis == case.mask_shared else size for axis, size in enumerate(shape))
+        keep = softmax_rows.visible(pattern, mask_shape, trial.values)
         if case.mask and "mask" in accepted:
             options["mask"] = placed("mask", keep, case.mask_layout)
             x = x.where(keep, x + 200) if case.regime == "normal" else x  # values under the mask must not matter
         else:
             x = x.where(keep, -math.inf)
-            if layout.repeated == case.dim % len(shape):  # that would repeat a −inf over its whole row
+            if layout.repeated == axis_of_rows:  # that would repeat a −inf over its whole row
                 layout = CONTIGUOUS
     inputs = {"x": placed("x", x, layout, writable=case.again)}
     grad_out = turned(trial.values.normal("grad_out", shape) + 1)
 
-    trial.sends(
-        ranks=inputs["x"].ndim != 2, dim=case.dim % len(shape) != len(shape) - 1, **dict.fromkeys(options, True)
-    )
+    trial.sends(ranks=inputs["x"].ndim != 2, dim=axis_of_rows != len(shape) - 1, **dict.fromkeys(options, True))
     adapter = with_dim(trial.subject, case.dim, options)
     call = call_of(case, trial, inputs, grad_out, adapter=adapter, for_model={"dim": case.dim, **options})
     if case.others[:1] >= (PAST_GRID_LIMIT,):
-        check_ends(call, trial, _mistakes)
+        tensor_calls.check_ends(call, trial, _mistakes)
         return
-    out = check_whole(call, case, trial, _mistakes)["out"].detach()
+    out = tensor_calls.check_whole(call, case, trial, _mistakes)["out"].detach()
     if not (case.again or case.statistical):
         check_sums(out, inputs["x"], case.dim, options, trial)
 

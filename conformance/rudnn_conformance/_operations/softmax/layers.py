@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from rudnn_conformance._operations.shared.crossing import Factor, crossed
-from rudnn_conformance._operations.shared.stratum_specs import StratumSpec, supported
+from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec, supported
 from rudnn_conformance._operations.softmax.check import SoftmaxCase
 from rudnn_conformance.suite import Layout, RunSettings, Stratum, strategies
 
@@ -22,11 +22,10 @@ _LAYERS: dict[str, tuple[int, tuple[tuple[int, ...], ...]]] = {
     "columns": (0, ((128, 256), (20, 1030), (1031, 33))),
 }
 _VALUES = (StratumSpec("wide", {"regime": "wide"}), StratumSpec("all negative", {"regime": "all negative"}))
+_MASKED_BACK: Fields = {"hidden": "back", "mask": True}
 _HIDDEN = (
     StratumSpec("−inf in front", {"hidden": "front"}),
-    StratumSpec(
-        "scaled and masked", {"hidden": "back", "mask": True, "scale": 0.125, "mask_shared": 0}, ("mask", "scale")
-    ),
+    StratumSpec("scaled and masked", _MASKED_BACK | {"scale": 0.125, "mask_shared": 0}, ("mask", "scale")),
 )
 _PASSES = (StratumSpec("inference"), StratumSpec("training", {"gradients": ("x",)}, ("gradients",)))
 _AGAIN = StratumSpec("called again", {"again": True})

@@ -1,19 +1,7 @@
 """The PTX instructions that Triton emits for sm_80 and sm_90. Importing a module registers its decoders."""
 
-from rudnn_conformance._devices.emulator.instructions import (  # noqa: F401
-    atomics,
-    barriers,
-    bits,
-    comparisons,
-    control,
-    conversions,
-    copies,
-    floats,
-    integers,
-    memory,
-    mma,
-    moves,
-    tensor_copies,
-    warps,
-    wgmma,
-)
+import importlib
+import pkgutil
+
+for module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{module.name}")

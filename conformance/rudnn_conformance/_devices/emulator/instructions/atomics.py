@@ -53,23 +53,19 @@ def _atomic(instruction: Instruction) -> Step:
     size = len(items_of(operands[0])) * bytes_of(kind)
 
     def step(strand: Strand) -> Outcome:
-        program, addresses = strand.program, address(strand).take(strand.lanes)
+        memory, shared, addresses = strand.program.memory, strand.program.shared, address(strand).take(strand.lanes)
         given, before = [read(strand) for read in reads], np.empty((len(addresses), size), np.uint8)
         waiting, changed = np.arange(len(addresses)), False
         while len(waiting):
             first = np.unique(addresses[waiting], return_index=True)[1]
             turn, waiting = waiting[first], np.delete(waiting, first)
             access, at = strand.access(statement, strand.lanes[turn], atomic=True), addresses[turn]
-            old = (
-                program.shared.load(access, at, size)
-                if space == "shared"
-                else program.memory.load(at, size, atomic=True)
-            )
+            old = shared.load(access, at, size) if space == "shared" else memory.load(at, size, atomic=True)
             new = update(old, *(rows[turn] for rows in given))
             if space == "global":
-                program.memory.store(at, new, atomic=True)
+                memory.store(at, new, atomic=True)
             else:
-                program.shared.store(access, at, new)
+                shared.store(access, at, new)
             before[turn], changed = old, changed or not np.array_equal(old, new)
         if write:
             write(strand, before)

@@ -9,14 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rudnn_conformance._devices.emulator.decoding import Instruction, decodes
-from rudnn_conformance._devices.emulator.formats import (
-    FORMATS,
-    Format,
-    fma_float64,
-    format_of,
-    sum_to_odd,
-    sum_towards_zero,
-)
+from rudnn_conformance._devices.emulator.formats import FORMATS, fma_float64, format_of, sum_to_odd, sum_towards_zero
 from rudnn_conformance._devices.emulator.strand import Step
 
 Function = Callable[..., np.ndarray]
@@ -97,7 +90,7 @@ def _sign(instruction: Instruction) -> Step:
 def _on_values(instruction: Instruction, function: Function) -> Step:
     """`function` takes and gives values that the instruction's format holds."""
     kind = instruction.kind
-    floating = _format(kind)
+    floating = format_of(kind) or _F32
     if instruction.option("ftz"):
         function = _composed(floating.flush, function, floating.flush)
     if instruction.option("sat"):
@@ -124,7 +117,7 @@ def _composed(after: Function, function: Function, before: Function | None = Non
 
 
 def _rounded(function: Function, kind: str, mode: str) -> Function:
-    floating = _format(kind)
+    floating = format_of(kind) or _F32
 
     def compute(*values: np.ndarray) -> np.ndarray:
         exact = function(*[value.astype(np.float64) for value in values])
@@ -163,7 +156,3 @@ def _upper_half(values: np.ndarray) -> np.ndarray:
 
 def _to_multiple(values: np.ndarray, step: float) -> np.ndarray:
     return np.rint(values / step) * step
-
-
-def _format(kind: str) -> Format:
-    return format_of(kind) or _F32

@@ -37,8 +37,8 @@ def _compute(put_off: list[_Mma]) -> None:
     for (_, form), alike in groupby(issued, lambda mma: (mma.level, mma.form)):
         batch, raw = list(alike), np.dtype(np.uint64 if form.result == "f64" else np.uint32)
         a, b, c = (np.array([[one.view(raw) for one in mma.operands[which]] for mma in batch]) for which in range(3))
-        left = fragments.left_operand(values_in(a, form.a), form.rows)
-        right = fragments.right_operand(values_in(b, form.b))
+        left = fragments.operand(values_in(a, form.a), form.rows)
+        right = fragments.operand(values_in(b, form.b), 8)
         for mma, result in zip(batch, form.registers(form.multiply(left, right, form.matrices(c))), strict=True):
             mma.result, mma.operands = result, ([], [], [])
 

@@ -38,17 +38,12 @@ def _pack(instruction: Instruction, part: str) -> Step:
 def _unpack(instruction: Instruction, part: str) -> Step:
     target, origin = instruction.operands
     read, (source,) = instruction.source(origin, instruction.kind), register_names(instruction, origin)
-    writes, names = (
-        [instruction.destination(item, part) for item in items_of(target)],
-        register_names(instruction, target),
-    )
+    writes = [instruction.destination(item, part) for item in items_of(target)]
+    names = register_names(instruction, target)
+    splits_halves = (part, len(names)) == ("b16", 2)
 
     def step(strand: Strand) -> None:
-        if (
-            strand.whole
-            and (part, len(names)) == ("b16", 2)
-            and isinstance(promise := strand.registers.get(source), Promise)
-        ):
+        if splits_halves and strand.whole and isinstance(promise := strand.registers.get(source), Promise):
             strand.registers.update({name: HalfOfPromise(promise, half) for half, name in enumerate(names)})
             return
         parts = read(strand).view(dtype_of(part))

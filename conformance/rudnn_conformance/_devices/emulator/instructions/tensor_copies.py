@@ -50,9 +50,8 @@ def _copy_tiles(instruction: Instruction) -> Step:
             data = strand.program.memory.load(map_address(strand)[lane : lane + 1], tensor_maps.SIZE, 64)
             tensor_map, first = tensor_maps.read_tensor_map(data.tobytes()), int(start(strand)[lane])
             if first % 128:
-                raise KernelFaultError(
-                    "address", "misaligned address: a bulk copy's tile needs a multiple of 128 bytes"
-                )
+                message = "misaligned address: a bulk copy's tile needs a multiple of 128 bytes"
+                raise KernelFaultError("address", message)
             at = [int(read(strand)[lane]) for read in coordinates]
             if not loads and min(at) < 0:
                 raise KernelFaultError("address", f"TMA cannot store a tile at the negative offset {at[::-1]}")

@@ -54,10 +54,8 @@ def _reduce(instruction: Instruction) -> Step:
     operation = OPERATIONS[instruction.require("add", "min", "max", "and", "or", "xor")]
     if kind == "f32":
         instruction.refuse()
-    write, read = (
-        instruction.destination(instruction.operands[0], kind),
-        instruction.source(instruction.operands[1], kind),
-    )
+    write = instruction.destination(instruction.operands[0], kind)
+    read = instruction.source(instruction.operands[1], kind)
 
     def step(strand: Strand) -> None:
         values = read(strand).reshape(4, 32)

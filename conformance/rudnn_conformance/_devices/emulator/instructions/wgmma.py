@@ -60,7 +60,7 @@ class _Wgmma:
     def _a(self, strand: Strand) -> np.ndarray:
         registers = [read(strand) for read in self.read_a]
         if not self.a_is_shared:
-            return fragments.left_operand(values_in(np.array([registers]), self.form.a), 16).reshape(-1, 64)
+            return fragments.operand(values_in(np.array([registers]), self.form.a), 16).reshape(-1, 64)
         readers = 4 * strand.group.number + _READER_OF_A[self.transposes_a]
         return self._from_shared(strand, registers[0], 64, self.form.a, self.transposes_a, readers)
 

@@ -117,13 +117,11 @@ class AttentionFile(CaptureFile):
 
     def _options(self) -> dict[str, Any]:
         causal, scale = self.metadata.get("is_causal", "false").lower(), self.metadata.get("scale", "None")
-        self.require(
-            causal in ("true", "false", "1", "0"), f"gives is_causal as {causal!r}; accepted are true and false"
-        )
+        problem = f"gives is_causal as {causal!r}; accepted are true and false"
+        self.require(causal in ("true", "false", "1", "0"), problem)
         options: dict[str, Any] = {"is_causal": True} if causal in ("true", "1") else {}
-        self.require(
-            not options or "attn_mask" not in self.tensors, "has both is_causal and a mask; fold the one into the other"
-        )
+        both = options and "attn_mask" in self.tensors
+        self.require(not both, "has both is_causal and a mask; fold the one into the other")
         if scale != "None":
             try:
                 options["scale"] = float(scale)

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from rudnn_conformance._cases.settings import PROFILES
 from rudnn_conformance._judging.call import Call, Results
-from rudnn_conformance._judging.comparisons import Positions
 from rudnn_conformance._judging.suite import CaptureFormat
 from rudnn_conformance._operations.attention.calls import AttentionCall
 from rudnn_conformance._operations.attention.dense.capture_file import AttentionFile, holds_attention
@@ -41,13 +40,12 @@ def _strata(path: str, settings: RunSettings) -> Iterator[Stratum]:
     file = AttentionFile(path)
     file.require_checkable(settings)
     step, rows = _heads_per_call(file), _modelled_rows(file, settings)
-    whole = CapturedCase(
-        file=str(Path(path).resolve()), dtype=file.dtype, seed=settings.seed, rows=rows, sampled_gradients=bool(rows)
-    )
+    whole = CapturedCase(file=str(Path(path).resolve()), dtype=file.dtype, seed=settings.seed, rows=rows)
     for item in range(file.batch):
         for first in range(0, file.heads, step):
-            case = replace(whole, item=item, first_head=first, heads=min(step, file.heads - first))
-            yield Stratum.fixed(f"item {item}, heads {first} to {first + case.heads - 1}", case)
+            heads = min(step, file.heads - first)
+            case = replace(whole, item=item, first_head=first, heads=heads, sampled_gradients=bool(rows))
+            yield Stratum.fixed(f"item {item}, heads {first} to {first + heads - 1}", case)
 
 
 def _describe(path: str, settings: RunSettings) -> list[str]:
@@ -96,9 +94,7 @@ def _check(case: CapturedCase, trial: Trial) -> None:
 
     def hold(call: Call, got: Results) -> str:
         """Returns why the bounds prove nothing, if they do."""
-        places: dict[str, Positions] = {
-            name: {0: [case.item], 1: key_heads if name in ("dk", "dv") else heads} for name in got
-        }
+        places = {name: {0: [case.item], 1: key_heads if name in ("dk", "dv") else heads} for name in got}
         call.hold(trial, got, known_mistakes(call), positions=places)
         rows = call.for_model["rows"]
         if rows is not None:
@@ -121,9 +117,8 @@ def _check(case: CapturedCase, trial: Trial) -> None:
         if (rows := sampled.for_model["rows"]) is not None:
             left_out = ~torch.isin(torch.arange(file.queries), rows)
         grad_out = trial.values.normal("grad_out", got["out"].shape) if grad_out is None else grad_out
-        sampled = replace(
-            sampled, upstream={"out": trial.place("grad_out", grad_out.masked_fill(left_out[:, None], 0))}
-        )
+        upstream = {"out": trial.place("grad_out", grad_out.masked_fill(left_out[:, None], 0))}
+        sampled = replace(sampled, upstream=upstream)
         if gradients := sampled.backward(trial, got):
             doubt = next(filter(None, (doubt, hold(sampled, gradients))), "")
             stray = gradients["dq"][:, :, left_out].any()

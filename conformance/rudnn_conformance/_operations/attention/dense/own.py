@@ -6,24 +6,14 @@ import torch
 from torch import Tensor
 
 import rudnn
-import rudnn_reference
 from rudnn import runtime
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._judging.call import Call
-from rudnn_conformance._judging.suite import Suite
-from rudnn_conformance._operations.attention import dropout, tensors
+from rudnn_conformance._operations.attention import dropout, options, tensors
 from rudnn_conformance._operations.attention.calls import AttentionCall, hold_with_lse
 from rudnn_conformance._operations.attention.cases import OptionsCase
 from rudnn_conformance._operations.attention.dense.laws import LAWS
 from rudnn_conformance._operations.attention.dense.mistakes import known_mistakes
-from rudnn_conformance._operations.attention.options import (
-    in_sight,
-    key_lengths,
-    own_strata,
-    results_of,
-    score_options,
-    upstream_with_lse,
-)
 from rudnn_conformance._operations.attention.strata import own
 from rudnn_conformance.suite import Trial
 
@@ -31,29 +21,28 @@ from rudnn_conformance.suite import Trial
 def _call(trial: Trial, case: OptionsCase, values: Values) -> Call:
     mask = tensors.boolean_mask(trial, case, values)
     bias = tensors.bias(trial, case, values, case.mask_axes if case.bias_axes is None else case.bias_axes)
-    keyed = (case.batch, case.key_heads, case.keys)
-    shapes = [(*case.shape_of("bhq"), case.head_size), (*keyed, case.head_size), (*keyed, case.width)]
+    shapes = options.operand_shapes(case, case.shape_of("bhq"), (case.batch, case.key_heads, case.keys))
     operands = tensors.operands(case, values, shapes, bias if mask is None else mask)
-    options = score_options(trial, case, values)
-    options.update(mask=mask, bias=bias, dropout_p=case.dropout_p)
-    lengths = key_lengths(case, values, case.keys) if case.key_lengths else None
+    given = options.score_options(trial, case, values)
+    given.update(mask=mask, bias=bias, dropout_p=case.dropout_p)
+    lengths = options.key_lengths(case, values, case.keys) if case.key_lengths else None
     if case.unseen_nan:
-        operands[1:] = (
-            keyed.where(in_sight(case, case.queries, case.keys, lengths), math.nan) for keyed in operands[1:]
-        )
+        seen = options.in_sight(case, case.queries, case.keys, lengths)
+        operands[1:] = (keyed.where(seen, math.nan) for keyed in operands[1:])
     if lengths is not None:
         past = torch.arange(case.keys)[:, None] >= lengths[:, None, None, None]
         operands[1:] = (keyed.masked_fill(past, math.nan) for keyed in operands[1:])
-        options["key_lengths"] = trial.place("key_lengths", lengths, case.small_layout)
+        given["key_lengths"] = trial.place("key_lengths", lengths, case.small_layout)
     q, k, v = (tensors.placed(trial, case, *made) for made in zip("qkv", operands, shapes, strict=True))
+    grad_out = tensors.upstream(trial, case, values, (*q.shape[:-1], case.width))
     call: Call = AttentionCall(
         trial.model,
         (q, k, v),
-        options,
-        tensors.leaves(case, q=q, k=k, v=v, bias=bias, sinks=options.get("sinks")),
-        upstream_with_lse(trial, case, values, tensors.upstream(trial, case, values, (*q.shape[:-1], case.width))),
+        given,
+        tensors.leaves(case, q=q, k=k, v=v, bias=bias, sinks=given.get("sinks")),
+        options.upstream_with_lse(trial, case, values, grad_out),
         seed=case.seed if case.dropout_p else None,
-        results=results_of(case),
+        results=options.results_of(case),
     )
     if case.dropout_p:
         call = call.telling_model(dropout_keep=dropout.kept_pattern(trial, call))
@@ -78,11 +67,6 @@ def _check(case: OptionsCase, trial: Trial) -> None:
         LAWS[case.law](trial, call, got, lambda: _call(trial, case, Values(case.seed + 1)))
 
 
-OPTIONS, PREPARED, DECODE = (
-    Suite(name, OptionsCase, own_strata(specs, OptionsCase), _check, rudnn.attention, rudnn_reference.attention)
-    for name, specs in (
-        ("attention_options", own.option_specs),
-        ("attention_mask_tiles", own.mask_tile_specs),
-        ("attention_decode", own.decode_specs),
-    )
-)
+OPTIONS = options.own_suite("attention_options", OptionsCase, own.option_specs, _check, rudnn.attention)
+PREPARED = options.own_suite("attention_mask_tiles", OptionsCase, own.mask_tile_specs, _check, rudnn.attention)
+DECODE = options.own_suite("attention_decode", OptionsCase, own.decode_specs, _check, rudnn.attention)

@@ -95,14 +95,9 @@ def _call(trial: Trial, case: SdpaCase, values: Values) -> Call:
     mask, bias = tensors.boolean_mask(trial, case, values), tensors.bias(trial, case, values, case.mask_axes)
     attn_mask = bias if mask is None else mask
     heads = (case.heads, case.key_heads, case.value_heads or case.key_heads)
-    leading = [
-        replace(case, key_heads=count, group=1).shape_of(axes) for count, axes in zip(heads, case.axes, strict=True)
-    ]
-    shapes = [
-        (*leading[0], case.queries, case.head_size),
-        (*leading[1], case.keys, case.head_size),
-        (*leading[2], case.keys, case.width),
-    ]
+    leading = [replace(case, key_heads=count, group=1).shape_of(case.axes[role]) for role, count in enumerate(heads)]
+    matrices = ((case.queries, case.head_size), (case.keys, case.head_size), (case.keys, case.width))
+    shapes = [outer + matrix for outer, matrix in zip(leading, matrices, strict=True)]
     made = dict(zip("qkv", tensors.operands(case, values, shapes, attn_mask), strict=True))
     packed = tensors.packed(trial, case, made)
     q, k, v = (

@@ -5,11 +5,13 @@ from contextlib import suppress
 
 import torch
 
+import rudnn
 from rudnn import runtime
 from rudnn_conformance._judging.call import Call
 from rudnn_conformance._operations.attention import options, tensors
 from rudnn_conformance._operations.attention.calls import AttentionCall, hold_with_lse
 from rudnn_conformance._operations.attention.cases import PagedCase
+from rudnn_conformance._operations.attention.strata.own import paged_specs
 from rudnn_conformance.suite import Trial
 
 
@@ -23,9 +25,8 @@ def check(case: PagedCase, trial: Trial) -> None:
     if case.pages == "shared":
         table[:, 0] = table[0, 0]
     if case.pages == "out of range":
-        table.view(-1)[::2] = torch.tensor([page_count, -1, 2**31 - 1, -(2**31)]).repeat(table.numel())[
-            : (table.numel() + 1) // 2
-        ]
+        strays = torch.tensor([page_count, -1, 2**31 - 1, -(2**31)])
+        table.view(-1)[::2] = strays[torch.arange((table.numel() + 1) // 2) % len(strays)]
 
     # NaN fills each slot that no item reads, and the table holds nonsense past each item's last page.
     read = torch.arange(capacity) < lengths[:, None]
@@ -40,23 +41,17 @@ def check(case: PagedCase, trial: Trial) -> None:
         entries = seen_pages[0].nonzero()[:, 0]
         table[0, entries[:1] if case.seed % 4 < 2 else entries[-1:]] = -1 if case.seed % 8 < 4 else page_count
 
-    keyed = (case.key_heads, len(unread))
-    shapes = [(*case.shape_of("bhq"), case.head_size), (*keyed, case.head_size), (*keyed, case.width)]
+    shapes = options.operand_shapes(case, case.shape_of("bhq"), (case.key_heads, len(unread)))
     q, *dense = tensors.operands(case, values, shapes)
-    k_cache, v_cache = (
-        trial.place(
-            name, keyed[0].masked_fill(unread[:, None], math.nan).transpose(0, 1).unflatten(0, (page_count, -1)), layout
-        )
-        for name, keyed, layout in zip(("k_cache", "v_cache"), dense, (case.k_layout, case.v_layout), strict=True)
-    )
+    by_slot = (keyed[0].masked_fill(unread[:, None], math.nan).transpose(0, 1) for keyed in dense)
+    k, v = (keyed.unflatten(0, (page_count, -1)) for keyed in by_slot)
+    caches = trial.place("k_cache", k, case.k_layout), trial.place("v_cache", v, case.v_layout)
     given = options.score_options(trial, case, values)
     if case.align == "lower_right":  # the default here, so leave it out
         del given["align"]
-    tables = (
-        trial.place("block_table", table.to(lengths.dtype), case.small_layout),
-        trial.place("key_lengths", lengths, case.small_layout),
-    )
-    arguments = (trial.place("q", q, case.q_layout), k_cache, v_cache, *tables)
+    block_table = trial.place("block_table", table.to(lengths.dtype), case.small_layout)
+    key_lengths = trial.place("key_lengths", lengths, case.small_layout)
+    arguments = (trial.place("q", q, case.q_layout), *caches, block_table, key_lengths)
     call = AttentionCall(trial.model, arguments, given, results=options.results_of(case))
     if trial.simulates and (seen_pages & ((table < 0) | (table >= page_count))).any():
         _require_refusal(trial, call)
@@ -73,3 +68,6 @@ def _require_refusal(trial: Trial, call: Call) -> None:
         trial.subject(*call.arguments, **call.options)
         refused = False
     trial.require(refused, "block_table", "a query sees a page out of range, and the call raised no ValueError")
+
+
+PAGED = options.own_suite("paged_attention", PagedCase, paged_specs, check, rudnn.paged_attention)

@@ -21,18 +21,9 @@ _MOST_SMALL_TILES = 24  # in a case with a forced plan: the interpreter's time g
 # An even draw from here is all but never small, yet shrinks to 0. So a spec's field holds in every drawn case, and
 # still gives way to the plainest value when a failure does not need it.
 _GRIP = st.integers(0, 2**40 - 1)
-_PLANS = st.one_of(
-    st.just(()),  # the plan that is shipped
-    strategies.plans(
-        rows=(16, 32),
-        cols=(16, 32),
-        descriptors=(0, 1),
-        splits=(1, 1, 2, 3),
-        pack_heads=(0, 1),
-        pack_mask=(0, 1),
-        stages=(2,),
-    ),
-)
+_SMALL_TILES = {"rows": (16, 32), "cols": (16, 32), "descriptors": (0, 1)}
+_SMALL_PLANS = strategies.plans(**_SMALL_TILES, splits=(1, 1, 2, 3), pack_heads=(0, 1), pack_mask=(0, 1), stages=(2,))
+_PLANS = st.one_of(st.just(()), _SMALL_PLANS)  # () is the plan that is shipped
 
 
 def attention_strata(
@@ -86,9 +77,8 @@ def settled(case: AttentionCase) -> Any:
     learned = case.bias not in ("", "depths")
     inputs = {"q": True, "k": True, "v": True, "bias": learned, "sinks": getattr(case, "sinks", "")}
     # Recomputed scores of this size may differ from the forward pass's by more than 1, so any gradient can result.
-    steep = case.scores in ("powers", "far powers", "huge") or (
-        case.scores == "in the thousands" and case.dtype != "float32"
-    )
+    steep = case.scores in ("powers", "far powers", "huge")
+    steep |= case.scores == "in the thousands" and case.dtype != "float32"
     changes: dict[str, Any] = {
         "gradients": tuple(name for name in case.gradients if inputs[name] and not steep),
         "float32_bias": case.float32_bias and case.has_bias and case.dtype != "float32",

@@ -80,12 +80,8 @@ def option_specs() -> Iterator[StratumSpec]:
     yield StratumSpec("dropout", dropout | {"batch": 2, "key_heads": 1, "lse": "differentiated"})
     everything = _EVERY_OPTION | empty | {"bias": "normal", "key_lengths": "ragged", "align": "lower_right"}
     yield StratumSpec("every option", everything | {"dropout_p": 0.3, "head_size": 40, "key_heads": 1, "group": 2})
-    hiding = {
-        "mask": one("", *PATTERNS),
-        "bias": one("", "normal"),
-        "key_lengths": one("", "ragged"),
-        "empty_rows": st.booleans(),
-    }
+    hiding = {"mask": one("", *PATTERNS), "bias": one("", "normal")}
+    hiding |= {"key_lengths": one("", "ragged"), "empty_rows": st.booleans()}
     placed = {f"{name}_layout": layouts(4, _DENSE_LAYOUTS) for name in ("q", "k", "v", "mask", "upstream")}
     yield StratumSpec("mixed", _SCORING | hiding | placed | {"key_heads": 1}, count=4)
     cache = ALONE | {"queries": between(3, 7), "keys": between(30, 31)}
@@ -118,15 +114,8 @@ def mask_tile_specs() -> Iterator[StratumSpec]:
 
 
 def decode_specs() -> Iterator[StratumSpec]:
-    step = {
-        "queries": 1,
-        "keys": lengths(70, 160),
-        "key_heads": 1,
-        "group": one(4, 3, 1),
-        "plan": _SPLITS,
-        "gradients": (),
-    }
-    step |= {"lse": "returned", "values": one("identity", "normal")}
+    step = {"queries": 1, "keys": lengths(70, 160), "key_heads": 1, "group": one(4, 3, 1), "plan": _SPLITS}
+    step |= {"gradients": (), "lse": "returned", "values": one("identity", "normal")}
     yield StratumSpec("split keys", step | {"key_heads": 2})
     yield StratumSpec("more splits than tiles", step | {"keys": between(1, 20)})
     yield StratumSpec("ragged lengths", step | {"batch": 2, "key_lengths": one("ragged", "some zero")})
@@ -168,11 +157,8 @@ def varlen_specs() -> Iterator[StratumSpec]:
         yield StratumSpec(f"{name} tokens past 2**31", fields, ("huge",))
     placed = {f"{name}_layout": layouts(3, _DENSE_LAYOUTS) for name in ("q", "k", "v", "upstream")}
     yield StratumSpec("mixed", packed | _SCORING | placed | {"batch": 2}, count=2)
-    stale = {
-        "queries": between(33, 40),
-        "keys": between(33, 40),
-        "max_seqlens": st.tuples(one(1, 0, 16), one(1, 0, 16)),
-    }
+    hint = one(1, 0, 16)
+    stale = {"queries": between(33, 40), "keys": between(33, 40), "max_seqlens": st.tuples(hint, hint)}
     yield StratumSpec("max_seqlen too small", tiled | stale | {"causal": st.booleans(), "align": _ALIGN})
     shared_tiles = {"group": 3, "plan": (), "gradients": (), "sequences": "some empty", "batch": 6}
     yield StratumSpec("max_seqlen too small, for heads that share a tile", packed | stale | shared_tiles)

@@ -6,20 +6,13 @@ from typing import Any
 from hypothesis import strategies as st
 
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, between, layouts_of_kind, lengths
-from rudnn_conformance._operations.attention.strata.fields import (
-    ALONE,
-    BY_TOKEN,
-    COMMON_HEAD_SIZES,
-    COUNTING,
-    OPERANDS,
-    OTHER_HEAD_SIZES,
-    SAME,
-    head_size_near,
-    one,
-)
+from rudnn_conformance._operations.attention.strata.fields import ALONE, BY_TOKEN, COUNTING, SAME, head_size_near, one
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
 from rudnn_conformance.suite import Layout, RunSettings
 
+OPERANDS = ("q", "k", "v", "mask", "upstream")  # those with a layout; a bias takes the mask's
+COMMON_HEAD_SIZES = (32, 64, 80, 96, 128, 256)
+OTHER_HEAD_SIZES = (1, 2, 3, 7, 17, 24, 33, 40, 48, 65, 72, 100, 112, 120, 129, 160, 192, 224, 255)
 _LEADING_AXES = (
     ("h", "h", "h"),
     ("bh", "1h", "1h"),
@@ -135,15 +128,12 @@ def head_and_rank_specs(settings: RunSettings) -> Iterator[StratumSpec]:
             fields |= {"key_heads": 2 if group < 17 else 1, "head_size": head_size_near(settings, 16)}
             yield StratumSpec(f"{group} heads in a group, {name}", fields, ("gqa", *needs), minor=True)
     grouped = short | {"key_heads": 2, "group": one(2, 3)}
+    decoding = {"queries": 1, "keys": between(70, 140), "batch": 2, "mask": one("", "left padding")}
     for name, fields, needs in (
         ("causal", {"causal": True}, ("causal",)),
         ("a mask for each", {"mask": "random"}, ("hiding",)),
         ("a bias for each", {"bias": "normal", "mask_axes": one("bhqk", "1hqk")}, ("bias",)),
-        (
-            "one query",
-            {"queries": 1, "keys": between(70, 140), "batch": 2, "mask": one("", "left padding")},
-            ("cross",),
-        ),
+        ("one query", decoding, ("cross",)),
         ("other value heads", {"group": 3, "value_heads": one(1, 3, 6)}, ("ranks",)),
         ("of one", {"group": 1, "enable_gqa": True}, ()),
     ):

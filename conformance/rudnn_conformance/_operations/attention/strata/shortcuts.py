@@ -43,15 +43,8 @@ def _packed_specs(settings: RunSettings) -> Iterator[StratumSpec]:
 
 
 def _growing_specs(settings: RunSettings) -> Iterator[StratumSpec]:
-    fields = {
-        "batch": 2,
-        "key_heads": 2,
-        "group": one(1, 2),
-        "queries": 1,
-        "keys": between(340, 400),
-        "head_size": head_size_near(settings, 32),
-        "gradients": (),
-    }
+    fields = {"batch": 2, "key_heads": 2, "group": one(1, 2), "queries": 1, "keys": between(340, 400)}
+    fields |= {"head_size": head_size_near(settings, 32), "gradients": ()}
     for how, needs in (("in place", ("cross", "sliced")), ("by copying", ("cross",))):
         yield StratumSpec(f"a cache that grows {how}", fields | {"law": f"grow {how}"}, needs, each_dtype=True)
 

@@ -5,15 +5,8 @@ from collections.abc import Iterator
 from hypothesis import strategies as st
 
 from rudnn_conformance._operations.attention.masks import PATTERNS
-from rudnn_conformance._operations.attention.strata.fields import (
-    ALONE,
-    COMMON_HEAD_SIZES,
-    OPERANDS,
-    OTHER_HEAD_SIZES,
-    SAME,
-    head_size_near,
-    one,
-)
+from rudnn_conformance._operations.attention.strata.fields import ALONE, SAME, head_size_near, one
+from rudnn_conformance._operations.attention.strata.shapes import COMMON_HEAD_SIZES, OPERANDS, OTHER_HEAD_SIZES
 from rudnn_conformance._operations.shared.common_strata import subsets
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
 from rudnn_conformance.suite import Layout, RunSettings

@@ -46,6 +46,9 @@ class _Phase:
 
 _SERVING: dict[str, Sequence[Any]] = {"gradients": [()], "key_heads": [2], "scores": ("channels", "gentle", "sink")}
 _ONE_HEAD = {"batch": 1, "key_heads": 1, "group": 1}
+_LONG_CACHE = {"queries": 1, "keys": between(4200, 4300), "batch": 1, "gradients": (), "scores": "sink"}
+_CHUNK = {"queries": between(258, 270), "keys": between(340, 380), "batch": 1}
+_CROWD = {"queries": SAME, "keys": 130, "batch": 5, "key_heads": 14, "group": 1, "gradients": ()}
 _PHASES = (
     _Phase(
         StratumSpec("decoding", {"queries": 1, "keys": between(260, 330)}, ("cross",)),
@@ -54,11 +57,7 @@ _PHASES = (
         variants=3,
     ),
     _Phase(
-        StratumSpec(
-            "decoding from a long cache",
-            {"queries": 1, "keys": between(4200, 4300), "batch": 1, "gradients": (), "scores": "sink"},
-            ("cross",),
-        ),
+        StratumSpec("decoding from a long cache", _LONG_CACHE, ("cross",)),
         (_NOTHING_HIDDEN,),
         ((128, 128),),
         variants=1,
@@ -84,12 +83,7 @@ _PHASES = (
         (_CAUSAL,),
         ((64, 64),),
     ),
-    _Phase(
-        StratumSpec(
-            "a chunk of a prompt", {"queries": between(258, 270), "keys": between(340, 380), "batch": 1}, ("cross",)
-        ),
-        (_CAUSAL, _CAUSAL_MASK),
-    ),
+    _Phase(StratumSpec("a chunk of a prompt", _CHUNK, ("cross",)), (_CAUSAL, _CAUSAL_MASK)),
     _Phase(
         StratumSpec("cross attention", {"queries": between(530, 560), "keys": between(513, 519), **_ONE_HEAD}),
         (_NOTHING_HIDDEN, _POSITION_BIAS),
@@ -103,15 +97,7 @@ _PHASES = (
         {"gradients": [EVERY_GRADIENT], "scores": ("gentle", "rising", "normal", "cliff")},
         variants=4,
     ),
-    _Phase(
-        StratumSpec(
-            "more tiles than a GPU runs at once",
-            {"queries": SAME, "keys": 130, "batch": 5, "key_heads": 14, "group": 1, "gradients": ()},
-        ),
-        (_CAUSAL,),
-        ((16, 16),),
-        variants=1,
-    ),
+    _Phase(StratumSpec("more tiles than a GPU runs at once", _CROWD), (_CAUSAL,), ((16, 16),), variants=1),
 )
 
 

@@ -7,11 +7,13 @@ import torch
 import torch.nn.functional as functional
 from torch import Tensor
 
+import rudnn
 from rudnn import runtime
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._operations.attention import dropout, options, tensors
 from rudnn_conformance._operations.attention.calls import AttentionCall, hold_with_lse
 from rudnn_conformance._operations.attention.cases import VarlenCase
+from rudnn_conformance._operations.attention.strata.own import varlen_specs
 from rudnn_conformance.suite import Trial
 
 
@@ -28,15 +30,9 @@ def check(case: VarlenCase, trial: Trial) -> None:
     cu_k = _cumulative_lengths(case, values, "keys", case.keys)
     cu_q = cu_k.clone() if case.sequences == "same" else _cumulative_lengths(case, values, "queries", case.queries)
     used_q, used_k = int(cu_q[-1]), int(cu_k[-1])
-    shapes = [
-        (case.heads, used_q, case.head_size),
-        (case.key_heads, used_k, case.head_size),
-        (case.key_heads, used_k, case.width),
-    ]
-    made = [
-        *tensors.operands(case, values, shapes),
-        tensors.upstream_values(case, values, (case.heads, used_q, case.width)),
-    ]
+    shapes = options.operand_shapes(case, (case.heads, used_q), (case.key_heads, used_k))
+    made = tensors.operands(case, values, shapes)
+    made.append(tensors.upstream_values(case, values, (case.heads, used_q, case.width)))
     if case.unseen_nan:
         for queries, (first, end) in zip(cu_q.diff().tolist(), pairwise(cu_k.tolist()), strict=True):
             for keyed in made[1:3]:
@@ -53,16 +49,10 @@ def check(case: VarlenCase, trial: Trial) -> None:
             edges.copy_(values.integers("disorder", edges.shape, -20, 2 * int(edges[-1])).flip(0))
     given = options.score_options(trial, case, values)
     given["dropout_p"] = case.dropout_p
+    starts = trial.place("cu_seqlens_q", cu_q, case.small_layout), trial.place("cu_seqlens_k", cu_k, case.small_layout)
     call = AttentionCall(
         trial.model,
-        (
-            q,
-            k,
-            v,
-            trial.place("cu_seqlens_q", cu_q, case.small_layout),
-            trial.place("cu_seqlens_k", cu_k, case.small_layout),
-            *(case.max_seqlens or longest),
-        ),
+        (q, k, v, *starts, *(case.max_seqlens or longest)),
         given,
         tensors.leaves(case, q=q, k=k, v=v, sinks=given.get("sinks")),
         options.upstream_with_lse(trial, case, values, grad_out),
@@ -86,3 +76,6 @@ def check(case: VarlenCase, trial: Trial) -> None:
 def _packed(dense: Tensor, spare_tokens: int) -> Tensor:
     """(1, H, tokens, D) as (tokens, H, D), followed by tokens of NaN that belong to no sequence."""
     return functional.pad(dense[0], (0, 0, 0, spare_tokens), value=math.nan).transpose(0, 1)
+
+
+VARLEN = options.own_suite("varlen_attention", VarlenCase, varlen_specs, check, rudnn.varlen_attention)

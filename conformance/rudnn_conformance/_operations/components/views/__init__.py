@@ -8,16 +8,14 @@ from rudnn_conformance._operations.components.views import matrices, vectors
 from rudnn_conformance._operations.components.views.case import ViewCase
 from rudnn_conformance.suite import RunSettings, Stratum, Trial, strategies
 
-_PROBES = {"vectors": vectors, "matrices": matrices}
-
 
 def check(case: ViewCase, trial: Trial) -> None:
-    _PROBES[case.probe].check(case, trial)
+    {"vectors": vectors, "matrices": matrices}[case.probe].check(case, trial)
 
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
-    for probe in _PROBES.values():
-        yield from probe.strata(settings)
+    yield from vectors.strata(settings)
+    yield from matrices.strata(settings)
     cases = partial(strategies.cases, ViewCase, settings, shape=(2, 3, 16))
     yield Stratum("vectors of a TensorView", cases(role="TensorView"))
     yield Stratum("vectors without the buffer's length", cases(role="TensorOutput", tiles_only=True))

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import torch
@@ -19,7 +18,7 @@ from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import get, put
 from rudnn_conformance._operations.components.views.case import ROLES, ViewCase
 from rudnn_conformance._operations.components.views.vectors import view_as
-from rudnn_conformance.suite import Layout, RunSettings, Stratum, Trial, strategies
+from rudnn_conformance.suite import Layout, RunSettings, Stratum, Trial
 from rudnn_reference import components as models
 
 STORAGES = ("dense", "packed", "columns", "grouped", "paged")
@@ -160,15 +159,8 @@ def check(case: ViewCase, trial: Trial) -> None:
 
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
-    cases = partial(
-        strategies.cases,
-        ViewCase,
-        settings,
-        probe="matrices",
-        role="TensorOutput",
-        fixed_width=st.booleans(),
-        tile=st.sampled_from([(8, 16), (16, 16), (8, 32)]),
-    )
+    tiles, flag = st.sampled_from([(8, 16), (16, 16), (8, 32)]), st.booleans()
+    cases = probes.cases_of(ViewCase, settings, probe="matrices", role="TensorOutput", fixed_width=flag, tile=tiles)
 
     def shapes(storage: str, cols: st.SearchStrategy[int]) -> st.SearchStrategy[tuple[int, ...]]:
         rows = {"paged": st.just(_PAGE_SIZE.value), "grouped": between(3, 5)}.get(storage, between(22, 23))
@@ -177,21 +169,17 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
     aligned, ragged = st.sampled_from((24, 40)), between(17, 31)
     for storage in STORAGES:
         yield Stratum(f"{storage} tiles", cases(storage=storage, shape=shapes(storage, ragged)))
-        yield Stratum(
-            f"{storage} tiles, with a descriptor",
-            cases(storage=storage, shape=shapes(storage, aligned), descriptor=True),
-        )
+        described = cases(storage=storage, shape=shapes(storage, aligned), descriptor=True)
+        yield Stratum(f"{storage} tiles, with a descriptor", described)
         for kind in ("transposed", "sliced", "strided"):
-            pinned = {"storage": storage, "shape": shapes(storage, aligned), "descriptor": st.booleans()}
+            pinned = {"storage": storage, "shape": shapes(storage, aligned), "descriptor": flag}
             yield Stratum(f"{storage} tiles of a {kind} tensor", cases(**pinned, layout=layouts_of_kind(4, kind)))
     for axis in range(4):
         repeated = cases(shape=shapes("dense", aligned), layout=Layout(repeated=axis), descriptor=True)
         yield Stratum(f"tiles with stride 0 along {axis}", repeated)
     yield Stratum("tiles of one row, with a descriptor", cases(shape=(1, 2, 1, 24), descriptor=True))
-    yield Stratum(
-        "tiles of a misaligned tensor",
-        cases(shape=(1, 1, 9, 16), layout=layouts_of_kind(4, "misaligned"), descriptor=True),
-    )
+    misaligned = cases(shape=(1, 1, 9, 16), layout=layouts_of_kind(4, "misaligned"), descriptor=True)
+    yield Stratum("tiles of a misaligned tensor", misaligned)
     for role in ROLES[:-1]:
         data_type = "bool" if role == "TensorMask" else ""
         yield Stratum(f"tiles of a {role}", cases(role=role, data_type=data_type, shape=(2, 2, 8, 16)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import partial
 
 import torch
 import triton
@@ -16,7 +15,7 @@ from rudnn_conformance._cases.strategies import between, layouts_of_kind
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import put
 from rudnn_conformance._operations.components.views.case import ROLES, ViewCase
-from rudnn_conformance.suite import Layout, RunSettings, Stratum, Trial, strategies
+from rudnn_conformance.suite import Layout, RunSettings, Stratum, Trial
 from rudnn_reference import components as models
 
 _CAPACITY = tl.constexpr(4)  # of a window, which is asked for one vector less
@@ -143,11 +142,8 @@ def _check_writes(case: ViewCase, trial: Trial) -> None:
     model = models.TensorOutput.new(case.tensor(trial, "target", writable=True))
     own, edges = _indices(model)
     indices = _placed(trial, [*own, *edges[:2]])
-    shape = (len(indices), model.vector_size())
-    vectors = (
-        trial.values.normal("vectors", shape) if target.is_floating_point() else trial.values.booleans("vectors", shape)
-    )
-    vectors = trial.place("vectors", vectors, dtype=torch.float32)
+    draw = trial.values.normal if target.is_floating_point() else trial.values.booleans
+    vectors = trial.place("vectors", draw("vectors", (len(indices), model.vector_size())), dtype=torch.float32)
     arguments = (getattr(components, case.role).state(target), indices, vectors, len(indices), case.role)
     if case.role != "TensorOutput":
         probes.refuses(trial, f"write to a {case.role}", _writing, *arguments, saying="only a TensorOutput")
@@ -160,14 +156,8 @@ def _check_writes(case: ViewCase, trial: Trial) -> None:
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
     few, width = between(2, 4), st.sampled_from((8, 16, 24, 4, 12, 6, 2, 5, 1))
-    cases = partial(
-        strategies.cases,
-        ViewCase,
-        settings,
-        role=st.sampled_from(ROLES),
-        shape=st.tuples(few, few, width),
-        fixed_width=st.booleans(),
-    )
+    shapes = st.tuples(few, few, width)
+    cases = probes.cases_of(ViewCase, settings, role=st.sampled_from(ROLES), shape=shapes, fixed_width=st.booleans())
     whole_vectors = st.tuples(few, few, st.sampled_from((16, 32)))
     for role in ROLES:
         yield Stratum(f"vectors of a {role}", cases(role=role, shape=whole_vectors))
@@ -179,9 +169,8 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
         yield Stratum(f"vectors of a {kind} tensor", cases(layout=layouts_of_kind(3, kind), shape=whole_vectors), 2)
     # Each of these narrows the vectors, or rules out a descriptor, by itself.
     for offset in (1, 2, 4):
-        yield Stratum(
-            f"vectors {offset} past an aligned address", cases(layout=Layout(offset=offset), shape=whole_vectors)
-        )
+        misaligned = cases(layout=Layout(offset=offset), shape=whole_vectors)
+        yield Stratum(f"vectors {offset} past an aligned address", misaligned)
         yield Stratum(f"vectors in rows {offset} apart", cases(layout=Layout(gaps=(0, 0, offset)), shape=whole_vectors))
     yield Stratum("vectors of one row with an odd stride", cases(shape=(1, 16), layout=Layout(gaps=(0, 1))))
     yield Stratum("vectors with an odd stride between matrices", cases(shape=(2, 1, 16), layout=Layout(gaps=(0, 0, 1))))
