@@ -29,9 +29,8 @@ class Stratum:
                 "call strategies.cases for one, or use Stratum.fixed for a single case"
             )
         if type(self.count) is not int or self.count < 1:
-            raise ValueError(
-                f"the stratum {self.name!r} got the count {self.count!r}; accepted is an integer from 1 up"
-            )
+            problem = f"got the count {self.count!r}; accepted is an integer from 1 up"
+            raise ValueError(f"the stratum {self.name!r} {problem}")
 
     @classmethod
     def fixed(cls, name: str, case: Case, *, tracked: bool = False) -> "Stratum":

@@ -1,7 +1,7 @@
 """Where a subject runs: on a GPU, in the interpreter, or compiled for a GPU and emulated."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 import triton
@@ -54,8 +54,6 @@ def kernels_on(settings: RunSettings, seed: int = 0) -> Iterator[Emulation]:
         # `rudnn compile` puts rudnn's own kernels through ptxas. Beside a GPU, whole builds serve both.
         with emulating(settings.device, seed=seed, assemble=settings.foreign or torch.cuda.is_available()) as emulation:
             yield emulation
-    elif settings.device == "cpu":
-        with runtime.checked_interpreter():
-            yield Emulation()
     else:
-        yield Emulation()
+        with runtime.checked_interpreter() if settings.device == "cpu" else nullcontext():
+            yield Emulation()

@@ -48,10 +48,9 @@ class Held:
             ratios = comparisons.error_ratios(result, balls[name])
             if figures and result.numel():
                 _measure(figures, result, balls[name], ratios)
-            if (ratios > 1).any():
-                return comparisons.worst_mismatch(
-                    self.check, name, result, balls[name], ratios, self.positions.get(name)
-                )
+            positions = self.positions.get(name)
+            if mismatch := comparisons.worst_mismatch(self.check, name, result, balls[name], ratios, positions):
+                return mismatch
         if self.statistical:
             found = (statistical_mismatch(name, result, balls[name]) for name, result in self.got.items())
             return next(filter(None, found), None)

@@ -69,7 +69,10 @@ def _equal(first: Tensor, second: Tensor) -> Tensor:
 
 def worst_mismatch(
     check: str, name: str, got: Tensor, exact: Tensor | Ball, ratios: Tensor, positions: Positions | None = None
-) -> Mismatch:
+) -> Mismatch | None:
+    """The element with the largest error / bound, if that is above 1."""
+    if not (ratios > 1).any():
+        return None
     expected, bound = (exact.mid, exact.rad) if isinstance(exact, Ball) else (exact, None)
     index = tuple(int(position) for position in np.unravel_index(int(ratios.argmax()), ratios.shape))
     radius = 0.0 if bound is None else float(bound.expand_as(ratios)[index])

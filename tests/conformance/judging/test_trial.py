@@ -204,7 +204,7 @@ def test_the_users_tensor_defaults_reach_the_subject_but_not_the_suite(toy_suite
 def test_special_values_against_a_bound(got, mid, rad, passes):
     ball = Ball(*(torch.tensor(value, dtype=torch.float64) for value in (mid, rad, 0.0)))
     result = torch.tensor(got, dtype=torch.float16)
-    mismatch = comparisons.bound_mismatch("out", result, ball, comparisons.error_ratios(result, ball), "bound")
+    mismatch = comparisons.worst_mismatch("bound", "out", result, ball, comparisons.error_ratios(result, ball))
     assert (mismatch is None) == passes
 
 

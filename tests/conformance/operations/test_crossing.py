@@ -7,8 +7,8 @@ import pytest
 
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._check.search import draw_cases
-from rudnn_conformance._operations.shared.crossing import pairwise_rows
-from rudnn_conformance._operations.softmax.layers import layer_strata
+from rudnn_conformance._operations.shared.stratum_specs import pairwise_rows
+from rudnn_conformance._operations.softmax.strata import layer_strata
 
 
 @pytest.mark.parametrize("sizes", [(3, 5, 3, 2, 3), (1, 3), (1, 1), (2, 0, 3)])

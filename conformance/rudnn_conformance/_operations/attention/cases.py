@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance.suite import Case, Layout
 
+Shape = tuple[int, ...]
+
 USUAL_AXES = ("bh", "bh", "bh")
 
 
@@ -62,7 +64,7 @@ class AttentionCase(Case):
         """Whether all that some row sees lies under a huge finite bias."""
         return self.bias == "depths" or (self.empty_rows and self.mask_as in ("lowest", "deep"))
 
-    def shape_of(self, axes: str) -> tuple[int, ...]:
+    def shape_of(self, axes: str) -> Shape:
         sizes = {"o": 2, "b": self.batch, "h": self.heads, "q": self.queries, "k": self.keys, "1": 1}
         return tuple(sizes[letter] for letter in axes)
 

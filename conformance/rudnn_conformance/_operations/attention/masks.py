@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from rudnn_conformance._cases.values import Values
-from rudnn_conformance._operations.attention.cases import AttentionCase
+from rudnn_conformance._operations.attention.cases import AttentionCase, Shape
 
-Shape = tuple[int, ...]
 Pattern = Callable[[Tensor, Tensor, Values, Shape], Tensor]  # from query and key indices to what is kept
 
 

@@ -18,26 +18,21 @@ from rudnn_conformance.suite import Layout, RunSettings, Stratum, Trial, strateg
 
 
 def _strata(settings: RunSettings) -> Iterator[Stratum]:
+    gradients = one((), ("outputs", "lses"), ("outputs", "lses"), ("outputs",), ("lses",))
+    usual = {"width": one(16, 1, 24, 80, 256), "gradients": gradients, "strided": st.booleans()}
     for lses in ("normal", "far apart", "some empty", "lowest", "some +inf"):
-        cases = strategies.cases(
-            MergeCase,
-            settings,
-            parts=strategies.between(1, 5) if lses == "normal" else one(2, 3, 4, 9),
-            rows=one((5,), (2, 3), (2, 2, 19), (0, 2)) if lses == "normal" else one((9,), (2, 3, 7)),
-            width=one(16, 1, 24, 80, 256),
-            lses=lses,
-            gradients=one((), ("outputs", "lses"), ("outputs", "lses"), ("outputs",), ("lses",)),
-            strided=st.booleans(),
-        )
+        parts = strategies.between(1, 5) if lses == "normal" else one(2, 3, 4, 9)
+        rows = one((5,), (2, 3), (2, 2, 19), (0, 2)) if lses == "normal" else one((9,), (2, 3, 7))
+        cases = strategies.cases(MergeCase, settings, parts=parts, rows=rows, lses=lses, **usual)
         yield Stratum(f"LSEs: {lses}", cases, count=3)
-    dtypes = settings.supports.dtypes
+    dtypes = one(*settings.supports.dtypes)
     both = MergeCase(parts=3, rows=(2, 9), lses="some empty", gradients=("outputs", "lses"))
     for name, case in (
         ("both gradients", both),
         ("many parts", replace(both, parts=131, rows=(3,), lses="rising")),
         ("both gradients beside +inf", replace(both, lses="some +inf")),
     ):
-        yield Stratum(name, st.builds(replace, st.just(case), seed=strategies.seeds, dtype=one(*dtypes)))
+        yield Stratum(name, st.builds(replace, st.just(case), seed=strategies.seeds, dtype=dtypes))
 
 
 def _check(case: MergeCase, trial: Trial) -> None:
@@ -64,9 +59,8 @@ def _check(case: MergeCase, trial: Trial) -> None:
     def in_lists(*stacked: torch.Tensor) -> Any:
         return trial.subject(*map(list, stacked))
 
-    call = AttentionCall(
-        trial.model, stacked, {}, leaves, upstream if leaves else {}, results=WITH_LSE, adapter=in_lists
-    )
+    upstream = upstream if leaves else {}
+    call = AttentionCall(trial.model, stacked, {}, leaves, upstream, results=WITH_LSE, adapter=in_lists)
     hold_with_lse(trial, call, call.run(trial))
 
 

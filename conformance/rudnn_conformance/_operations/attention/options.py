@@ -10,7 +10,7 @@ import rudnn_reference
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._operations.attention.calls import WITH_LSE
-from rudnn_conformance._operations.attention.cases import OptionsCase
+from rudnn_conformance._operations.attention.cases import OptionsCase, Shape
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled, with_all_features
 from rudnn_conformance._operations.shared.stratum_specs import StratumSpec
 from rudnn_conformance.suite import RunSettings, Stratum, Trial
@@ -26,7 +26,7 @@ def own_suite(
     return Suite(name, case_type, strata, check, subject, getattr(rudnn_reference, subject.__name__))
 
 
-def operand_shapes(case: OptionsCase, queries: tuple[int, ...], keys: tuple[int, ...]) -> list[tuple[int, ...]]:
+def operand_shapes(case: OptionsCase, queries: Shape, keys: Shape) -> list[Shape]:
     """Of q, k and v, given all but their last axis."""
     return [(*queries, case.head_size), (*keys, case.head_size), (*keys, case.width)]
 

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from rudnn_conformance._cases.values import Values
-from rudnn_conformance._operations.attention.cases import AttentionCase
+from rudnn_conformance._operations.attention.cases import AttentionCase, Shape
 
-Shape = tuple[int, ...]
 Pair = tuple[Tensor, Tensor]
 Regime = Callable[[Tensor, Tensor, Values, AttentionCase], Pair]  # reshapes standard normal q and k
 

@@ -8,10 +8,8 @@ from torch import Tensor
 
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._operations.attention import masks, regimes
-from rudnn_conformance._operations.attention.cases import AttentionCase, SdpaCase
+from rudnn_conformance._operations.attention.cases import AttentionCase, SdpaCase, Shape
 from rudnn_conformance.suite import Layout, Trial
-
-Shape = tuple[int, ...]
 
 
 def at_rank_4(shape: Shape) -> Shape:

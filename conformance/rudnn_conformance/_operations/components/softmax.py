@@ -92,8 +92,8 @@ def check(case: StepCase, trial: Trial) -> None:
     for step, tile in enumerate(given):
         mask = None if hidden is None else mask.update((0, step * cols), models.Tile.new(hidden[step]))
         expected, state, alpha = models.Tile.new(tile).softmax(mask, state, case.factor, case.torch_dtype)
-        results = (expected, state.maximum, state.total, alpha, state.log_sum_exp())
-        balls = {name: result.values for name, result in zip(_RESULTS, results, strict=True)}
+        by_row = (row.values for row in (state.maximum, state.total, alpha, state.log_sum_exp()))
+        balls = dict(zip(_RESULTS, (expected.values, *by_row), strict=True))
         probes.hold(trial, dict(zip(_RESULTS, (weights[step], *rowwise[step]), strict=True)), balls)
     trial.exact("weights, which have the type asked for", weights, weights.to(case.torch_dtype))
 

@@ -95,17 +95,10 @@ def check(case: StridedCase, trial: Trial) -> None:
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
     swizzles, moved = (0, 32, 64, 128), st.tuples(between(1, 4), between(5, 9))
-    cases = probes.cases_of(
-        StridedCase,
-        settings,
-        tile=st.sampled_from([(8, 16), (16, 8), (16, 32), (1, 16)]),
-        at=st.one_of(st.just((0, 0)), moved),
-        vector_bytes=st.sampled_from((16, 8, 4, 2)),
-        start=between(0, 9),
-        gap=between(0, 3),
-        column_major=st.booleans(),
-        swizzle=st.sampled_from(swizzles),
-    )
+    tiles = {"tile": st.sampled_from([(8, 16), (16, 8), (16, 32), (1, 16)]), "at": st.one_of(st.just((0, 0)), moved)}
+    vectors = {"vector_bytes": st.sampled_from((16, 8, 4, 2)), "start": between(0, 9), "gap": between(0, 3)}
+    orders = {"column_major": st.booleans(), "swizzle": st.sampled_from(swizzles)}
+    cases = probes.cases_of(StridedCase, settings, **tiles, **vectors, **orders)
     yield Stratum("any", cases(), 12)
     for swizzle, column_major, size in itertools.product(swizzles, (False, True), (16, 8)):
         name = f"swizzle {swizzle}, {'column' if column_major else 'row'}-major, {size}-byte vectors"

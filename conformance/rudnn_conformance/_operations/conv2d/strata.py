@@ -2,22 +2,22 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from hypothesis import strategies as st
 
 from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, between, lengths
 from rudnn_conformance._operations.conv2d.check import DEFAULTS, Conv2dCase
-from rudnn_conformance._operations.conv2d.layers import layer_strata
 from rudnn_conformance._operations.shared import product_strata
 from rudnn_conformance._operations.shared.common_strata import any_layout, by_dtype, subsets, tracked
-from rudnn_conformance._operations.shared.stratum_specs import Cases, Fields
+from rudnn_conformance._operations.shared.stratum_specs import Cases, Fields, StratumSpec, crossed
 from rudnn_conformance.suite import Layout, RunSettings, Stratum, strategies
 
 _TENSOR_LAYOUTS = ("input_layout", "weight_layout", "grad_layout")
 _PLAIN: Fields = dict.fromkeys(_TENSOR_LAYOUTS, CONTIGUOUS)
-_CHANNELS_LAST = Layout(order=(0, 2, 3, 1))
+_NHWC = (0, 2, 3, 1)
+_CHANNELS_LAST = Layout(order=_NHWC)
 
 # Each option as one number, and as a pair of different ones.
 _EVEN = {"stride": between(2, 3), "padding": between(1, 2), "dilation": between(2, 3)}
@@ -29,7 +29,7 @@ _UNEVEN = {
 _IN_USE = {name: st.one_of(_EVEN[name], _UNEVEN[name]) for name in _EVEN} | {"groups": between(2, 3)}
 
 # Layers that networks are made of, and that other kernels therefore give paths of their own.
-_LAYERS: dict[str, Fields] = {
+_COMMON_OPTIONS: dict[str, Fields] = {
     "1 × 1": {"kernel": (1, 1)},
     "1 × 1, stride 2": {"kernel": (1, 1), "stride": 2},
     "1 × 1, padded": {"kernel": (1, 1), "padding": 1},
@@ -68,7 +68,7 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
     yield from by_dtype(settings, "any", cases(), 2)
     yield from _options(settings, exact, declared)
     yield from _shapes(settings, exact)
-    for name, layer_options in _LAYERS.items():
+    for name, layer_options in _COMMON_OPTIONS.items():
         if settings.thorough and layer_options.keys() - {"kernel"} <= {*declared}:
             common = exact(**DEFAULTS | layer_options, image=_pairs(8, 13), channels=st.sampled_from((3, 8, 16)))
             yield from by_dtype(settings, name, common, multiple=1)
@@ -167,3 +167,76 @@ def _shapes(settings: RunSettings, cases: Cases) -> Iterator[Stratum]:
     many = {"batch": PAST_GRID_LIMIT, "channels": 1, "filters": 1, "image": (1, 1), "kernel": (1, 1)}
     if "huge" in settings.supports.layouts:
         yield Stratum("batch past a grid's limit", thin(**many, **_PLAIN, **DEFAULTS, gradients=()))
+
+
+class _Layer(NamedTuple):
+    channels: int  # this and `filters` are those of one group
+    filters: int
+    image: tuple[int, int]
+    kernel: tuple[int, int]
+    stride: int | tuple[int, int] = 1
+    padding: int | tuple[int, int] = 0
+    dilation: int = 1
+    groups: int = 1
+
+
+# The convolutions of real networks, scaled down, as other people's kernels are likely to tell them apart.
+_LAYERS = {
+    "7 × 7 stem": _Layer(3, 16, (32, 32), (7, 7), stride=2, padding=3),
+    "patch embedding": _Layer(3, 32, (32, 48), (16, 16), stride=16),
+    "2 × 2 downsampling": _Layer(32, 64, (12, 12), (2, 2), stride=2),
+    "3 × 3 block": _Layer(64, 64, (8, 8), (3, 3), padding=1),
+    "3 × 3 downsampling": _Layer(32, 64, (14, 14), (3, 3), stride=2, padding=1),
+    "3 × 3 to an image": _Layer(8, 3, (16, 66), (3, 3), padding=1),
+    "3 × 3 unpadded": _Layer(128, 32, (6, 6), (3, 3)),
+    "atrous block": _Layer(32, 32, (10, 10), (3, 3), padding=4, dilation=4),
+    "bottleneck": _Layer(256, 128, (8, 8), (1, 1)),
+    "shortcut": _Layer(64, 128, (10, 10), (1, 1), stride=2),
+    "grouped block": _Layer(8, 8, (8, 8), (3, 3), padding=1, groups=4),
+    "depthwise downsampling": _Layer(1, 1, (14, 14), (3, 3), stride=2, padding=1, groups=32),
+    "depthwise 3 × 3": _Layer(1, 1, (8, 8), (3, 3), padding=1, groups=64),
+    "depthwise 7 × 7": _Layer(1, 1, (8, 36), (7, 7), padding=3, groups=8),
+    "sequence": _Layer(32, 32, (1, 130), (1, 5), padding=(0, 2)),
+}
+
+
+def _activations(name: str, layout: Layout, *needs: str, weight: tuple[int, ...] = ()) -> StratumSpec:
+    layouts = {"input_layout": layout, "grad_layout": layout, "weight_layout": Layout(order=weight)}
+    return StratumSpec(name, layouts, needs)
+
+
+_LAYOUTS = (
+    StratumSpec("contiguous"),
+    _activations("all channels last", _CHANNELS_LAST, "strided", weight=_NHWC),
+    _activations("images channels last", _CHANNELS_LAST, "strided"),
+)
+_RARER_LAYOUTS = (
+    _activations("cropped", Layout(gaps=(0, 8, 2, 2)), "sliced"),
+    _activations("some channels, last", Layout(order=_NHWC, gaps=(0, 8, 0, 0)), "sliced", "strided", weight=_NHWC),
+    _activations("some channels", Layout(gaps=(0, 8, 0, 0)), "sliced"),
+    _activations("misaligned channels last", Layout(order=_NHWC, offset=1), "misaligned", "strided"),
+)
+
+
+def layer_strata(settings: RunSettings) -> Iterator[Stratum]:
+    cross = partial(crossed, settings, partial(strategies.cases, Conv2dCase, settings, regime="integers"))
+    for turn, (name, layer) in enumerate(_LAYERS.items()):
+        fields, sizes, layouts = layer._asdict(), _sizes(layer), (*_LAYOUTS, _RARER_LAYOUTS[turn % 4])
+        needs = tuple(option for option, default in DEFAULTS.items() if fields[option] != default)
+        factors = (sizes, layouts, product_strata.passes(turn), product_strata.BIASES)
+        yield from cross(StratumSpec(name, fields, needs), factors, turn)
+        if turn % 3 == 0:
+            yield from cross(StratumSpec(f"{name} again", fields | {"again": True}, needs), [sizes[:1]], turn)
+
+
+def _sizes(layer: _Layer) -> list[StratumSpec]:
+    height, width = layer.image
+    taller = height + (height > 1)
+    # Colour channels, and a depthwise layer's single one, stay as they are.
+    widths = {name: getattr(layer, name) for name in ("channels", "filters", "groups")}
+    ragged: Fields = {name: size + 3 for name, size in widths.items() if size > 4}
+    return [
+        StratumSpec("even", {"batch": 2}),
+        StratumSpec("odd image", {"batch": 3 if height * width < 100 else 2, "image": (taller, width + 1)}),
+        StratumSpec("odd channels", {"batch": 1, "image": (height, width + 3), **ragged}),
+    ]

@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from rudnn_conformance._cases import strategies
 from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance._operations.shared.common_strata import any_layout, by_dtype, layout_strata, subsets
-from rudnn_conformance._operations.shared.crossing import Factor
 from rudnn_conformance._operations.shared.products import REGIMES
-from rudnn_conformance._operations.shared.stratum_specs import Cases, Fields, StratumSpec
+from rudnn_conformance._operations.shared.stratum_specs import Cases, Factor, Fields, StratumSpec
 from rudnn_conformance.suite import RunSettings, Stratum
 
 OPERANDS = ("input", "weight", "bias")

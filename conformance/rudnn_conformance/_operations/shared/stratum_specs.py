@@ -1,7 +1,10 @@
 """A stratum written down as data, and the way from there to the `Stratum`s that suit a run."""
 
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, reduce
 from typing import Any
 
 from hypothesis import strategies as st
@@ -67,3 +70,39 @@ def strata_of(
                 yield Stratum(name, strategy, spec.count, huge="huge" in spec.needs)
     if minor:
         yield Stratum("a sample of other kinds", st.one_of(minor), _MINOR_SAMPLES)
+
+
+Factor = Sequence[StratumSpec]  # alternatives, of which each stratum takes one
+
+
+def crossed(
+    settings: RunSettings, cases: Cases, base: StratumSpec, factors: Sequence[Factor], turn: int
+) -> Iterator[Stratum]:
+    """Strata like `base`, in which any two choices from the factors meet, types included. The seed picks only the data.
+
+    A kernel's special paths open only when several things hold. Which three meet changes with `turn`, so give each
+    shape its own.
+    """
+    types = [StratumSpec(dtype, {"dtype": dtype}) for dtype in settings.supports.dtypes]
+    usable = [*(supported(factor, settings) for factor in factors), types]
+    specs = []
+    for row in pairwise_rows(tuple(map(len, usable))):
+        shifted = (index + turn // (place + 1) for place, index in enumerate(row))
+        chosen = (factor[index % len(factor)] for factor, index in zip(usable, shifted, strict=True))
+        specs.append(reduce(operator.or_, chosen, base))
+    return strata_of(specs, settings, lambda spec: cases(**spec.fields))
+
+
+@cache
+def pairwise_rows(sizes: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """Few rows of indices below `sizes`, in which each two columns take every pair of values. Chosen greedily."""
+    rows = list(itertools.product(*map(range, sizes)))
+    pairs, triples = ({row: set(itertools.combinations(enumerate(row), count)) for row in rows} for count in (2, 3))
+    open_pairs, open_triples = set().union(*pairs.values()), set().union(*triples.values())
+    chosen = []
+    while open_pairs:
+        best = max(rows, key=lambda row: (len(pairs[row] & open_pairs), len(triples[row] & open_triples)))
+        open_pairs -= pairs[best]
+        open_triples -= triples[best]
+        chosen.append(best)
+    return chosen

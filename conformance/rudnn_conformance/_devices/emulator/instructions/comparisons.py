@@ -75,4 +75,7 @@ def _classify(instruction: Instruction) -> Step:
 
 @decodes("selp")
 def _select(instruction: Instruction) -> Step:
-    return instruction.elementwise(lambda a, b, first: np.where(first, a, b), *[instruction.kind] * 3, "pred")
+    def select(a: np.ndarray, b: np.ndarray, first: np.ndarray) -> np.ndarray:
+        return np.where(first, a, b)
+
+    return instruction.elementwise(select, *[instruction.kind] * 3, "pred")

@@ -8,10 +8,9 @@ from torch import Tensor
 
 from rudnn.runtime import MAX_HEAD_SIZE
 from rudnn_conformance._cases.case import DTYPES
+from rudnn_conformance._operations.attention.cases import Shape
 from rudnn_conformance._operations.shared.capture_files import CaptureFile, ranks_in
 from rudnn_conformance.suite import RunSettings
-
-Shape = tuple[int, ...]
 
 _SPELLINGS = {
     "q": ("q", "query"),

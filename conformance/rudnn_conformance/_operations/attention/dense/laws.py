@@ -72,10 +72,8 @@ def _grow(trial: Trial, call: Call, got: Results, another: Another, *, in_place:
     The keys are the start of one buffer if `in_place`, and else a new tensor in each call, as from torch.cat.
     """
     q, k, v = call.arguments
-    caches = [
-        trial.place(f"{name} cache", torch.full(tensor.shape, math.nan, dtype=tensor.dtype), writable=True)
-        for name, tensor in (("k", k), ("v", v))
-    ]
+    empty = {"k cache": k.new_full(k.shape, math.nan), "v cache": v.new_full(v.shape, math.nan)}
+    caches = [trial.place(name, tensor, writable=True) for name, tensor in empty.items()]
     for step, (short, new) in enumerate(_GROWTH):
         length = max(1, k.shape[-2] - short)
         first_new = max(0, length - (new or length))

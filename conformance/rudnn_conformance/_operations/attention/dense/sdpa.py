@@ -28,6 +28,7 @@ from rudnn_conformance._operations.attention.dense.laws import LAWS
 from rudnn_conformance._operations.attention.dense.mistakes import known_mistakes
 from rudnn_conformance._operations.attention.faults import FAULTS
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled, with_all_features
+from rudnn_conformance._operations.attention.strata.values import tracked_cases
 from rudnn_conformance.suite import Operation, RunSettings, Stratum, Trial
 
 _MOST_MODELLED_SCORES = 2**18  # past this, the model takes a sample of the rows
@@ -39,7 +40,7 @@ def _strata(settings: RunSettings) -> Iterator[Stratum]:
     settings = with_all_features(settings)
     settle = partial(_valid, supports=settings.supports, sends_extras=settings.sends_extras)
     yield from attention_strata(strata.sdpa_specs(settings), settings, SdpaCase, settle)
-    for name, case in strata.tracked_cases(settings):
+    for name, case in tracked_cases(settings):
         yield Stratum.fixed(name, settle(case), tracked=True)
 
 

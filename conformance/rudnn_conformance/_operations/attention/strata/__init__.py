@@ -7,11 +7,8 @@ and leaves out the shortcuts.
 from collections.abc import Iterator
 
 from rudnn_conformance._operations.attention.strata import hiding, shapes, shortcuts, usage, values, workloads
-from rudnn_conformance._operations.attention.strata.values import tracked_cases
 from rudnn_conformance._operations.shared.stratum_specs import StratumSpec
 from rudnn_conformance.suite import RunSettings
-
-__all__ = ["sdpa_specs", "tracked_cases"]
 
 _FAMILIES = (
     shapes.length_specs,

@@ -8,7 +8,6 @@ from rudnn_conformance.suite import RunSettings
 
 SAME = "as many as the keys"  # a value for `queries`
 EVERY_GRADIENT = ("q", "k", "v", "bias", "sinks")
-BY_TOKEN = (0, 2, 1, 3)  # the order of axes in (B, L, H, D) storage
 ALONE = {"batch": 1, "key_heads": 1}
 # With these, one key too many or too few shows in any type and at any length.
 COUNTING = {"scores": "gentle", "values": "identity", "upstream": "identity"}

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from rudnn_conformance._cases.strategies import between, layouts, lengths, plans
 from rudnn_conformance._operations.attention.masks import PATTERNS
-from rudnn_conformance._operations.attention.strata.fields import ALONE, BY_TOKEN, COUNTING, SAME, one
+from rudnn_conformance._operations.attention.strata.fields import ALONE, COUNTING, SAME, one
+from rudnn_conformance._operations.attention.strata.shapes import BY_TOKEN
 from rudnn_conformance._operations.shared.stratum_specs import StratumSpec
 from rudnn_conformance.suite import Layout
 

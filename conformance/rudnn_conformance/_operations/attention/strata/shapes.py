@@ -6,13 +6,15 @@ from typing import Any
 from hypothesis import strategies as st
 
 from rudnn_conformance._cases.strategies import PAST_GRID_LIMIT, between, layouts_of_kind, lengths
-from rudnn_conformance._operations.attention.strata.fields import ALONE, BY_TOKEN, COUNTING, SAME, head_size_near, one
+from rudnn_conformance._operations.attention.strata.fields import ALONE, COUNTING, SAME, head_size_near, one
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
 from rudnn_conformance.suite import Layout, RunSettings
 
+BY_TOKEN = (0, 2, 1, 3)  # the order of axes in (B, L, H, D) storage
 OPERANDS = ("q", "k", "v", "mask", "upstream")  # those with a layout; a bias takes the mask's
 COMMON_HEAD_SIZES = (32, 64, 80, 96, 128, 256)
 OTHER_HEAD_SIZES = (1, 2, 3, 7, 17, 24, 33, 40, 48, 65, 72, 100, 112, 120, 129, 160, 192, 224, 255)
+
 _LEADING_AXES = (
     ("h", "h", "h"),
     ("bh", "1h", "1h"),

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from hypothesis import strategies as st
 
-from rudnn_conformance._operations.attention.strata.fields import ALONE, BY_TOKEN, SAME, head_size_near, one
+from rudnn_conformance._operations.attention.strata.fields import ALONE, SAME, head_size_near, one
+from rudnn_conformance._operations.attention.strata.shapes import BY_TOKEN
 from rudnn_conformance._operations.shared.stratum_specs import StratumSpec, short_of_time
 from rudnn_conformance.suite import Layout, RunSettings
 from rudnn_conformance.suite.strategies import between

@@ -9,14 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rudnn_conformance._cases.values import raw_stream
-from rudnn_conformance._operations.attention.strata.fields import (
-    BY_TOKEN,
-    COUNTING,
-    EVERY_GRADIENT,
-    HALF_TYPES,
-    SAME,
-    head_size_near,
-)
+from rudnn_conformance._operations.attention.strata.fields import COUNTING, EVERY_GRADIENT, SAME, head_size_near
+from rudnn_conformance._operations.attention.strata.shapes import BY_TOKEN
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
 from rudnn_conformance.suite import Layout, RunSettings
 from rudnn_conformance.suite.strategies import between
@@ -116,7 +110,7 @@ def _traits(phase: _Phase, settings: RunSettings) -> dict[str, Sequence[Any]]:
     """The values of each trait, the most telling first."""
     supports = settings.supports
     usual: dict[str, Sequence[Any]] = {
-        "dtype": sorted(supports.dtypes, key=lambda dtype: dtype not in HALF_TYPES),
+        "dtype": sorted(supports.dtypes, key=lambda dtype: dtype == "float32"),
         "head_sizes": phase.head_sizes,
         "group": (2, 1),
         "key_heads": [1],

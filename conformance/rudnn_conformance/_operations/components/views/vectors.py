@@ -39,16 +39,8 @@ def view_as(role: tl.constexpr, state: Value, tensor_map: Value) -> Value:
 
 
 @triton.jit
-def _reading(
-    facts: Value,
-    reads: Value,
-    windows: Value,
-    indices: Value,
-    count: Value,
-    state: Value,
-    tensor_map: Value,
-    role: tl.constexpr,
-) -> None:
+def _reading(outputs: Value, indices: Value, count: Value, state: Value, tensor_map: Value, role: tl.constexpr) -> None:
+    facts, reads, windows = outputs
     view = view_as(role, state, tensor_map)
     tl.store(facts, view.rank())
     tl.store(facts + 1, view.vector_size())
@@ -86,7 +78,7 @@ def _check_refusals(case: ViewCase, trial: Trial) -> None:
     """Without the buffer's length, nothing would bound a read or a write."""
     state = TensorView.tile_state(case.tensor(trial, "target", writable=True))
     first, room = _placed(trial, [0]), probes.output(trial, "room", (16 * _CAPACITY.value,))
-    probes.refuses(trial, "read", _reading, room, room, room, first, 1, state, None, case.role, saying="tile_state")
+    probes.refuses(trial, "read", _reading, (room,) * 3, first, 1, state, None, case.role, saying="tile_state")
     probes.refuses(trial, "write", _writing, state, first, room, 1, case.role, saying="tile_state")
 
 
@@ -117,7 +109,7 @@ def _check_reads(case: ViewCase, trial: Trial) -> None:
     # Room for the widest vectors, so that a wrong width is reported as that.
     reads, windows = (probes.output(trial, "reads", (len(indices) * 16 * size,)) for size in (1, _CAPACITY.value))
     placed = _placed(trial, indices)
-    probes.run(trial, _reading, facts, reads, windows, placed, len(indices), *arguments, case.role)
+    probes.run(trial, _reading, (facts, reads, windows), placed, len(indices), *arguments, case.role)
 
     expected = [model.rank(), width, model.len(), model.buffer_len(), model.as_tensor_map() is not None]
     for name, got, fact in zip(_FACTS, facts, expected, strict=False):
