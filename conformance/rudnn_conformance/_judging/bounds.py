@@ -49,7 +49,7 @@ class Held:
             if figures and result.numel():
                 _measure(figures, result, balls[name], ratios)
             positions = self.positions.get(name)
-            if mismatch := comparisons.bound_mismatch(name, result, balls[name], ratios, self.check, positions):
+            if mismatch := comparisons.worst_mismatch(self.check, name, result, balls[name], ratios, positions):
                 return mismatch
         if self.statistical:
             found = (statistical_mismatch(name, result, balls[name]) for name, result in self.got.items())

@@ -10,40 +10,29 @@ from hypothesis import strategies as st
 
 import rudnn
 import rudnn_reference
-from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.suite import Suite
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.attention.calls import WITH_LSE, AttentionCall, hold_with_lse
 from rudnn_conformance._operations.attention.cases import MergeCase
 from rudnn_conformance._operations.attention.strata.fields import one
+from rudnn_conformance.suite import Layout, RunSettings, Stratum, Trial, strategies
 
 
 def _strata(settings: RunSettings) -> Iterator[Stratum]:
+    gradients = one((), ("outputs", "lses"), ("outputs", "lses"), ("outputs",), ("lses",))
+    usual = {"width": one(16, 1, 24, 80, 256), "gradients": gradients, "strided": st.booleans()}
     for lses in ("normal", "far apart", "some empty", "lowest", "some +inf"):
-        cases = st.builds(
-            MergeCase,
-            seed=strategies.seeds,
-            dtype=one(*settings.supports.dtypes),
-            parts=strategies.between(1, 5) if lses == "normal" else one(2, 3, 4, 9),
-            rows=one((5,), (2, 3), (2, 2, 19), (0, 2)) if lses == "normal" else one((9,), (2, 3, 7)),
-            width=one(16, 1, 24, 80, 256),
-            lses=st.just(lses),
-            gradients=one((), ("outputs", "lses"), ("outputs", "lses"), ("outputs",), ("lses",)),
-            strided=st.booleans(),
-        )
+        parts = strategies.between(1, 5) if lses == "normal" else one(2, 3, 4, 9)
+        rows = one((5,), (2, 3), (2, 2, 19), (0, 2)) if lses == "normal" else one((9,), (2, 3, 7))
+        cases = strategies.cases(MergeCase, settings, parts=parts, rows=rows, lses=lses, **usual)
         yield Stratum(f"LSEs: {lses}", cases, count=3)
+    dtypes = one(*settings.supports.dtypes)
     both = MergeCase(parts=3, rows=(2, 9), lses="some empty", gradients=("outputs", "lses"))
     for name, case in (
         ("both gradients", both),
         ("many parts", replace(both, parts=131, rows=(3,), lses="rising")),
         ("both gradients beside +inf", replace(both, lses="some +inf")),
     ):
-        yield Stratum(
-            name, st.builds(replace, st.just(case), seed=strategies.seeds, dtype=one(*settings.supports.dtypes))
-        )
+        yield Stratum(name, st.builds(replace, st.just(case), seed=strategies.seeds, dtype=dtypes))
 
 
 def _check(case: MergeCase, trial: Trial) -> None:
@@ -59,10 +48,9 @@ def _check(case: MergeCase, trial: Trial) -> None:
             lses[low & values.booleans("marked +inf", shape, 0.75)] = math.inf
         outputs[lses.isinf()] = math.nan  # an empty part need never have been written
     layout = Layout(step=2 if case.strided else 1)
-    stacked = trial.place("outputs", outputs, layout), trial.place("lses", lses, layout, dtype=torch.float32)
-    leaves = {
-        f"d{name}": tensor for name, tensor in zip(("outputs", "lses"), stacked, strict=True) if name in case.gradients
-    }
+    inputs = {"outputs": trial.place("outputs", outputs, layout)}
+    inputs["lses"] = trial.place("lses", lses, layout, dtype=torch.float32)
+    stacked, leaves = tuple(inputs.values()), {f"d{name}": inputs[name] for name in inputs if name in case.gradients}
     upstream = {
         "out": trial.place("grad_out", values.normal("grad_out", outputs.shape[1:]), layout),
         "lse": trial.place("grad_lse", values.normal("grad_lse", case.rows), layout, dtype=torch.float32),
@@ -71,9 +59,8 @@ def _check(case: MergeCase, trial: Trial) -> None:
     def in_lists(*stacked: torch.Tensor) -> Any:
         return trial.subject(*map(list, stacked))
 
-    call = AttentionCall(
-        trial.model, stacked, {}, leaves, upstream if leaves else {}, results=WITH_LSE, adapter=in_lists
-    )
+    upstream = upstream if leaves else {}
+    call = AttentionCall(trial.model, stacked, {}, leaves, upstream, results=WITH_LSE, adapter=in_lists)
     hold_with_lse(trial, call, call.run(trial))
 
 

@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 import triton
@@ -13,16 +12,11 @@ from hypothesis import strategies as st
 
 from rudnn.components import StridedTile, Tile
 from rudnn.runtime import Value
-from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.case import Case
-from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import between
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._judging.suite import Suite
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import get, put
+from rudnn_conformance.suite import Case, Layout, RunSettings, Stratum, Trial
+from rudnn_conformance.suite.strategies import between
 from rudnn_reference import components as models
 
 _SIDE = tl.constexpr(16)  # of the table of vector indices
@@ -101,18 +95,10 @@ def check(case: StridedCase, trial: Trial) -> None:
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
     swizzles, moved = (0, 32, 64, 128), st.tuples(between(1, 4), between(5, 9))
-    cases = partial(
-        strategies.cases,
-        StridedCase,
-        settings,
-        tile=st.sampled_from([(8, 16), (16, 8), (16, 32), (1, 16)]),
-        at=st.one_of(st.just((0, 0)), moved),
-        vector_bytes=st.sampled_from((16, 8, 4, 2)),
-        start=between(0, 9),
-        gap=between(0, 3),
-        column_major=st.booleans(),
-        swizzle=st.sampled_from(swizzles),
-    )
+    tiles = {"tile": st.sampled_from([(8, 16), (16, 8), (16, 32), (1, 16)]), "at": st.one_of(st.just((0, 0)), moved)}
+    vectors = {"vector_bytes": st.sampled_from((16, 8, 4, 2)), "start": between(0, 9), "gap": between(0, 3)}
+    orders = {"column_major": st.booleans(), "swizzle": st.sampled_from(swizzles)}
+    cases = probes.cases_of(StridedCase, settings, **tiles, **vectors, **orders)
     yield Stratum("any", cases(), 12)
     for swizzle, column_major, size in itertools.product(swizzles, (False, True), (16, 8)):
         name = f"swizzle {swizzle}, {'column' if column_major else 'row'}-major, {size}-byte vectors"

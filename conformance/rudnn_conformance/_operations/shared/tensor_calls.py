@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 
 from rudnn import runtime
-from rudnn_conformance._cases.case import Case
-from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
+from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance._judging.call import Call, Mistake, Results
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._judging.verdict import NotRunError
+from rudnn_conformance.suite import Case, Layout, Trial
 
 Mistakes = Callable[[Call], Iterable[Mistake]]
 
@@ -50,9 +49,7 @@ def mistaken(call: Call, changed: Mapping[int, Tensor] | None = None, **options:
 
 def rearranged(call: Call, move: Callable[[Tensor], Tensor]) -> Call:
     """With the elements of the model's output moved."""
-    return replace(
-        call, model=lambda *arguments, **options: {"out": call.model(*arguments, **options)["out"].map(move)}
-    )
+    return replace(call, model=lambda *given, **options: {"out": call.model(*given, **options)["out"].map(move)})
 
 
 def check_whole(call: Call, case: CallCase, trial: Trial, mistakes: Mistakes, check: str = "bound") -> Results:

@@ -8,10 +8,9 @@ from torch import Tensor
 
 from rudnn.runtime import MAX_HEAD_SIZE
 from rudnn_conformance._cases.case import DTYPES
-from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._operations.attention.cases import Shape
 from rudnn_conformance._operations.shared.capture_files import CaptureFile, ranks_in
-
-Shape = tuple[int, ...]
+from rudnn_conformance.suite import RunSettings
 
 _SPELLINGS = {
     "q": ("q", "query"),
@@ -117,13 +116,11 @@ class AttentionFile(CaptureFile):
 
     def _options(self) -> dict[str, Any]:
         causal, scale = self.metadata.get("is_causal", "false").lower(), self.metadata.get("scale", "None")
-        self.require(
-            causal in ("true", "false", "1", "0"), f"gives is_causal as {causal!r}; accepted are true and false"
-        )
+        problem = f"gives is_causal as {causal!r}; accepted are true and false"
+        self.require(causal in ("true", "false", "1", "0"), problem)
         options: dict[str, Any] = {"is_causal": True} if causal in ("true", "1") else {}
-        self.require(
-            not options or "attn_mask" not in self.tensors, "has both is_causal and a mask; fold the one into the other"
-        )
+        both = options and "attn_mask" in self.tensors
+        self.require(not both, "has both is_causal and a mask; fold the one into the other")
         if scale != "None":
             try:
                 options["scale"] = float(scale)

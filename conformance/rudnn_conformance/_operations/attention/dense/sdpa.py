@@ -15,14 +15,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import rudnn
 import rudnn_reference
 from rudnn import runtime
-from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import GRID_LIMIT
-from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.supports import Supports
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._judging.call import Call
-from rudnn_conformance._judging.suite import Operation
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._judging.verdict import NotRunError
 from rudnn_conformance._operations.attention import dropout, strata, tensors
 from rudnn_conformance._operations.attention.calls import AttentionCall
@@ -32,6 +28,8 @@ from rudnn_conformance._operations.attention.dense.laws import LAWS
 from rudnn_conformance._operations.attention.dense.mistakes import known_mistakes
 from rudnn_conformance._operations.attention.faults import FAULTS
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled, with_all_features
+from rudnn_conformance._operations.attention.strata.values import tracked_cases
+from rudnn_conformance.suite import Operation, RunSettings, Stratum, Trial
 
 _MOST_MODELLED_SCORES = 2**18  # past this, the model takes a sample of the rows
 _TELLING_ROWS = (0, 1, 2, 3, 31, 32, 63, 64, 127, 128, 191, 192, 255, 256, 511, 512)  # the first, and at tiles' edges
@@ -42,7 +40,7 @@ def _strata(settings: RunSettings) -> Iterator[Stratum]:
     settings = with_all_features(settings)
     settle = partial(_valid, supports=settings.supports, sends_extras=settings.sends_extras)
     yield from attention_strata(strata.sdpa_specs(settings), settings, SdpaCase, settle)
-    for name, case in strata.tracked_cases(settings):
+    for name, case in tracked_cases(settings):
         yield Stratum.fixed(name, settle(case), tracked=True)
 
 
@@ -98,14 +96,9 @@ def _call(trial: Trial, case: SdpaCase, values: Values) -> Call:
     mask, bias = tensors.boolean_mask(trial, case, values), tensors.bias(trial, case, values, case.mask_axes)
     attn_mask = bias if mask is None else mask
     heads = (case.heads, case.key_heads, case.value_heads or case.key_heads)
-    leading = [
-        replace(case, key_heads=count, group=1).shape_of(axes) for count, axes in zip(heads, case.axes, strict=True)
-    ]
-    shapes = [
-        (*leading[0], case.queries, case.head_size),
-        (*leading[1], case.keys, case.head_size),
-        (*leading[2], case.keys, case.width),
-    ]
+    leading = [replace(case, key_heads=count, group=1).shape_of(case.axes[role]) for role, count in enumerate(heads)]
+    matrices = ((case.queries, case.head_size), (case.keys, case.head_size), (case.keys, case.width))
+    shapes = [outer + matrix for outer, matrix in zip(leading, matrices, strict=True)]
     made = dict(zip("qkv", tensors.operands(case, values, shapes, attn_mask), strict=True))
     packed = tensors.packed(trial, case, made)
     q, k, v = (

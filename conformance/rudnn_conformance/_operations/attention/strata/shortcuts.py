@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from hypothesis import strategies as st
 
-from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import between
-from rudnn_conformance._operations.attention.strata.fields import ALONE, BY_TOKEN, SAME, head_size_near, one
+from rudnn_conformance._operations.attention.strata.fields import ALONE, SAME, head_size_near, one
+from rudnn_conformance._operations.attention.strata.shapes import BY_TOKEN
 from rudnn_conformance._operations.shared.stratum_specs import StratumSpec, short_of_time
+from rudnn_conformance.suite import Layout, RunSettings
+from rudnn_conformance.suite.strategies import between
 
 # The buffer's shape, the axis of (B, H, L, D) along which its parts are joined, its layout, and what they need.
 _PACKINGS = (
@@ -44,15 +44,8 @@ def _packed_specs(settings: RunSettings) -> Iterator[StratumSpec]:
 
 
 def _growing_specs(settings: RunSettings) -> Iterator[StratumSpec]:
-    fields = {
-        "batch": 2,
-        "key_heads": 2,
-        "group": one(1, 2),
-        "queries": 1,
-        "keys": between(340, 400),
-        "head_size": head_size_near(settings, 32),
-        "gradients": (),
-    }
+    fields = {"batch": 2, "key_heads": 2, "group": one(1, 2), "queries": 1, "keys": between(340, 400)}
+    fields |= {"head_size": head_size_near(settings, 32), "gradients": ()}
     for how, needs in (("in place", ("cross", "sliced")), ("by copying", ("cross",))):
         yield StratumSpec(f"a cache that grows {how}", fields | {"law": f"grow {how}"}, needs, each_dtype=True)
 

@@ -4,21 +4,13 @@ from collections.abc import Iterator
 
 from hypothesis import strategies as st
 
-from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import between, layouts, lengths
 from rudnn_conformance._operations.attention.masks import PATTERNS
-from rudnn_conformance._operations.attention.strata.fields import (
-    ALONE,
-    COMMON_HEAD_SIZES,
-    OPERANDS,
-    OTHER_HEAD_SIZES,
-    SAME,
-    head_size_near,
-    one,
-)
+from rudnn_conformance._operations.attention.strata.fields import ALONE, SAME, head_size_near, one
+from rudnn_conformance._operations.attention.strata.shapes import COMMON_HEAD_SIZES, OPERANDS, OTHER_HEAD_SIZES
 from rudnn_conformance._operations.shared.common_strata import subsets
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
+from rudnn_conformance.suite import Layout, RunSettings
+from rudnn_conformance.suite.strategies import between, layouts, lengths
 
 
 def call_specs(settings: RunSettings) -> Iterator[StratumSpec]:

@@ -8,19 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._cases.strategies import between
 from rudnn_conformance._cases.values import raw_stream
-from rudnn_conformance._operations.attention.strata.fields import (
-    BY_TOKEN,
-    COUNTING,
-    EVERY_GRADIENT,
-    HALF_TYPES,
-    SAME,
-    head_size_near,
-)
+from rudnn_conformance._operations.attention.strata.fields import COUNTING, EVERY_GRADIENT, SAME, head_size_near
+from rudnn_conformance._operations.attention.strata.shapes import BY_TOKEN
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
+from rudnn_conformance.suite import Layout, RunSettings
+from rudnn_conformance.suite.strategies import between
 
 _PADDED_KEYS = {"mask": "padded batch", "mask_axes": "b11k"}
 _NOTHING_HIDDEN = StratumSpec("nothing hidden")
@@ -47,6 +40,9 @@ class _Phase:
 
 _SERVING: dict[str, Sequence[Any]] = {"gradients": [()], "key_heads": [2], "scores": ("channels", "gentle", "sink")}
 _ONE_HEAD = {"batch": 1, "key_heads": 1, "group": 1}
+_LONG_CACHE = {"queries": 1, "keys": between(4200, 4300), "batch": 1, "gradients": (), "scores": "sink"}
+_CHUNK = {"queries": between(258, 270), "keys": between(340, 380), "batch": 1}
+_CROWD = {"queries": SAME, "keys": 130, "batch": 5, "key_heads": 14, "group": 1, "gradients": ()}
 _PHASES = (
     _Phase(
         StratumSpec("decoding", {"queries": 1, "keys": between(260, 330)}, ("cross",)),
@@ -55,11 +51,7 @@ _PHASES = (
         variants=3,
     ),
     _Phase(
-        StratumSpec(
-            "decoding from a long cache",
-            {"queries": 1, "keys": between(4200, 4300), "batch": 1, "gradients": (), "scores": "sink"},
-            ("cross",),
-        ),
+        StratumSpec("decoding from a long cache", _LONG_CACHE, ("cross",)),
         (_NOTHING_HIDDEN,),
         ((128, 128),),
         variants=1,
@@ -85,12 +77,7 @@ _PHASES = (
         (_CAUSAL,),
         ((64, 64),),
     ),
-    _Phase(
-        StratumSpec(
-            "a chunk of a prompt", {"queries": between(258, 270), "keys": between(340, 380), "batch": 1}, ("cross",)
-        ),
-        (_CAUSAL, _CAUSAL_MASK),
-    ),
+    _Phase(StratumSpec("a chunk of a prompt", _CHUNK, ("cross",)), (_CAUSAL, _CAUSAL_MASK)),
     _Phase(
         StratumSpec("cross attention", {"queries": between(530, 560), "keys": between(513, 519), **_ONE_HEAD}),
         (_NOTHING_HIDDEN, _POSITION_BIAS),
@@ -104,15 +91,7 @@ _PHASES = (
         {"gradients": [EVERY_GRADIENT], "scores": ("gentle", "rising", "normal", "cliff")},
         variants=4,
     ),
-    _Phase(
-        StratumSpec(
-            "more tiles than a GPU runs at once",
-            {"queries": SAME, "keys": 130, "batch": 5, "key_heads": 14, "group": 1, "gradients": ()},
-        ),
-        (_CAUSAL,),
-        ((16, 16),),
-        variants=1,
-    ),
+    _Phase(StratumSpec("more tiles than a GPU runs at once", _CROWD), (_CAUSAL,), ((16, 16),), variants=1),
 )
 
 
@@ -131,7 +110,7 @@ def _traits(phase: _Phase, settings: RunSettings) -> dict[str, Sequence[Any]]:
     """The values of each trait, the most telling first."""
     supports = settings.supports
     usual: dict[str, Sequence[Any]] = {
-        "dtype": sorted(supports.dtypes, key=lambda dtype: dtype not in HALF_TYPES),
+        "dtype": sorted(supports.dtypes, key=lambda dtype: dtype == "float32"),
         "head_sizes": phase.head_sizes,
         "group": (2, 1),
         "key_heads": [1],

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import partial
 
 import torch
 import triton
@@ -12,15 +11,11 @@ from hypothesis import strategies as st
 from rudnn import components
 from rudnn.components import TensorKey, TensorMask, TensorOutput, TensorQuery, TensorValue, TensorView
 from rudnn.runtime import Value, trips_driver, watching
-from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.layout import Layout
-from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.strategies import between, layouts_of_kind
-from rudnn_conformance._cases.stratum import Stratum
-from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._operations.components import probes
 from rudnn_conformance._operations.components.probes import put
 from rudnn_conformance._operations.components.views.case import ROLES, ViewCase
+from rudnn_conformance.suite import Layout, RunSettings, Stratum, Trial
 from rudnn_reference import components as models
 
 _CAPACITY = tl.constexpr(4)  # of a window, which is asked for one vector less
@@ -44,16 +39,8 @@ def view_as(role: tl.constexpr, state: Value, tensor_map: Value) -> Value:
 
 
 @triton.jit
-def _reading(
-    facts: Value,
-    reads: Value,
-    windows: Value,
-    indices: Value,
-    count: Value,
-    state: Value,
-    tensor_map: Value,
-    role: tl.constexpr,
-) -> None:
+def _reading(outputs: Value, indices: Value, count: Value, state: Value, tensor_map: Value, role: tl.constexpr) -> None:
+    facts, reads, windows = outputs
     view = view_as(role, state, tensor_map)
     tl.store(facts, view.rank())
     tl.store(facts + 1, view.vector_size())
@@ -91,7 +78,7 @@ def _check_refusals(case: ViewCase, trial: Trial) -> None:
     """Without the buffer's length, nothing would bound a read or a write."""
     state = TensorView.tile_state(case.tensor(trial, "target", writable=True))
     first, room = _placed(trial, [0]), probes.output(trial, "room", (16 * _CAPACITY.value,))
-    probes.refuses(trial, "read", _reading, room, room, room, first, 1, state, None, case.role, saying="tile_state")
+    probes.refuses(trial, "read", _reading, (room,) * 3, first, 1, state, None, case.role, saying="tile_state")
     probes.refuses(trial, "write", _writing, state, first, room, 1, case.role, saying="tile_state")
 
 
@@ -122,7 +109,7 @@ def _check_reads(case: ViewCase, trial: Trial) -> None:
     # Room for the widest vectors, so that a wrong width is reported as that.
     reads, windows = (probes.output(trial, "reads", (len(indices) * 16 * size,)) for size in (1, _CAPACITY.value))
     placed = _placed(trial, indices)
-    probes.run(trial, _reading, facts, reads, windows, placed, len(indices), *arguments, case.role)
+    probes.run(trial, _reading, (facts, reads, windows), placed, len(indices), *arguments, case.role)
 
     expected = [model.rank(), width, model.len(), model.buffer_len(), model.as_tensor_map() is not None]
     for name, got, fact in zip(_FACTS, facts, expected, strict=False):
@@ -147,11 +134,8 @@ def _check_writes(case: ViewCase, trial: Trial) -> None:
     model = models.TensorOutput.new(case.tensor(trial, "target", writable=True))
     own, edges = _indices(model)
     indices = _placed(trial, [*own, *edges[:2]])
-    shape = (len(indices), model.vector_size())
-    vectors = (
-        trial.values.normal("vectors", shape) if target.is_floating_point() else trial.values.booleans("vectors", shape)
-    )
-    vectors = trial.place("vectors", vectors, dtype=torch.float32)
+    draw = trial.values.normal if target.is_floating_point() else trial.values.booleans
+    vectors = trial.place("vectors", draw("vectors", (len(indices), model.vector_size())), dtype=torch.float32)
     arguments = (getattr(components, case.role).state(target), indices, vectors, len(indices), case.role)
     if case.role != "TensorOutput":
         probes.refuses(trial, f"write to a {case.role}", _writing, *arguments, saying="only a TensorOutput")
@@ -164,14 +148,8 @@ def _check_writes(case: ViewCase, trial: Trial) -> None:
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
     few, width = between(2, 4), st.sampled_from((8, 16, 24, 4, 12, 6, 2, 5, 1))
-    cases = partial(
-        strategies.cases,
-        ViewCase,
-        settings,
-        role=st.sampled_from(ROLES),
-        shape=st.tuples(few, few, width),
-        fixed_width=st.booleans(),
-    )
+    shapes = st.tuples(few, few, width)
+    cases = probes.cases_of(ViewCase, settings, role=st.sampled_from(ROLES), shape=shapes, fixed_width=st.booleans())
     whole_vectors = st.tuples(few, few, st.sampled_from((16, 32)))
     for role in ROLES:
         yield Stratum(f"vectors of a {role}", cases(role=role, shape=whole_vectors))
@@ -183,9 +161,8 @@ def strata(settings: RunSettings) -> Iterator[Stratum]:
         yield Stratum(f"vectors of a {kind} tensor", cases(layout=layouts_of_kind(3, kind), shape=whole_vectors), 2)
     # Each of these narrows the vectors, or rules out a descriptor, by itself.
     for offset in (1, 2, 4):
-        yield Stratum(
-            f"vectors {offset} past an aligned address", cases(layout=Layout(offset=offset), shape=whole_vectors)
-        )
+        misaligned = cases(layout=Layout(offset=offset), shape=whole_vectors)
+        yield Stratum(f"vectors {offset} past an aligned address", misaligned)
         yield Stratum(f"vectors in rows {offset} apart", cases(layout=Layout(gaps=(0, 0, offset)), shape=whole_vectors))
     yield Stratum("vectors of one row with an odd stride", cases(shape=(1, 16), layout=Layout(gaps=(0, 1))))
     yield Stratum("vectors with an odd stride between matrices", cases(shape=(2, 1, 16), layout=Layout(gaps=(0, 0, 1))))
