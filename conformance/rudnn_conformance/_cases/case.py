@@ -68,6 +68,9 @@ def require_replayable(case_type: type[Case]) -> None:
     """Raise TypeError unless cases of this type come back unchanged from a replay token."""
     if not (isinstance(case_type, type) and issubclass(case_type, Case)):
         raise TypeError(f"a case type must be a subclass of Case, not {case_type!r}")
+    own = {name for kind in case_type.__mro__ if kind is not Case for name in inspect.get_annotations(kind)}
+    for name in own & set(dir(Case)) - {"seed", "dtype", "statistical"}:
+        raise TypeError(f"{case_type.__name__}.{name}: every case has that name already, so choose another")
     _require_plain_fields(case_type, ())
 
 

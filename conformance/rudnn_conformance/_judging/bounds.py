@@ -47,7 +47,7 @@ class Held:
         for name, result in self.got.items():
             ratios = comparisons.error_ratios(result, balls[name])
             if figures and result.numel():
-                _measure(figures, result, balls[name], ratios)
+                _measure(figures, name, result, balls[name], ratios)
             positions = self.positions.get(name)
             if mismatch := comparisons.worst_mismatch(self.check, name, result, balls[name], ratios, positions):
                 return mismatch
@@ -63,9 +63,10 @@ class Held:
         return tuple(sentence for sentence, balls in candidates if name in balls and not alone.first_mismatch(balls))
 
 
-def _measure(verdict: Verdict, result: torch.Tensor, ball: Ball, ratios: torch.Tensor) -> None:
+def _measure(verdict: Verdict, name: str, result: torch.Tensor, ball: Ball, ratios: torch.Tensor) -> None:
     if not verdict.elements:
         verdict.rms_error = comparisons.relative_rms_error(result, ball)
     verdict.worst_ratio = max(verdict.worst_ratio or 0.0, float(ratios.max()))
     verdict.elements += result.numel()
-    verdict.wide += comparisons.count_wide(ball)
+    verdict.wide += (wide := comparisons.count_wide(ball))
+    verdict.wide_by_result += ((name, result.numel(), wide),)

@@ -46,7 +46,8 @@ def error_ratios(got: Tensor, ball: Ball) -> Tensor:
     """Error / bound for each element: infinite for a NaN that the model does not give."""
     values = got.to(ball.mid)
     ratios = ((values - ball.mid).abs() / ball.rad.abs()).nan_to_num(math.inf, math.inf)  # a radius may be −0
-    may_overflow = values.isinf() & (ball.mid * values.sign() + ball.rad > torch.finfo(got.dtype).max)
+    largest = torch.finfo(got.dtype).max if got.is_floating_point() else math.inf
+    may_overflow = values.isinf() & (ball.mid * values.sign() + ball.rad > largest)
     return ratios.masked_fill(_equal(values, ball.mid) | may_overflow, 0)
 
 

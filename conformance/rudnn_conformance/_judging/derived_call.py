@@ -37,12 +37,17 @@ def check_derived(trial: Trial, arguments: tuple[Any, ...], options: dict[str, A
             raise SuiteError(f"the function returns {len(returned)} results, but the model only {', '.join(names)}")
         return tuple(returned) if len(names) > 1 else returned[0]
 
-    upstream = {} if grad_out is None else {names[0]: grad_out}
+    upstream = {} if grad_out is None else _upstream(grad_out, forward)
     call = Call(model, arguments, options, leaves, upstream, results=names, dtypes=model.dtypes, adapter=paired)
     if upstream:
-        _require_gradients(trial, call, forward[names[0]].shape)
+        _require_gradients(trial, call)
     got = call.run(trial)
     call.hold(trial, got)
+    if upstream and not trial.inputs_changed:  # inference often takes another path
+        inferred = call.forward(trial, tracked=False)
+        if not all(torch.equal(result, got[name]) for name, result in inferred.items()):
+            with trial.during("with no input that needs a gradient"):
+                call.hold(trial, inferred)
     return got
 
 
@@ -55,7 +60,7 @@ class _FrozenModel:
         self.dtypes: dict[str, torch.dtype] = {}  # those that the model states
 
     def __call__(self, /, *arguments: Any, precision: Precision, **options: Any) -> Any:
-        return self._once(precision, "grad_out" in options)
+        return self._once(precision, options.keys() != self._inputs[1].keys())  # a Call adds the upstream gradients
 
     @torch.no_grad()
     def _evaluate(self, precision: Precision, differentiated: bool) -> Any:
@@ -85,11 +90,21 @@ def _leaves(trial: Trial, inputs: Any) -> dict[str, Tensor]:
     return leaves
 
 
-def _require_gradients(trial: Trial, call: Call, shape: torch.Size) -> None:
+def _upstream(grad_out: Any, forward: Mapping[str, Ball]) -> dict[str, Tensor]:
+    """A result goes without a gradient only where the check says so, or a fault in that path would pass unseen."""
+    given = grad_out if isinstance(grad_out, tuple) else (grad_out,)
+    if len(given) != len(forward) or all(one is None for one in given):
+        raise SuiteError(f"grad_out needs a tensor, or None, for each of {', '.join(forward)}; give several as a tuple")
+    upstream = {name: one for name, one in zip(forward, given, strict=True) if one is not None}
+    for name, one in upstream.items():
+        shape = forward[name].shape
+        if not isinstance(one, Tensor) or one.shape != shape or not one.is_floating_point():
+            raise SuiteError(f"grad_out must be a floating tensor of shape {[*shape]}, like the model's {name}")
+    return upstream
+
+
+def _require_gradients(trial: Trial, call: Call) -> None:
     """The model must give a gradient of the right shape for each leaf, and no other."""
-    ((first, grad_out),) = call.upstream.items()
-    if not isinstance(grad_out, Tensor) or grad_out.shape != shape or not grad_out.is_floating_point():
-        raise SuiteError(f"grad_out must be a floating tensor of shape {[*shape]}, like the model's {first}")
     balls = balls_of(lambda precision: call.balls(trial, precision), "strict", [*call.results, *call.leaves])
     for name, ball in balls.items():
         if name in call.leaves and name in call.results:

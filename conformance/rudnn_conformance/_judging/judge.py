@@ -41,6 +41,9 @@ def _verdict_of(suite: Suite, trial: Trial) -> Verdict:
         return named_in(trial.conclusion())
     except NotRunError as error:
         return Verdict("not_run", reason=str(error))
+    except Exception as error:
+        error.add_note(f"in the case ({trial.case}) of {suite.name}")
+        raise
 
 
 def _without_gradients(trial: Trial) -> tuple[Case, RunSettings] | None:

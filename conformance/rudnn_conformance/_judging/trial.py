@@ -58,7 +58,7 @@ class Trial:
         self.verdict = Verdict()
         self._unwrapped_subject, self._called, self._compared = self.subject, self.subject is None, False
         self.subject = None if self.subject is None else self._noting_calls(self.subject)
-        self._emulated_launches = 0
+        self._emulated_launches = self._unfinished = 0  # the second counts comparisons that an exception cut short
         self._features = {self.case.dtype}  # that the subject was sent
         self._attempts: list[Attempt] = []
         self._backward_verdict: Verdict | None = None  # on a backward pass that is missing or declined
@@ -72,6 +72,10 @@ class Trial:
     def simulates(self) -> bool:
         """Whether the subject's Triton kernels, if it has any, run on the CPU: interpreted or emulated."""
         return self.device.type == "cpu" and not self.compile_only
+
+    @property
+    def inputs_changed(self) -> bool:
+        return any(placed.elements_changed() for _, placed, _ in self._placed)
 
     def place(
         self,
@@ -106,10 +110,14 @@ class Trial:
 
         The model also gets `precision`. It returns a Ball, named "out", or a dict of Balls in the order of the
         subject's tuple. A result has the case's type, unless the model gives `(ball, dtype)` for it.
-        `grad_out` is the gradient that arrives at the first result. If the subject declares gradients, the model gets
-        it too, and must then add "dx" for each floating argument that came from `place("x", ...)`.
+        `grad_out` is the gradient that arrives at the result; for several, a tuple, with None for one that has none.
+        If the subject declares gradients, the model gets it too, and must then add "dx" for each floating argument
+        that came from `place("x", ...)`.
         """
-        return check_derived(self, arguments, options, grad_out)
+        self._unfinished += 1
+        got = check_derived(self, arguments, options, grad_out)
+        self._unfinished -= 1
+        return got
 
     @contextmanager
     def running(self, *, tf32: bool = False) -> Iterator[None]:
@@ -218,6 +226,7 @@ class Trial:
         self._compared |= bool(got)
         if self.compile_only:
             return
+        self._unfinished += 1
         demotes_only = self.case.strict_only() and self.settings.precision == "relaxed"
         required = "strict" if self.case.strict_only() else self.settings.precision
         # What meets strict meets relaxed too, so trying strict first spares such a subject the second model.
@@ -244,6 +253,7 @@ class Trial:
                 only_relaxed = not held.first_mismatch(balls_of(model, "relaxed", got))
             hints = held.fitting(mismatch.output, dict(mistakes)) if self.explain and not only_relaxed else ()
             self.fail(dataclasses.replace(mismatch, hints=hints), still_meets=("relaxed",) if only_relaxed else ())
+        self._unfinished -= 1
 
     def fail(self, mismatch: Mismatch, still_meets: tuple[str, ...] = ()) -> NoReturn:
         if mismatch.heat_map and self._plans:
@@ -261,7 +271,9 @@ class Trial:
         if verdict.outcome == "passed":
             if not self._called or not self._compared:
                 lack = "compares nothing" if self._called else "never calls the function under test"
-                raise SuiteError(f"the check {lack} in the case ({self.case}); end it with trial.check_call")
+                raise SuiteError(f"the check {lack}; end it with trial.check_call")
+            if self._unfinished:
+                raise SuiteError("the check caught an exception from the model or the comparison, and went on")
             if self.settings.emulated and self.settings.foreign and not self._emulated_launches:
                 raise NotRunError("the function launched no Triton kernel, so there was nothing to emulate")
         return dataclasses.replace(verdict, features=self._features, attempts=self._attempts)

@@ -50,6 +50,7 @@ class Verdict:
     rms_error: float | None = None  # of the first bounded result, relative to that result's RMS
     elements: int = 0  # how many were held to a bound
     wide: int = 0  # how many of those had a bound too wide to prove anything
+    wide_by_result: tuple[tuple[str, int, int], ...] = ()  # each result's name, with those two counts
     classes: set[str] = field(default_factory=lambda: set(PRECISIONS))  # precision classes not seen to fail
     features: set[str] = field(default_factory=set)  # those that the subject was sent, whatever came of it
     attempts: list[Attempt] = field(default_factory=list)  # of the subject's autotuned kernels

@@ -7,9 +7,11 @@ import shlex
 from xml.etree import ElementTree
 
 import pytest
+import torch
 
-from rudnn_conformance import check
+from rudnn_conformance import Supports, check
 from rudnn_conformance._check.specs import load_operation
+from rudnn_conformance.suite import Stratum
 
 SOURCE = """
 from __future__ import annotations
@@ -119,6 +121,15 @@ def test_an_operation_without_an_importable_name_asks_for_one(rudnn, gate):
             "draws Case, not GateCase",
         ),
         (".stored(x.dtype)", ".stored(x.dtype) + (Ball.exact(x) * 0.3 - Ball.exact(x) * 0.3) * 1e12", "too wide"),
+        (
+            '"dgate": product(grad_out, x)',
+            '"dgate": product(grad_out, x) + (Ball.exact(x) * 0.3 - Ball.exact(x) * 0.3) * 1e12',
+            "most elements of dgate",
+        ),
+        ("width=strategies.between(1, 50)", "dtype=torch.float16", "draws the dtype torch.float16"),
+        ("    doubled: bool = False", "    doubled: bool = False\n    autotune: bool = False", "has that name already"),
+        ("    trial.sends(", "    os._exit(3)\n    trial.sends(", "before the function was called, in the case ("),
+        ("    trial.sends(", "    1 / 0\n    trial.sends(", "in the case (seed="),
         ("doubled: bool = False", "doubled: torch.dtype = torch.float16", "doubled"),
         ('Operation("gate"', 'Operation("a/b"', "name"),
         ("GATE = Operation", "GATE = 1; _ = Operation", "not an Operation"),
@@ -139,3 +150,17 @@ def test_the_two_flags_go_together_and_alone(rudnn, arguments):
     result = rudnn(f"check {arguments}")
     assert result.exit_code == 2
     assert "--operation and --subject go together" in result.output
+
+
+def test_a_stratum_with_no_declared_type_is_not_dropped_in_silence(gate):
+    only_float32 = dataclasses.replace(gate, strata=lambda _: [Stratum.fixed("one", gate.case_type())])
+    with pytest.raises(ValueError, match="'one' of gate draws no type that the function declares"):
+        check(only_float32, torch.mul, supports=Supports(dtypes=["bfloat16"]))
+
+
+def test_a_failure_outlives_a_model_that_breaks_on_smaller_cases(rudnn, folder):
+    fragile = SOURCE.replace("    gradients = {}", "    assert x.shape[1] > 20\n    gradients = {}")
+    (folder / "gate.py").write_text(fragile)
+    result = rudnn(f"{COMMAND}:wrong")
+    assert result.exit_code == 1
+    assert "case: width=21\n" in result.stdout

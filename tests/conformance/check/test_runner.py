@@ -5,7 +5,7 @@ import torch
 
 from rudnn_conformance import Supports, check_softmax
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._check.batches import draw_batches, drawn_cases, in_shard
+from rudnn_conformance._check.batches import draw_batches, drawn_cases, in_shard, remembered_batches
 from rudnn_conformance._check.checker import Checker
 from rudnn_conformance._check.functions import run_suite
 from rudnn_conformance._check.requests import SuiteRun
@@ -149,3 +149,10 @@ def test_exceptions_are_told_apart_by_their_wording_and_not_by_their_numbers(toy
         "ValueError: too wide: torch.Size([1, 7])",
         "ValueError: no torch.float16",
     ]
+
+
+def test_cases_that_only_one_shard_remembers_leave_the_split_alone(toy_suite):
+    batches = [batch for batch in draw_batches(toy_suite, RunSettings()) if batch.dtype != "bfloat16"]
+    remembered = [*remembered_batches(toy_suite, [toy_suite.case_type(dtype="bfloat16")])]
+    shards = in_shard([*remembered, *batches], (1, 2)) + in_shard(batches, (2, 2))
+    assert sorted(batch.name for batch in shards) == sorted(batch.name for batch in [*remembered, *batches])

@@ -1,5 +1,6 @@
 """`trial.check_call`, as the author of a new operation uses it: here x · scale, with a gradient for each."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -192,3 +193,45 @@ def misshapes_grad_out(case, trial):
 def test_a_check_that_proves_nothing_is_an_error_of_the_suite(faulty, words):
     with pytest.raises(SuiteError, match=words):
         verdict_on(check=faulty)
+
+
+def test_the_inference_path_is_checked_beside_the_gradients():
+    verdict = verdict_on(lambda x, scale: x * scale * (1 if x.requires_grad else 2))
+    assert verdict.mismatch.message.startswith("with no input that needs a gradient, out[")
+
+
+def test_the_gradient_through_each_result_is_checked_unless_the_check_declines_it():
+    def two_copies(x, precision, grad_out=None):
+        total = {} if grad_out is None else {"dx": sum(Ball.exact(one) for one in grad_out if one is not None)}
+        return {name: ball.stored(x.dtype) for name, ball in ({"a": Ball.exact(x), "b": Ball.exact(x)} | total).items()}
+
+    def verdict(subject, upstream):
+        def check(case, trial):
+            trial.check_call(placed(trial, "x"), grad_out=upstream(placed(trial, "da"), placed(trial, "db")))
+
+        return verdict_on(subject, two_copies, check)
+
+    assert verdict(lambda x: (x * 1, x * 1), lambda a, b: (a, b)).outcome == "passed"
+    assert verdict(lambda x: (x * 1, x.detach() + 0 * x), lambda a, b: (a, b)).mismatch.output == "dx"
+    assert verdict(lambda x: (x * 1, x.detach()), lambda a, b: (a, None)).outcome == "passed"
+    assert verdict(lambda x: (x.detach(), x * 1), lambda a, b: (None, b)).outcome == "passed"
+    with pytest.raises(SuiteError, match="for each of a, b"):
+        verdict(lambda x: (x * 1, x * 1), lambda a, b: a)
+
+
+def test_a_check_that_swallows_its_models_error_is_no_pass():
+    def swallows(case, trial):
+        trial.check_call(placed(trial, "x"), scale=placed(trial, "scale"))
+        with suppress(Exception):
+            trial.check_call(placed(trial, "y"), unknown=1)
+
+    with pytest.raises(SuiteError, match="caught an exception"):
+        verdict_on(check=swallows)
+
+
+@pytest.mark.parametrize(("subject", "outcome"), [(torch.argmax, "passed"), (torch.argmin, "failed")])
+def test_an_integer_result_must_be_exact(subject, outcome):
+    def position(x, precision):
+        return Ball.exact(x.argmax()), torch.int64
+
+    assert verdict_on(subject, position, lambda case, trial: trial.check_call(placed(trial, "x"))).outcome == outcome

@@ -103,7 +103,7 @@ class Report:
             notes |= {name: ", ".join(words) for name, words in remarks.items() if words}
         if tally.checked and not missed and (unmet := self._unmet(key.suite)):
             reasons.insert(0, f"declared but never checked: {', '.join(unmet)}")
-        reasons += [TOO_WIDE] * self._too_wide(key)
+        reasons += [f"for {name}, {TOO_WIDE}" for name in self._too_wide(key)]
         figures: dict[str, float] = {name: n for name in ("unsupported", "not_run") if (n := tally.outcomes[name])}
         if tally.elements:
             figures["too_wide_share"] = tally.wide / tally.elements
@@ -190,9 +190,10 @@ class Report:
         )
         return "not_run" if outcome != "failed" and is_short else outcome
 
-    def _too_wide(self, key: SeriesKey) -> bool:
-        """As where a model divides by a ball that holds zero. Captured inputs have a finer test of their own."""
-        return key.suite in self._operations and 2 * self._tallies[key].wide > self._tallies[key].elements
+    def _too_wide(self, key: SeriesKey) -> list[str]:
+        """The results of an outside operation whose bounds mostly prove nothing, as after a division by zero."""
+        is_outside = self._suite_runs[key.suite].operation is not None
+        return [name for name, excess in self._tallies[key].wide_excess.items() if is_outside and excess > 0]
 
     def _owed(self, key: SeriesKey) -> dict[Configuration, Offer]:
         return {} if key.tracked_case else self._tallies[key].coverage.owed()
@@ -232,8 +233,8 @@ class Report:
         for explicit, heading in ((True, "Declared but never checked"), (False, "Never checked")):
             if total.checked and (features := self._features(explicit)):
                 gaps += f" {heading}: {features}."
-        if wide := dict.fromkeys(key.dtype for key in self._tallies if self._too_wide(key)):
-            gaps += f" For most elements in {', '.join(wide)}, {TOO_WIDE}."
+        if wide := dict.fromkeys(f"{name} in {key.dtype}" for key in self._tallies for name in self._too_wide(key)):
+            gaps += f" For most elements of {', '.join(wide)}, {TOO_WIDE}."
         met = f"Tightest precision class met: {total.tightest_class or 'none'}."
         if failures:
             ways = "1 way" if failures == 1 else f"{failures} distinct ways"

@@ -18,6 +18,7 @@ class Tally:
     worst_ratio: float | None = None
     elements: int = 0
     wide: int = 0
+    wide_excess: Counter[str] = field(default_factory=Counter)  # by result: its wide elements, less its others
     classes: set[str] = field(default_factory=lambda: set(PRECISIONS))
     findings: list[Finding] = field(default_factory=list)
     accuracy: Accuracy | None = None  # of a tracked case
@@ -30,6 +31,9 @@ class Tally:
     @classmethod
     def of(cls, verdict: Verdict, stratum: str) -> "Tally":
         checked = verdict.outcome in ("passed", "failed")
+        wide_excess: Counter[str] = Counter()
+        for name, elements, wide in verdict.wide_by_result:
+            wide_excess[name] += 2 * wide - elements
         return cls(
             outcomes=Counter([verdict.outcome]),
             strata=Counter([stratum] if checked else []),
@@ -37,6 +41,7 @@ class Tally:
             worst_ratio=verdict.worst_ratio,
             elements=verdict.elements,
             wide=verdict.wide,
+            wide_excess=wide_excess,
             classes=set(verdict.classes),
             features_sent=set(verdict.features),
             features_checked=set(verdict.features if checked else ()),
@@ -50,6 +55,7 @@ class Tally:
             self.worst_ratio = max(self.worst_ratio or 0.0, other.worst_ratio)
         self.elements += other.elements
         self.wide += other.wide
+        self.wide_excess.update(other.wide_excess)
         self.classes &= other.classes
         self.findings += [finding for finding in other.findings if finding not in self.findings]
         self.accuracy = self.accuracy or other.accuracy
