@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 from hypothesis.database import DirectoryBasedExampleDatabase
-from rudnn_conformance.history._loading import load_history
 
 from dashboard_tools.generated import write_run
+from rudnn_conformance.history.analysis import load_history
 
 GITHUB = Path(__file__).parents[2] / ".github"
 WORKFLOWS = {path.stem: yaml.load(path.read_text(), yaml.BaseLoader) for path in GITHUB.glob("workflows/*.yml")}

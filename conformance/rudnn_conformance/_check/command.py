@@ -27,9 +27,10 @@ from rudnn_conformance._devices.choosing import describe, gpu_name
 from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._reporting import terminal
 from rudnn_conformance._reporting.junit import write_junit
+from rudnn_conformance._reporting.run_options import RunOptions
 from rudnn_conformance._reporting.status import Status
 from rudnn_conformance._workers.pool import JobError
-from rudnn_conformance.history import Recorder, start_run
+from rudnn_conformance.history import Recorder
 
 _SAVE_EVERY_SECONDS = 2
 _MOST_COMPILERS = 32  # more would cost memory, and leave each too few cases to pay for its start
@@ -52,7 +53,7 @@ def suite_runs_of(
     return {name: SuiteRun(name, settings, spec, folder) for name, spec in named.items()}
 
 
-def run_job(job: CheckJob, settings: RunSettings, selection: list[str], history: Path, junit: Path | None) -> Status:
+def run_job(job: CheckJob, settings: RunSettings, selection: list[str], options: RunOptions) -> Status:
     try:
         whole_run = Report(job.suite_runs, job.all_batches)
     except ValueError as error:  # from drawing the cases
@@ -60,16 +61,7 @@ def run_job(job: CheckJob, settings: RunSettings, selection: list[str], history:
     report = Report(job.suite_runs, job.batches, is_shard=job.shard[1] > 1)
     job.require_subjects()
     gpu = gpu_name(settings.device)
-    run = start_run(
-        "check",
-        gpu=gpu,
-        selection=selection,
-        profile=settings.profile,
-        seed=settings.seed,
-        generator=GENERATOR_VERSION,
-        shard=job.shard,
-    )
-    recorder = Recorder(history, run)
+    recorder = options.recorder("check", selection, gpu=gpu, generator=GENERATOR_VERSION, shard=job.shard)
     recorder.add(*(dataclasses.replace(series, reason="its shard left no record") for series in whole_run.all_series()))
     recorder.add(*report.all_series())
 
@@ -94,8 +86,8 @@ def run_job(job: CheckJob, settings: RunSettings, selection: list[str], history:
             opening = f"The suite's own code failed on {len(errors)} batches, which count as not run."
             terminal.show(f"{opening} The first:\n{errors[0]}\n")
         terminal.show("This shard has no cases: there are more shards than series." if empty_shard else str(report))
-        if junit:
-            write_junit(junit, entries_of(report, job.batches, errors), nested=True)
+        if options.junit:
+            write_junit(options.junit, entries_of(report, job.batches, errors), nested=True)
         terminal.show(f"Recorded in {recorder.finish(complete=not report.missed())}")
     return Status.PASSED if empty_shard else report.status
 

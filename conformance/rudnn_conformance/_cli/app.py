@@ -8,27 +8,13 @@ from typing import Any
 
 import typer
 
-from rudnn_conformance._cli.bench import bench
 from rudnn_conformance._cli.check import check
-from rudnn_conformance._cli.compare import compare
-from rudnn_conformance._cli.compile import compile
-from rudnn_conformance._cli.dashboard import dashboard
 from rudnn_conformance._cli.faults import faults
+from rudnn_conformance._cli.history import compare, dashboard
+from rudnn_conformance._cli.performance import bench, compile, tune
 from rudnn_conformance._cli.replay import replay
-from rudnn_conformance._cli.tune import tune
 from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance.history import HistoryError
-
-COMMANDS: tuple[Callable[..., None], ...] = (
-    check,
-    replay,
-    faults,
-    compile,
-    bench,
-    tune,
-    compare,
-    dashboard,
-)
 
 app = typer.Typer(
     help="Check, measure and track Triton kernels: rudnn's own, or yours.",
@@ -64,5 +50,5 @@ def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
     return guarded
 
 
-for _command in COMMANDS:
+for _command in (check, replay, faults, compile, bench, tune, compare, dashboard):
     app.command()(_with_exit_status(_command))

@@ -15,9 +15,9 @@ from rudnn_conformance._cli import options
 from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._operations import FOLDERS, REGISTERED
 from rudnn_conformance._plain import unusual_fields
-from rudnn_conformance._workers.processes import deadline_after, start_server
 
 _KEYS = sorted(REGISTERED)
+_INPUTS = "Check on tensors from your model (safetensors)."
 
 
 class Precision(StrEnum):
@@ -49,12 +49,7 @@ def check(
     ] = None,
     operation: Annotated[str | None, typer.Option(metavar="SPEC", help="An Operation of your own.")] = None,
     subject: Annotated[str | None, typer.Option(metavar="SPEC", help="The function that --operation checks.")] = None,
-    inputs: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", exists=True, dir_okay=False, help="Check on tensors from your model (safetensors)."
-        ),
-    ] = None,
+    inputs: Annotated[Path | None, typer.Option(metavar="FILE", exists=True, dir_okay=False, help=_INPUTS)] = None,
     precision: Annotated[
         Precision | None, typer.Option(help="The class required. Default: relaxed for yours, strict for rudnn's.")
     ] = None,
@@ -64,8 +59,7 @@ def check(
     layouts: Annotated[str | None, _declared(f"layouts: {', '.join(LAYOUTS)}")] = None,
     align: Annotated[str, typer.Option(help="Its causal mask: upper_left or lower_right.")] = "upper_left",
     gradients: Annotated[
-        bool | None,
-        typer.Option("--gradients/--no-gradients", help="Whether it has a backward pass. Default: it has."),
+        bool | None, typer.Option("--gradients/--no-gradients", help="Whether it has a backward pass. Default: it has.")
     ] = None,
     empty_rows: Annotated[bool, typer.Option(help="Whether it takes rows with no visible key.")] = True,
     tf32: Annotated[bool, typer.Option(help="Whether it may compute float32 products in TF32.")] = False,
@@ -87,7 +81,6 @@ def check(
 
     SPEC is package.module:name or path/to/file.py:name.
     """
-    deadline = deadline_after(time_limit)
     given = {key: flagged[key] for key in _KEYS} | {"operation": operation, "subject": subject}
     specs = {key: _plain_spec(spec) for key, spec in given.items() if spec is not None}
     lists = {"dtypes": dtypes, "head_sizes": head_sizes, "features": features, "layouts": layouts}
@@ -96,22 +89,17 @@ def check(
         supports = Supports(**declared, align=align, gradients=gradients, empty_rows=empty_rows, tf32=tf32)
     _refuse_conflicts(suites or [], specs, inputs, supports)
     part = _parse_shard(shard)
-
-    options.require_writable("--junit", junit)
-    start_server()
+    run = options.start(device, profile, seed, history, junit, workers or 1, time_limit, own_kernels=not specs)
 
     from rudnn_conformance._cases.settings import RunSettings
     from rudnn_conformance._check.command import run_job, suite_runs_of
     from rudnn_conformance._check.examples import Examples
     from rudnn_conformance._check.job import CheckJob
 
+    usual = "relaxed" if specs else "strict"
+    required = precision.value if precision else usual
     settings = RunSettings(
-        profile=profile.value,
-        seed=seed,
-        device=options.chosen_device(device, own_kernels=not specs),
-        precision=precision.value if precision else "relaxed" if specs else "strict",
-        foreign=bool(specs),
-        supports=supports,
+        profile=run.profile, seed=seed, device=run.device, precision=required, foreign=bool(specs), supports=supports
     )
     if workers is None:
         # Only these runs are long enough to pay for starting workers. On a GPU they would compete for its memory.
@@ -120,16 +108,14 @@ def check(
     path = str(inputs.resolve()) if inputs else ""
     with options.bad_arguments():
         suite_runs = suite_runs_of(settings, suites or [], specs, path)
-    job = CheckJob(suite_runs, path, part, workers, timeout, deadline, None if inputs else Examples(history))
+    job = CheckJob(suite_runs, path, part, workers, timeout, run.deadline, None if inputs else Examples(history))
 
     selection = [*dict.fromkeys(suites or []), *(f"{_flag(key)} {spec}" for key, spec in specs.items())]
     selection += [f"--inputs {_plain_path(inputs)}"] if inputs else []
     selection += [f"--device {settings.emulated}"] if settings.emulated else []
-    selection += (
-        [] if settings.precision == ("relaxed" if specs else "strict") else [f"--precision {settings.precision}"]
-    )
+    selection += [f"--precision {required}"] if required != usual else []
     selection += [f"{name}={value}" for name, value in unusual_fields(supports).items()]
-    raise typer.Exit(run_job(job, settings, selection, history, junit))
+    raise typer.Exit(run_job(job, settings, selection, run))
 
 
 def _flag(key: str) -> str:

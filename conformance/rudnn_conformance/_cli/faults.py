@@ -32,19 +32,9 @@ def faults(
     Every fault must be caught, and no correct function may raise an alarm. Beside each verdict stands what allclose
     at 1e-2 and "within twice eager's error" make of the same cases. Each goes on until its own first alarm.
     """
-    options.require_writable("--junit", junit)
-
-    from rudnn_conformance._workers.processes import start_server
-
     pin_cpu_kernels()  # before torch is imported, here or in a worker
-    start_server()
+    run = options.start(device, profile, seed, history, junit, workers)
 
-    from rudnn_conformance._faults.study import Study
+    from rudnn_conformance._faults.study import run_study
 
-    chosen = options.chosen_device(device)
-    with options.bad_arguments():
-        study = Study(words or [], seed, seeds, seeds if correct_seeds is None else correct_seeds)
-    if only_list:
-        study.show_subjects()
-    else:
-        study.run(profile.value, chosen, workers, history, junit)
+    run_study(words or [], run, seeds, seeds if correct_seeds is None else correct_seeds, only_list=only_list)

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from rudnn_conformance._errors import CannotRunError
-from rudnn_conformance._workers.processes import CORES
+from rudnn_conformance._reporting.run_options import RunOptions
+from rudnn_conformance._workers.processes import CORES, deadline_after, start_server
 
 
 class Device(StrEnum):
@@ -34,7 +35,6 @@ class Profile(StrEnum):
 
 DEFAULT_HISTORY = Path(".rudnn/history")
 FEW_WORKERS = min(CORES, 4)  # for work with models, of which a worker keeps up to a gigabyte
-EFFORT = {"quick": 1, "ci": 2, "nightly": 5}  # multiplies the rounds of timing
 
 
 def workers(description: str) -> Any:
@@ -49,18 +49,8 @@ CheckDeviceOption = Annotated[
 ProfileOption = Annotated[Profile, typer.Option("--profile", help="How many cases to draw.")]
 SeedOption = Annotated[int, typer.Option("--seed", min=0, metavar="N", help="The same seed draws the same cases.")]
 HistoryOption = Annotated[Path, typer.Option("--history", metavar="DIR", help="The folder of run records.")]
-HistoriesOption = Annotated[
-    list[Path] | None,
-    typer.Option(
-        "--history", metavar="DIR", help=f"A folder of run records; may be repeated. Default: {DEFAULT_HISTORY}"
-    ),
-]
 JunitOption = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Also write JUnit XML.")]
 WorkersOption = Annotated[int, workers("Worker processes.")]
-WorkloadsArgument = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="WORKLOAD", help="A part of a name, such as decode or 'dense*d128'. Default: all."),
-]
 TimeLimitOption = Annotated[
     float | None, typer.Option("--time-limit", metavar="SECONDS", min=0, help="Stop then; what is left is not run.")
 ]
@@ -68,10 +58,25 @@ TimeoutOption = Annotated[
     float | None,
     typer.Option("--timeout", metavar="SECONDS", min=0.01, max=1e6, help="A call that takes longer has hung."),
 ]
-EffortOption = Annotated[Profile, typer.Option("--profile", help="ci and nightly time more rounds.")]
-OrderOption = Annotated[
-    int, typer.Option("--seed", min=0, metavar="N", help="Shuffles the turns of timing, not the data.")
-]
+
+
+def start(
+    device: Device | CheckDevice,
+    profile: Profile,
+    seed: int,
+    history: Path,
+    junit: Path | None,
+    workers: int,
+    time_limit: float | None = None,
+    *,
+    own_kernels: bool = True,
+) -> RunOptions:
+    """Start the clock and the workers' server, and check the options. Call this before anything imports torch."""
+    deadline = deadline_after(time_limit)
+    require_writable("--junit", junit)
+    start_server()
+    chosen = chosen_device(device, own_kernels=own_kernels)
+    return RunOptions(chosen, profile.value, seed, history, junit, workers, deadline)
 
 
 def require_writable(flag: str, path: Path | None) -> None:

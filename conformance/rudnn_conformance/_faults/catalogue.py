@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from rudnn_conformance import _operations
+from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._faults.mutants import components, kernels
 from rudnn_conformance._judging.faults import PRECISION_KIND, CallState, Function, SeededFaults
 
@@ -65,5 +66,5 @@ def select(words: Sequence[str]) -> list[StudySubject]:
     texts = {name: f"{name}\n{subject.kind}\n{subject.suite}".lower() for name, subject in by_name().items()}
     for word in words:
         if not any(word.lower() in text for text in texts.values()):
-            raise ValueError(f"no subject has {word!r} in its name, kind or suite; --list shows them all")
+            raise CannotRunError(f"no subject has {word!r} in its name, kind or suite; --list shows them all")
     return [by_name()[name] for name, text in texts.items() if not words or any(word.lower() in text for word in words)]

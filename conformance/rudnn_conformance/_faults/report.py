@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from rudnn_conformance._reporting.status import Status
-from rudnn_conformance._reporting.tables import aligned
+from rudnn_conformance._reporting.text import aligned
 from rudnn_conformance.history import Detection, Series
 
 _JUDGES: dict[str, Callable[[Detection], bool | None]] = {
@@ -26,9 +26,8 @@ def study_report(results: Sequence[Series]) -> str:
     sections = [_fault_table(faults), _correct_table(correct), _problems(results), _scores(faults, correct)]
     seconds = sum(series.figures.get("CPU seconds", 0) for series in results)
     evidence = " and ".join(sorted({series.evidence for series in results}))
-    return "\n\n".join(
-        filter(None, [*sections, f"{_verdict(results)} Evidence: {evidence}. CPU time: {seconds:.0f} s."])
-    )
+    sections.append(f"{_verdict(results)} Evidence: {evidence}. CPU time: {seconds:.0f} s.")
+    return "\n\n".join(filter(None, sections))
 
 
 def _alarms(runs: Runs, judge: str) -> list[bool]:

@@ -16,8 +16,7 @@ from rudnn_conformance._check.batches import draw_batches
 from rudnn_conformance._devices.choosing import evidence_of
 from rudnn_conformance._faults import catalogue
 from rudnn_conformance._faults.catalogue import StudySubject
-from rudnn_conformance._faults.observation import observed
-from rudnn_conformance._faults.tolerances import Distances, ResultKey
+from rudnn_conformance._faults.observation import Distances, ResultKey, observed
 from rudnn_conformance._judging.faults import Function
 from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._judging.verdict import Verdict

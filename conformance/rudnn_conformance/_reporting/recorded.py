@@ -1,6 +1,6 @@
 """The way from a run's series to its report, its record, its JUnit file and its exit status."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -8,9 +8,8 @@ import typer
 
 from rudnn_conformance._reporting import terminal
 from rudnn_conformance._reporting.junit import Entry, write_junit
-from rudnn_conformance._reporting.series import name_of
 from rudnn_conformance._reporting.status import Status
-from rudnn_conformance._reporting.tables import paragraphs
+from rudnn_conformance._reporting.text import count_outcomes, name_of, paragraphs
 from rudnn_conformance.history import Recorder, Series
 
 Wording = Callable[[Sequence[Series]], str]
@@ -22,8 +21,8 @@ def reported(
     report: Wording,
     junit: Path | None = None,
     *,
-    summary: Wording | None = None,
-    tests: Callable[[], Sequence[Entry]] | None = None,
+    summary: Wording | None = count_outcomes,
+    tests: Callable[[Sequence[Series]], Iterable[Entry]] | None = None,
 ) -> Iterator[None]:
     """However the block ends, show and save what there is. Then exit, unless the run passed.
 
@@ -40,7 +39,7 @@ def reported(
         status = Status.worst([ending, Status.of(outcomes)])
         terminal.show(paragraphs([report(results)], [status.line(summary(results))] if summary else []))
         if junit:
-            write_junit(junit, tests() if tests else [*map(_entry, results)], nested=bool(tests))
+            write_junit(junit, list(tests(results) if tests else map(_entry, results)), nested=bool(tests))
         is_complete = ending is Status.PASSED and "not_run" not in outcomes
         typer.echo(f"Recorded in {recorder.finish(complete=is_complete)}")
     if status is not Status.PASSED:

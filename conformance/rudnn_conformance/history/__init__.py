@@ -3,6 +3,7 @@
 The names here need only the standard library. Tables and comparisons, which need pandas, are in `analysis`.
 """
 
+# ruff: noqa: F401 (every import is an export)
 from rudnn_conformance.history._codec import HistoryError, read_run
 from rudnn_conformance.history._environment import start_run
 from rudnn_conformance.history._record import (
@@ -22,26 +23,3 @@ from rudnn_conformance.history._record import (
 )
 from rudnn_conformance.history._text import counted, duration, printable
 from rudnn_conformance.history._writer import Recorder
-
-__all__ = [
-    "Accuracy",
-    "Command",
-    "Detection",
-    "Element",
-    "Evidence",
-    "Failure",
-    "HeatMap",
-    "HistoryError",
-    "Outcome",
-    "Peer",
-    "Recorder",
-    "Resources",
-    "Run",
-    "Series",
-    "Timing",
-    "counted",
-    "duration",
-    "printable",
-    "read_run",
-    "start_run",
-]

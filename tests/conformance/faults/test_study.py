@@ -15,10 +15,9 @@ from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._faults import catalogue
 from rudnn_conformance._faults.mutants import components, kernels
 from rudnn_conformance._faults.mutants.mutation import Mutation, StaleMutationError
-from rudnn_conformance._faults.observation import observed
+from rudnn_conformance._faults.observation import Distances, observed
 from rudnn_conformance._faults.report import study_report
 from rudnn_conformance._faults.subject_run import SubjectRun, measure
-from rudnn_conformance._faults.tolerances import Distances
 from rudnn_conformance._judging.faults import Fault, SeededFaults
 from rudnn_conformance._judging.suite import Operation
 

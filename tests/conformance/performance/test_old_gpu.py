@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import rudnn
 from rudnn.runtime import target_of, targets
-from rudnn_conformance._cli import check_run
+from rudnn_conformance._check import command
 from rudnn_conformance._cli.app import app
 
 REFUSAL = "need an NVIDIA GPU of sm_80 .Ampere. or later, and this one is sm_75"
@@ -52,6 +52,6 @@ def test_commands_refuse_before_they_record_anything(gpu, arguments, tmp_path):
 )
 def test_what_runs_no_kernel_of_rudnn_there_goes_ahead(gpu, monkeypatch, arguments, device):
     devices = []
-    monkeypatch.setattr(check_run, "run_job", lambda job, settings, *_: devices.append(settings.device) or 0)
+    monkeypatch.setattr(command, "run_job", lambda job, settings, *_: devices.append(settings.device) or 0)
     assert CliRunner().invoke(app, ["check", *arguments]).exit_code == 0
     assert devices == [device]

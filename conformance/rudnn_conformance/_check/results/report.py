@@ -15,7 +15,7 @@ from rudnn_conformance._judging.configurations import Configuration, Offer
 from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._judging.verdict import GIVEN_UP, OUT_OF_TIME, TOO_WIDE
 from rudnn_conformance._reporting.status import Status
-from rudnn_conformance._reporting.tables import aligned
+from rudnn_conformance._reporting.text import aligned
 from rudnn_conformance.history import Evidence, Outcome, Series
 
 HEADINGS = ("suite", "type", "cases", "outcome", "error/bound", "class", "too wide", "evidence")

@@ -49,9 +49,7 @@ def count_work(workload: Workload) -> Series:
         unit, counted = "FLOPs", work.flops
         plans = {choice.kernel: choice.plan for choice in choices if choice.kernel in _PRODUCTS_PER_TILE}
         visible = workload.visible()
-        cells = sum(
-            _PRODUCTS_PER_TILE[kernel] * _cells_of_visible_tiles(visible, plan) for kernel, plan in plans.items()
-        )
+        cells = sum(_PRODUCTS_PER_TILE[name] * _cells_of_visible_tiles(visible, plan) for name, plan in plans.items())
         needed = 2 * cells * workload.heads * workload.head_size
     else:
         caches = [tensor for name, tensor in tensors.inputs.items() if name in ("k", "v", "k_cache", "v_cache")]

@@ -1,22 +1,24 @@
-"""Check and time one workload beside its peers. These are jobs for a worker process."""
+"""Check and time one workload beside its peers, in a worker process."""
 
 import gc
 import warnings
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from pytest_benchmark.stats import Stats
 
 from rudnn.runtime import Plan, recorded_plans
 from rudnn_conformance._devices.conditions import pinned_tf32
-from rudnn_conformance._performance.bench.contenders import CheckedCall, checked_call, copying_call, time_calls
-from rudnn_conformance._performance.bench.timing import Samples
-from rudnn_conformance._performance.workloads.base import COPY, FLEX, SUBJECT, Workload
+from rudnn_conformance._devices.poison import poisoned_allocations
+from rudnn_conformance._performance.bench import timing
+from rudnn_conformance._performance.bench.timing import Samples, Timed
+from rudnn_conformance._performance.workloads.base import COPY, FLEX, SUBJECT, Contender, Workload
 from rudnn_conformance._performance.workloads.tensors import WorkloadTensors
 from rudnn_conformance._workers.pool import announce
-from rudnn_conformance.history import Failure, Peer, Timing
+from rudnn_conformance.history import Accuracy, Failure, Peer, Timing
 
 _PATIENCE = {"cuda": 60.0, "cpu": 900.0}  # seconds for one contender, compiling included
 _FLEX_SLOWNESS = 4
@@ -28,6 +30,16 @@ class Measurement:
     samples: Samples = field(default_factory=dict)
     plans: dict[str, Plan] = field(default_factory=dict)
     failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class CheckedCall:
+    """A contender's call, ready to be timed, and what its first run showed."""
+
+    call: Timed
+    peak_bytes: int
+    accuracy: Accuracy | None = None
+    failure: Failure | None = None  # how its result leaves the model's strict bound
 
 
 def peer_names(workload: Workload) -> list[str]:
@@ -51,8 +63,8 @@ def measure(workload: Workload, device: str, left_out: Collection[str], effort: 
             begin("timing", device, effort)
             measurement.samples = time_calls(tensors, {name: each.call for name, each in ready.items()}, effort, seed)
         for name, each in ready.items():
-            timing = None if subject.failure else _quartiles(measurement.samples[name])
-            measurement.contenders[name] = Peer(timing, each.accuracy, each.peak_bytes)
+            quartiles = None if subject.failure else _quartiles(measurement.samples[name])
+            measurement.contenders[name] = Peer(quartiles, each.accuracy, each.peak_bytes)
         return measurement
     return None
 
@@ -80,6 +92,34 @@ def tensors_for(workload: Workload, device: str) -> Iterator[WorkloadTensors]:
         _wait_for(device)
 
 
+def checked_call(tensors: WorkloadTensors, contender: Contender, *, is_subject: bool) -> CheckedCall:
+    """Run a contender and judge its result, which under a CUDA graph is that of a replay."""
+    with poisoned_allocations() if is_subject else nullcontext():
+        call = tensors.prepare(contender)
+        torch.manual_seed(0)
+        results = call(tensors.sampled_grad_out) if tensors.workload.backward else call()
+    peak_bytes = timing.peak_bytes(call, tensors.device)
+    timed = _as_timed(tensors, call)
+    if timed is not call:
+        results = timed()
+    if is_subject or tensors.workload.is_repeatable:
+        return CheckedCall(timed, peak_bytes, *tensors.judge(results))
+    return CheckedCall(timed, peak_bytes)
+
+
+def _copying_call(tensors: WorkloadTensors) -> CheckedCall:
+    """A device copy that reads and writes as many bytes in all as the workload must move."""
+    source = tensors.filled(torch.empty((tensors.workload.bytes_moved or 0) // 8, device=tensors.device))
+    copy = partial(torch.empty_like(source).copy_, source)
+    return CheckedCall(_as_timed(tensors, lambda: {"out": copy()}), 0)
+
+
+def time_calls(tensors: WorkloadTensors, calls: dict[str, Timed], effort: int, seed: int) -> Samples:
+    if tensors.device == "cpu":
+        return timing.interpreter_seconds(calls, effort, seed)
+    return (timing.host_seconds if tensors.workload.clock == "host" else timing.device_seconds)(calls, effort, seed)
+
+
 def _quartiles(seconds: Sequence[float]) -> Timing:
     statistics = Stats()
     for sample in seconds:
@@ -93,7 +133,7 @@ def _peer_call(tensors: WorkloadTensors, name: str) -> CheckedCall | str:
     with warnings.catch_warnings(record=True, action="always") as reasons:
         try:
             peers = tensors.workload.peers()
-            ready = copying_call(tensors) if name == COPY else checked_call(tensors, peers[name], is_subject=False)
+            ready = _copying_call(tensors) if name == COPY else checked_call(tensors, peers[name], is_subject=False)
         except Exception as error:
             _wait_for(tensors.device)
             # SDPA gives its reasons as warnings, among which it also lists the backends that were switched off.
@@ -113,3 +153,7 @@ def _release_memory(device: str) -> None:
     if device == "cuda":
         gc.collect()
         torch.cuda.empty_cache()
+
+
+def _as_timed(tensors: WorkloadTensors, call: Timed) -> Timed:
+    return timing.captured(call) if tensors.workload.clock == "graph" and tensors.device == "cuda" else call

@@ -7,35 +7,29 @@ from collections.abc import Iterable, Sequence
 from rudnn_conformance._performance.bench.counting import EXCESS
 from rudnn_conformance._performance.bench.targets import FIRST_TARGET, GOAL, speed_ratio
 from rudnn_conformance._performance.workloads.base import SUBJECT
-from rudnn_conformance._reporting.series import failure_lines, name_of, reading_order
-from rudnn_conformance._reporting.tables import aligned, paragraphs
+from rudnn_conformance._reporting.text import aligned, failure_lines, name_of, paragraphs, reading_order
 from rudnn_conformance.history import Peer, Series, duration
+
+_HEADINGS = ("workload", "", "time", "spread", "rate", "rudnn's speed", "extra memory", "error / bound", "RMS error")
+_INTERPRETED = "Evidence: interpreter timings at tiny sizes. They say nothing of GPU speed."
 
 
 def bench_report(results: Sequence[Series]) -> str:
     timed = sorted((series for series in results if series.timing), key=reading_order)
-    rows: list[Sequence[str]] = [
-        ("workload", "", "time", "spread", "rate", "rudnn's speed", "extra memory", "error / bound", "RMS error")
-    ]
+    rows: list[Sequence[str]] = [_HEADINGS]
     remarks: dict[int, list[str]] = defaultdict(list)  # by the row that they follow
     for series in timed:
         subject = Peer(series.timing, series.accuracy, series.peak_bytes)
         for name, contender in ({SUBJECT: subject} | series.peers).items():
             if contender.timing:
                 rows.append((name_of(series) if name == SUBJECT else "", name, *_speed(series, name, contender)))
-        remarks[len(rows)] += [
-            f"  {name} has no figures: {textwrap.shorten(peer.refusal, 100, placeholder='...')}"
-            for name, peer in series.peers.items()
-            if peer.refusal
-        ]
-        remarks[len(rows)] += [
-            f"  {level}: {series.notes[level]}" for level in (FIRST_TARGET, GOAL) if level in series.notes
-        ]
-    lines = [text for after, line in enumerate(aligned(rows).splitlines(), 1) for text in (line, *remarks[after])]
-    on_gpu = any(series.evidence == "gpu" for series in results)
-    label = (
-        "Evidence: gpu." if on_gpu else "Evidence: interpreter timings at tiny sizes. They say nothing of GPU speed."
-    )
+        after = remarks[len(rows)]
+        for name, peer in series.peers.items():
+            if peer.refusal:
+                after.append(f"  {name} has no figures: {textwrap.shorten(peer.refusal, 100, placeholder='...')}")
+        after += [f"  {level}: {series.notes[level]}" for level in (FIRST_TARGET, GOAL) if level in series.notes]
+    lines = [text for row, line in enumerate(aligned(rows).splitlines(), 1) for text in (line, *remarks[row])]
+    label = "Evidence: gpu." if any(series.evidence == "gpu" for series in results) else _INTERPRETED
     return paragraphs([label, *lines] if timed else [], _work(results), _targets(timed), failure_lines(results))
 
 
@@ -60,16 +54,11 @@ def _speed(series: Series, name: str, contender: Peer) -> tuple[str, ...]:
 
 
 def _work(results: Iterable[Series]) -> list[str]:
-    rows = [
-        (
-            name_of(series),
-            series.notes["unit"],
-            *(f"{series.figures[name]:,.0f}" for name in ("counted", "needed")),
-            f"{series.figures[EXCESS]:.3f}",
-        )
-        for series in results
-        if EXCESS in series.figures
-    ]
+    rows = []
+    for series in results:
+        if EXCESS in series.figures:
+            counts = (f"{series.figures[name]:,.0f}" for name in ("counted", "needed"))
+            rows.append((name_of(series), series.notes["unit"], *counts, f"{series.figures[EXCESS]:.3f}"))
     return [aligned([("in the interpreter", "", "counted", "needed", EXCESS), *rows])] if rows else []
 
 
@@ -79,11 +68,8 @@ def _targets(timed: Iterable[Series]) -> list[str]:
         if FIRST_TARGET in series.notes:
             kind = f" {series.case.partition('-')[0]}" if series.suite.startswith("attention") else ""
             families[series.suite + kind + " backward" * series.case.endswith("backward")].append(series)
-    rows = [("targets", "first target", "goal")]
-    rows += [
-        (family, _standing(members, FIRST_TARGET), _standing(members, GOAL)) for family, members in families.items()
-    ]
-    return [aligned(rows)] if families else []
+    rows = [(name, _standing(members, FIRST_TARGET), _standing(members, GOAL)) for name, members in families.items()]
+    return [aligned([("targets", FIRST_TARGET, GOAL), *rows])] if rows else []
 
 
 def _standing(members: list[Series], level: str) -> str:

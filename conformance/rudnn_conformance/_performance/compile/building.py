@@ -11,8 +11,8 @@ from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._judging.judge import compile_case
 from rudnn_conformance._performance.compile.flat import flat_attention
-from rudnn_conformance._performance.compile.loops import instructions_per_product
 from rudnn_conformance._performance.compile.requirements import WIDE_LOAD, faults_of, hazards_of
+from rudnn_conformance._performance.compile.sass import instructions_per_product
 from rudnn_conformance._performance.workloads.attention import Attention
 from rudnn_conformance._performance.workloads.base import Workload
 from rudnn_conformance._performance.workloads.series import blank_of, judged, not_run, plan_text
@@ -63,9 +63,8 @@ class DrawnJob:
 
     @property
     def blank(self) -> Series:
-        return not_run(
-            self.suite, "compiled", case=f"drawn case {self.number}", dtype=self.case.dtype, target=self.target
-        )
+        case = f"drawn case {self.number}"
+        return not_run(self.suite, "compiled", case=case, dtype=self.case.dtype, target=self.target)
 
     def run(self) -> list[Series]:
         # Whether it fits is not asked: a case may force a plan that no planner would choose.
@@ -98,6 +97,10 @@ def flat_loop_cost(workload: Workload, plan: Plan) -> float:
     return instructions_per_product(inspected(builds[0]).assembly) or math.nan
 
 
+def benchmark_targets(workload: Workload) -> tuple[str, ...]:
+    return TUNED_TARGET, *(CONSUMER_TARGETS if is_dense_half(workload) else ())
+
+
 def is_dense_half(workload: Workload) -> bool:
     """Whether it is half-precision attention with no option but `causal`, at a size that fills a GPU."""
     is_plain = isinstance(workload, Attention) and not workload.option and workload.pattern in ("full", "causal")
@@ -127,15 +130,8 @@ def _kernel_series(blank: Series, kernel: str, build: Build, failures: list[Fail
         figures["wide or descriptor loads"] = needs.count(WIDE_LOAD)
         if cost := instructions_per_product(inspected(build).assembly):
             figures[LOOP_FIGURE] = cost
-    opcodes = [name for name in ("HGMMA", "UTCHMMA", "HMMA", "v_mfma") if needs.count(name)]
-    return judged(
-        blank,
-        failures,
-        case=f"{blank.case}, {kernel}",
-        cases=1,
-        resources=Resources(
-            needs.registers, needs.spilled_bytes, needs.shared_memory, needs.tensor_core_instructions, "+".join(opcodes)
-        ),
-        figures=figures,
-        notes={"plan": plan_text(build.plan), "variant": build.variant[:12]},
-    )
+    opcodes = "+".join(name for name in ("HGMMA", "UTCHMMA", "HMMA", "v_mfma") if needs.count(name))
+    used = Resources(needs.registers, needs.spilled_bytes, needs.shared_memory, needs.tensor_core_instructions, opcodes)
+    notes = {"plan": plan_text(build.plan), "variant": build.variant[:12]}
+    case = f"{blank.case}, {kernel}"
+    return judged(blank, failures, case=case, cases=1, resources=used, figures=figures, notes=notes)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rudnn.runtime import Build
 from rudnn_conformance._performance.compile.hazards import overwrites_in_flight
-from rudnn_conformance._performance.compile.loops import product_loops
+from rudnn_conformance._performance.compile.sass import product_loops
 from rudnn_conformance._performance.workloads.base import Workload
 from rudnn_conformance.history import Failure
 

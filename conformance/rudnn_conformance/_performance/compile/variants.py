@@ -15,7 +15,7 @@ from rudnn_conformance.history import Failure, Series
 
 VARIANTS = "variants compiled"
 # Triton tells three kinds of length apart (1, multiples of 16, others), and short lengths get smaller tiles.
-_MOST_PER_KERNEL = 12
+_MOST_EACH = 12
 _LENGTHS = (*range(1, 20), *range(20, 600, 13), *range(600, 4097, 152), 1024, 2048, 4096)
 
 
@@ -32,18 +32,12 @@ class RecompileJob:
         page = getattr(self.workload, "page_size", 0) or 1
         lengths = {length * page for length in _LENGTHS}
         counts = count_variants(dataclasses.replace(self.workload, length=length) for length in lengths)
-        failures = tuple(
-            Failure(
-                "recompiles", f"{len(lengths)} lengths compile {kernel} {count} times; the limit is {_MOST_PER_KERNEL}"
-            )
+        failures = [
+            Failure("recompiles", f"{len(lengths)} lengths compile {kernel} {count} times; the limit is {_MOST_EACH}")
             for kernel, count in counts.items()
-            if count > _MOST_PER_KERNEL
-        )
-        figures: dict[str, float] = {
-            "lengths": len(lengths),
-            VARIANTS: sum(counts.values()),
-            "most of one kernel": max(counts.values()),
-        }
+            if count > _MOST_EACH
+        ]
+        figures = {"lengths": len(lengths), VARIANTS: counts.total(), "most of one kernel": max(counts.values())}
         return [judged(self.blank, failures, cases=len(lengths), figures=figures)]
 
 

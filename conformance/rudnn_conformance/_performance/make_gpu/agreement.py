@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -18,11 +18,10 @@ from rudnn_conformance._judging.judge import judge
 from rudnn_conformance._judging.verdict import Verdict
 from rudnn_conformance._performance.make_gpu.gpu_run import Device
 from rudnn_conformance._performance.make_gpu.sampling import DrawnCase, all_cases
-from rudnn_conformance._performance.workloads.series import ENDED_FIRST
+from rudnn_conformance._performance.workloads.series import ENDED_FIRST, judged, not_run
 from rudnn_conformance._reporting.recorded import reported
-from rudnn_conformance._reporting.series import count_outcomes
 from rudnn_conformance._reporting.status import Status
-from rudnn_conformance._reporting.tables import aligned
+from rudnn_conformance._reporting.text import aligned
 from rudnn_conformance.history import Failure, Outcome, Recorder, Series, start_run
 
 SUBJECT = "rudnn beside its emulation"
@@ -73,20 +72,11 @@ def compare(real: Results, emulated: Results) -> Agreement:
 
 def _series(drawn: DrawnCase, device: str, target: str, agreement: Agreement) -> Series:
     (suite, dtype, case), (outcome, why, figures) = drawn.batch.series, agreement
-    failures = (Failure("agreement", why, str(drawn.case)),) if outcome == "failed" else ()
-    return Series(
-        suite,
-        evidence_of(device),
-        outcome,
-        SUBJECT,
-        case,
-        dtype=dtype,
-        cases=int(outcome != "not_run"),
-        reason="" if failures else why,
-        failures=failures,
-        figures=figures,
-        notes={"emulated": target},
-    )
+    blank = not_run(suite, evidence_of(device), subject=SUBJECT, case=case, dtype=dtype, notes={"emulated": target})
+    if outcome == "not_run":
+        return replace(blank, reason=why)
+    failures = [Failure("agreement", why, str(drawn.case))] if outcome == "failed" else []
+    return judged(blank, failures, cases=1, figures=figures)
 
 
 def _report(device: str, target: str, results: Sequence[Series]) -> str:
@@ -117,7 +107,7 @@ def main(
     cases = chosen_cases()
     recorder = Recorder(history, start_run("check", gpu=gpu_name(where), selection=["agreement"]))
     recorder.add(*(_series(drawn, where, target, ("not_run", ENDED_FIRST, {})) for drawn in cases))
-    with reported(recorder, partial(_report, where, target), summary=count_outcomes):
+    with reported(recorder, partial(_report, where, target)):
         for drawn in cases:
             if time.monotonic() < deadline:
                 agreement = compare(Results.of(drawn, where), Results.of(drawn, target))

@@ -16,7 +16,7 @@ import typer
 from rudnn_conformance._cases.settings import EMULATED, RunSettings
 from rudnn_conformance._judging.judge import judge
 from rudnn_conformance._performance.make_gpu.sampling import all_cases, cpu_seconds, sample_of
-from rudnn_conformance._reporting.tables import aligned
+from rudnn_conformance._reporting.text import aligned
 
 _MOST_TIMES_THE_INTERPRETER = 3.0
 

@@ -46,11 +46,8 @@ def steps_for(tune: bool) -> list[Step]:
     """The weights are roughly seconds of a run of the default length."""
     bench = Step("bench", ("bench", "--no-flex", *_ALL_CORES), 190)
     if tune:  # leaves no time for the check, but each of these steps checks the results that it times
-        return [
-            bench,
-            Step("tune", ("tune", *_ALL_CORES), 250),
-            Step("bench with the tuned plans", bench.arguments, 140),
-        ]
+        again = Step("bench with the tuned plans", bench.arguments, 140)
+        return [bench, Step("tune", ("tune", *_ALL_CORES), 250), again]
     # The check should leave nearly a third of its share (see check_time.py), which the steps after it count on.
     # FlexAttention's compile times are beyond our control, so it comes last, in a run that times its rivals again.
     return [

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from pathlib import Path
 
 import torch
 import typer
@@ -13,25 +12,14 @@ from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._performance.tune.search import Tuner
 from rudnn_conformance._performance.workloads import benchmarks, by_name, matching
 from rudnn_conformance._reporting.recorded import reported
-from rudnn_conformance._reporting.series import count_outcomes, failure_lines, name_of
-from rudnn_conformance._reporting.tables import aligned, paragraphs
+from rudnn_conformance._reporting.run_options import RunOptions
+from rudnn_conformance._reporting.text import aligned, failure_lines, name_of, paragraphs
 from rudnn_conformance._workers.pool import Pool, Worker
-from rudnn_conformance.history import Recorder, Series, counted, start_run
+from rudnn_conformance.history import Series, counted
 
 
-def run_tune(
-    patterns: Sequence[str],
-    *,
-    device: str,
-    profile: str,
-    effort: int,
-    seed: int,
-    history: Path,
-    junit: Path | None,
-    workers: int,
-    deadline: float,
-) -> None:
-    if device != "cuda":
+def run_tune(patterns: Sequence[str], options: RunOptions) -> None:
+    if options.device != "cuda":
         raise CannotRunError("tuning needs a GPU, since interpreter timings say nothing of its speed")
     chosen = matching(patterns, by_name(workload for workload in benchmarks() if workload.clock != "host"))
     table = table_path()
@@ -41,16 +29,11 @@ def run_tune(
         raise CannotRunError(str(error)) from error
     except OSError as error:
         raise CannotRunError(f"{table} cannot be written: {error.strerror}. Name another in RUDNN_PLANS.") from error
-    recorder = Recorder(
-        history, start_run("tune", gpu=gpu_name(device), selection=patterns, profile=profile, seed=seed)
-    )
+    recorder = options.recorder("tune", patterns, gpu=gpu_name("cuda"))
 
-    with (
-        reported(recorder, tune_report, junit, summary=count_outcomes),
-        Pool(workers, deadline) as pool,
-        closing(Worker(deadline)) as timer,
-    ):
-        tuner = Tuner(target_of(torch.device(device, 0)), device, pool, timer, effort, seed)
+    pool, timer = Pool(options.workers, options.deadline), Worker(options.deadline)
+    with reported(recorder, tune_report, options.junit), pool, closing(timer):
+        tuner = Tuner(target_of(torch.device("cuda", 0)), "cuda", pool, timer, options.effort, options.seed)
         for search in tuner.searches(list(chosen.values())):
             extend_table(table, tuner.table)
             recorder.add(series := search.as_series())

@@ -14,8 +14,7 @@ from itertools import product
 from typing import Any
 
 from rudnn.runtime import Plan, Table, Target, compile_only, overlaid_plans, recorded_plans, table_key
-from rudnn_conformance._performance.bench.contenders import checked_call, time_calls
-from rudnn_conformance._performance.bench.measuring import begin, tensors_for
+from rudnn_conformance._performance.bench.measuring import begin, checked_call, tensors_for, time_calls
 from rudnn_conformance._performance.bench.timing import Timed
 from rudnn_conformance._performance.compile.building import builds_of, inspected
 from rudnn_conformance._performance.compile.requirements import hazards_of
@@ -54,6 +53,7 @@ class Search:
             low, median, high = statistics.quantiles(self.seconds)
             timing = Timing(median, low, high, len(self.seconds))
         verdicts = ", ".join(f"{count} {verdict}" for verdict, count in self.verdicts.items())
+        plans = {"plan": plan_text(self.best), "first plan": plan_text(self.first)}
         return judged(
             blank_of(workload, "gpu", case=f"{workload.case}, {self.kernel}"),
             [Failure("plan", problem) for problem in dict.fromkeys(self.problems)],
@@ -62,12 +62,7 @@ class Search:
             flops=workload.flops,
             bytes_moved=workload.bytes_moved,
             figures={"speed-up": self.gain},
-            notes={
-                "plan": plan_text(self.best),
-                "first plan": plan_text(self.first),
-                "key": self.key,
-                "candidates": verdicts,
-            },
+            notes=plans | {"key": self.key, "candidates": verdicts},
         )
 
 

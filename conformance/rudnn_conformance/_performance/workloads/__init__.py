@@ -80,15 +80,13 @@ def plan_probes() -> list[Workload]:
 
 def matching(patterns: Sequence[str], named: dict[str, _Item]) -> dict[str, _Item]:
     """The items whose name holds any of the patterns, which may have shell wildcards; all of them for no patterns."""
+    found: set[str] = set()
     for pattern in patterns:
-        if not any(fnmatchcase(name, f"*{pattern}*") for name in named):
-            suites = ", ".join(dict.fromkeys(name.split("/")[0] for name in named))
-            raise CannotRunError(
-                f"no workload matches {pattern!r}; names look like {next(iter(named))}, and begin with {suites}"
-            )
-    return {
-        name: item for name, item in named.items() if any(fnmatchcase(name, f"*{part}*") for part in patterns or [""])
-    }
+        if not (names := [name for name in named if fnmatchcase(name, f"*{pattern}*")]):
+            example, suites = next(iter(named)), ", ".join(dict.fromkeys(name.split("/")[0] for name in named))
+            raise CannotRunError(f"no workload matches {pattern!r}; names look like {example}, and begin with {suites}")
+        found.update(names)
+    return {name: item for name, item in named.items() if name in found or not patterns}
 
 
 def by_name(workloads: Iterable[Workload]) -> dict[str, Workload]:
@@ -105,10 +103,8 @@ def _dense(backward: bool) -> Iterator[Workload]:
     first_targets = (SpeedTarget(1, ("flash",)),) if backward else forward_targets
     goals = (SpeedTarget(1 if backward else 1.05, _EVERY_PEER),)
     shapes = [*product((4096, 16_384, 1024), (128, 64), ("causal", "full")), (4001, 128, "causal")]
-    for length, head_size, pattern in shapes:
-        yield _attention(
-            length, head_size, pattern=pattern, backward=backward, first_targets=first_targets, goals=goals
-        )
+    for length, size, pattern in shapes:
+        yield _attention(length, size, pattern=pattern, backward=backward, first_targets=first_targets, goals=goals)
 
 
 def _masked() -> Iterator[Workload]:
@@ -127,14 +123,11 @@ def _biased() -> Iterator[Workload]:
 
 def _decode() -> Iterator[Workload]:
     shapes = ((8, 32_768), (64, 4096), (1, 131_072), (8, 8192), (64, 16_384), (1, 32_768), (1, 4096))
+    first_targets, goals = (SpeedTarget(0.7, (COPY,)),), (SpeedTarget(0.9, (COPY,)),)
     for (batch, length), page_size in product(shapes, (0, 16)):
         step = Decode(batch=batch, length=length, page_size=page_size, clock="graph")
         is_large = step.bytes_moved >= 2**28
-        yield (
-            replace(step, first_targets=(SpeedTarget(0.7, (COPY,)),), goals=(SpeedTarget(0.9, (COPY,)),))
-            if is_large
-            else step
-        )
+        yield replace(step, first_targets=first_targets, goals=goals) if is_large else step
 
 
 def _beside_torch(workload: Workload, first_ratio: float, goal: SpeedTarget = SpeedTarget(1, ("torch",))) -> Workload:  # noqa: B008

@@ -11,19 +11,9 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import rudnn
 import rudnn_reference
-from rudnn_conformance._performance.workloads.base import (
-    FLEX,
-    Contender,
-    Fill,
-    ForwardCall,
-    Index,
-    Inputs,
-    Workload,
-    ends,
-    spread,
-    take,
-)
-from rudnn_conformance._performance.workloads.peers import flex, sdpa_backends
+from rudnn_conformance._performance.workloads.base import FLEX, Contender, Fill, ForwardCall, Inputs, Workload
+from rudnn_conformance._performance.workloads.peers import flex, sdpa_arguments, sdpa_backends
+from rudnn_conformance._performance.workloads.samples import Index, ends, spread, take
 from rudnn_reference import Ball
 
 Pattern = Literal["full", "causal", "padded", "packed", "window"]
@@ -114,10 +104,10 @@ class Attention(Workload):
 
     def peers(self) -> dict[str, Contender]:
         if self.clock == "host":
-            return {"sdpa": lambda inputs: partial(scaled_dot_product_attention, **_sdpa_arguments(inputs))}
+            return {"sdpa": lambda inputs: partial(scaled_dot_product_attention, **sdpa_arguments(inputs))}
         peers: dict[str, Contender] = {}
         if self.option not in ("softcap", "alibi", "sinks") and (self.option or self.pattern != "window"):
-            peers |= sdpa_backends(_sdpa_arguments)
+            peers |= sdpa_backends()
         if self.option not in ("sinks", "dropout"):
             peers[FLEX] = self._flex
         return peers
@@ -147,14 +137,9 @@ class Attention(Workload):
     def model(self, inputs: Inputs, grad_out: Tensor | None) -> dict[str, Ball]:
         items, heads = pairs = ends(self.batch), ends(self.heads)
         rows = spread(self.length)
-        indices: dict[str, Index] = {
-            "mask": (items,),
-            "bias": (None, heads),
-            "alibi_slopes": (heads,),
-            "sinks": (heads,),
-        }
+        axes: dict[str, Index] = {"mask": (items,), "bias": (None, heads), "alibi_slopes": (heads,), "sinks": (heads,)}
         sampled: Inputs = {
-            name: take(value, indices.get(name, pairs)) if isinstance(value, Tensor) else value
+            name: take(value, axes.get(name, pairs)) if isinstance(value, Tensor) else value
             for name, value in inputs.items()
         }
         return rudnn_reference.attention(
@@ -163,17 +148,6 @@ class Attention(Workload):
             grad_out=None if grad_out is None else take(grad_out, pairs),
             dropout_keep=None if self.is_repeatable else _dropout_pattern(inputs, pairs),
         )
-
-
-def _sdpa_arguments(inputs: Inputs) -> Inputs:
-    return {
-        "query": inputs["q"],
-        "key": inputs["k"],
-        "value": inputs["v"],
-        "attn_mask": inputs.get("mask", inputs.get("bias")),
-        "is_causal": inputs.get("causal", False),
-        "dropout_p": inputs.get("dropout_p", 0.0),
-    }
 
 
 def _dropout_pattern(inputs: Inputs, index: Index) -> Tensor:

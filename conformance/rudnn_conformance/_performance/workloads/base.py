@@ -1,13 +1,14 @@
 """What a workload is: inputs, rudnn's call, its peers, its cost, its targets, and a sample that the model can check."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
 
+from rudnn_conformance._performance.workloads.samples import Index
 from rudnn_reference import Ball
 
 Inputs = dict[str, Any]
@@ -15,7 +16,6 @@ Fill = Callable[..., Tensor]  # fill(*shape) gives a tensor of the workload's ty
 ForwardCall = Callable[[], Tensor]  # an operation with its arguments bound
 Contender = Callable[[Inputs], ForwardCall]  # does the work that is not timed, and returns the call that is
 Results = dict[str, Tensor]  # "out", or the gradients: "dq"...
-Index = tuple[Sequence[int] | None, ...]  # the positions kept along each leading axis; None keeps all
 
 SUBJECT = "rudnn"
 COPY = "copy"  # the peer that only moves as many bytes as the workload must
@@ -106,30 +106,3 @@ class Workload(ABC):
     def name(self) -> str:
         parts = (self.suite, self.case, self.length, None if self.dtype == torch.bfloat16 else self.type_name)
         return "/".join(str(part) for part in parts if part)
-
-
-def take(tensor: Tensor, index: Index) -> Tensor:
-    tensor = tensor.detach()
-    for axis, kept in enumerate(index):
-        if kept is not None:
-            tensor = tensor.index_select(axis, torch.tensor(kept, device=tensor.device))
-    return tensor
-
-
-def zero_outside(tensor: Tensor, index: Index) -> Tensor:
-    """A copy with the same strides."""
-    tensor = tensor.clone()
-    for axis, kept in enumerate(index):
-        if kept is not None:
-            others = sorted(set(range(tensor.shape[axis])) - set(kept))
-            tensor.index_fill_(axis, torch.tensor(others, dtype=torch.long, device=tensor.device), 0)
-    return tensor
-
-
-def ends(size: int) -> list[int]:
-    return sorted({0, size - 1})
-
-
-def spread(size: int, count: int = 128) -> list[int]:
-    """About `count` positions from first to last. The step is odd, so that they fall all over a tile."""
-    return sorted({*range(0, size, size // count | 1), size - 1})

@@ -9,17 +9,8 @@ from torch.nn import functional
 
 import rudnn
 import rudnn_reference
-from rudnn_conformance._performance.workloads.base import (
-    Contender,
-    Fill,
-    ForwardCall,
-    Index,
-    Inputs,
-    Workload,
-    ends,
-    spread,
-    take,
-)
+from rudnn_conformance._performance.workloads.base import Contender, Fill, ForwardCall, Inputs, Workload
+from rudnn_conformance._performance.workloads.samples import Index, ends, spread, take
 from rudnn_reference import Ball
 
 
@@ -88,12 +79,8 @@ class Conv2d(_Product):
 
     def traits(self) -> list[str]:
         channels = f"{self.in_channels}to{self.out_channels}"
-        return [
-            f"{self.kernel}x{self.kernel}",
-            channels,
-            f"size{self.size}",
-            *[f"stride{self.stride}"] * (self.stride > 1),
-        ]
+        stride = [f"stride{self.stride}"] if self.stride > 1 else []
+        return [f"{self.kernel}x{self.kernel}", channels, f"size{self.size}", *stride]
 
     @property
     def flops(self) -> float:

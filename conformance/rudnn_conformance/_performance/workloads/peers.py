@@ -1,6 +1,5 @@
 """torch's attention kernels as peers. One that cannot run a workload raises, and is recorded as refusing."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,11 +18,22 @@ _BACKENDS = {
 SDPA = tuple(_BACKENDS)
 
 
-def sdpa_backends(arguments: Callable[[Inputs], Inputs]) -> dict[str, Contender]:
-    """Each fused backend on its own. `arguments` turns a workload's inputs into the keywords of torch's function."""
+def sdpa_arguments(inputs: Inputs) -> Inputs:
+    return {
+        "query": inputs["q"],
+        "key": inputs["k"],
+        "value": inputs["v"],
+        "attn_mask": inputs.get("mask", inputs.get("bias")),
+        "is_causal": inputs.get("causal", False),
+        "dropout_p": inputs.get("dropout_p", 0.0),
+    }
+
+
+def sdpa_backends(**further: Any) -> dict[str, Contender]:
+    """Each fused backend on its own. `further` are keywords of torch's function that the inputs do not give."""
 
     def prepare(backend: SDPBackend, inputs: Inputs) -> ForwardCall:
-        keywords = arguments(inputs)
+        keywords = sdpa_arguments(inputs) | further
 
         def call() -> Tensor:
             with sdpa_kernel(backend):

@@ -10,19 +10,9 @@ from torch import Tensor
 import rudnn
 import rudnn_reference
 from rudnn_conformance._performance.workloads.attention import document_edges
-from rudnn_conformance._performance.workloads.base import (
-    FLEX,
-    Contender,
-    Fill,
-    ForwardCall,
-    Index,
-    Inputs,
-    Workload,
-    ends,
-    spread,
-    take,
-)
+from rudnn_conformance._performance.workloads.base import FLEX, Contender, Fill, ForwardCall, Inputs, Workload
 from rudnn_conformance._performance.workloads.peers import flex, sdpa_backends
+from rudnn_conformance._performance.workloads.samples import Index, ends, spread, take
 from rudnn_reference import Ball
 
 
@@ -65,10 +55,7 @@ class Decode(Workload):
     def peers(self) -> dict[str, Contender]:
         if self.page_size:
             return {}  # torch's kernels read no pages: the copy is the only yardstick
-        peers = sdpa_backends(
-            lambda given: {"query": given["q"], "key": given["k"], "value": given["v"], "enable_gqa": True}
-        )
-        return peers | {FLEX: lambda inputs: flex(**inputs)}
+        return sdpa_backends(enable_gqa=True) | {FLEX: lambda inputs: flex(**inputs)}
 
     def sample(self) -> dict[str, Index]:
         return {"out": (ends(self.batch), ends(self.heads))}
@@ -108,9 +95,8 @@ class Varlen(Workload):
 
     def inputs(self, fill: Fill) -> Inputs:
         inputs: Inputs = {name: fill(self.length, self.heads, self.head_size) for name in "qkv"}
-        return inputs | {
-            "edges": torch.tensor(document_edges(self.length), dtype=torch.int32, device=inputs["q"].device)
-        }
+        inputs["edges"] = torch.tensor(document_edges(self.length), dtype=torch.int32, device=inputs["q"].device)
+        return inputs
 
     def _arguments(self, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, int, int]:
         longest = max(self._lengths)

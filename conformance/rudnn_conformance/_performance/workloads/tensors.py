@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -12,7 +12,8 @@ from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._judging.trial import Trial, TrialOverError
 from rudnn_conformance._judging.verdict import Verdict
-from rudnn_conformance._performance.workloads.base import Contender, Results, Workload, take, zero_outside
+from rudnn_conformance._performance.workloads.base import Contender, Results, Workload
+from rudnn_conformance._performance.workloads.samples import take, zero_outside
 from rudnn_conformance.history import Accuracy, Failure
 from rudnn_reference import Ball
 
@@ -21,15 +22,14 @@ class WorkloadTensors:
     def __init__(self, workload: Workload, device: str, *, blank: bool = False) -> None:
         """The data is standard normal, and the same in every run. `blank` leaves it untouched, for compiling."""
         self.workload, self.device = workload, device
-        generator = torch.Generator(device).manual_seed(0)
-        self.filled: Callable[[Tensor], Tensor] = (
-            (lambda tensor: tensor) if blank else lambda tensor: tensor.normal_(generator=generator)
-        )
-        self.inputs = workload.inputs(
-            lambda *shape: self.filled(torch.empty(shape, dtype=workload.dtype, device=device))
-        )
+        self._generator = None if blank else torch.Generator(device).manual_seed(0)
+        empty = partial(torch.empty, dtype=workload.dtype, device=device)
+        self.inputs = workload.inputs(lambda *shape: self.filled(empty(shape)))
         self._leaves = {f"d{name}": self.inputs[name].requires_grad_() for name in workload.gradient_names()}
         self._grad_out: Tensor | None = None
+
+    def filled(self, tensor: Tensor) -> Tensor:
+        return tensor if self._generator is None else tensor.normal_(generator=self._generator)
 
     def prepare(self, contender: Contender) -> Callable[..., Results]:
         """The call to time. A backward workload's forward pass runs here, and its call may be given a `grad_out`."""

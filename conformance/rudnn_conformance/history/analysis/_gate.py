@@ -59,25 +59,36 @@ class Comparison:
 
 
 def compare_with_history(history: History, head: RecordedRun) -> Comparison:
-    return compare_runs(history, [run for run in history.like(head) if run.number < head.number], head)
+    return _compare(history, [run for run in history.like(head) if run.number < head.number], head)
 
 
 def compare_with_base(history: History, base: RecordedRun, head: RecordedRun) -> Comparison:
     """The runs before the base only say how noisy each series is."""
     earlier = [run for run in history.like(base) if run.number <= base.number and run is not head]
-    return compare_runs(history, earlier, head, base)
+    return _compare(history, earlier, head, base)
 
 
-def compare_runs(
+def compare_with_any(history: History, bases: list[RecordedRun], head: RecordedRun, *, with_itself: bool) -> Comparison:
+    alike = [run for run in bases if run.kind == head.kind]
+    others = [run for run in alike if run is not head]
+    if not others:
+        return _compare(history, alike if with_itself else [], head)
+    base = _last_complete(others)
+    if len({run.header.commit for run in others}) > 1:  # a branch or folder brings its own history
+        return _compare(history, [run for run in others if run.number <= base.number], head, base)
+    return compare_with_base(history, base, head)
+
+
+def _compare(
     history: History, earlier: Sequence[RecordedRun], head: RecordedRun, base: RecordedRun | None = None
 ) -> Comparison:
     """`earlier` holds runs of the head's kind, oldest first. Without a base, the last complete one serves."""
     notes = [f"The newer run is incomplete: {head.gaps}."] if head.gaps else []
     if not earlier:
         notes.append("No earlier run has this command, selection, profile and hardware.")
-        return Comparison(None, head, [], notes, count_failed(history, head))
+        return Comparison(None, head, [], notes, history.count_failed(head))
     anchored = base is not None
-    base = base or last_complete(earlier)
+    base = base or _last_complete(earlier)
     before, after = history.results_of(base), history.results_of(head)
     failed = after["outcome"] == "failed"
     details = history.details(head) if (after["outcome"] != "passed").any() else {}
@@ -97,16 +108,12 @@ def compare_runs(
     return Comparison(base, head, changes, notes)
 
 
-def count_failed(history: History, run: RecordedRun) -> int:
-    return int((history.results_of(run)["outcome"] == "failed").sum())
-
-
 def but_failed(count: int) -> str:
     """Ends a sentence that says that nothing was compared, lest it read as a pass."""
     return f", but {counted(count, 'series')} failed in the newest run" if count else ""
 
 
-def last_complete(runs: Sequence[RecordedRun]) -> RecordedRun:
+def _last_complete(runs: Sequence[RecordedRun]) -> RecordedRun:
     """The last run that has no gaps, or else the last."""
     return next((run for run in reversed(runs) if not run.gaps), runs[-1])
 
@@ -135,10 +142,8 @@ def _vanished(before: pd.DataFrame, after: pd.DataFrame, details: dict[int, Seri
         now = after["outcome"].astype(str).reindex(group.index, fill_value="absent").str.replace("_", " ")
         if (subject, suite) not in suites_left and len(group) > 1:
             name = str(suite) if subject == "rudnn" else f"{subject} · {suite}"
-            evidence = group["evidence"].iloc[0]
-            yield SeriesChange(
-                "vanished", name, evidence, counted(len(group), "series"), now.iloc[0], "the whole suite"
-            )
+            evidence, count = group["evidence"].iloc[0], counted(len(group), "series")
+            yield SeriesChange("vanished", name, evidence, count, now.iloc[0], "the whole suite")
             continue
         for number in group.index:
             reason = details[number].reason if number in details else ""

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from rudnn_conformance._plain import from_plain
 from rudnn_conformance.history._codec import damaged, read_document
 from rudnn_conformance.history._record import Run, Series
+from rudnn_conformance.history._text import printable
 
 # When shards disagree about a series, the later outcome wins: a shard lists the others' series as not run.
 OUTCOMES = ("not_run", "unsupported", "passed", "failed")
@@ -36,6 +38,13 @@ class SeriesIdentity(NamedTuple):
     dtype: str
     hardware: str
     evidence: str
+
+    @property
+    def name(self) -> str:
+        subject = "" if self.subject == "rudnn" else self.subject
+        length = "" if self.length is None else f"length {self.length}"
+        target = self.hardware if self.evidence in ("compiled", "emulator") else ""
+        return " · ".join(filter(None, (subject, self.suite, self.case, length, self.dtype, target)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +80,12 @@ class PartReader:
     def number_of(self, header: Run, series: Series) -> int | None:
         key = (header.command, *series.key[:5], series.target or header.hardware, series.evidence)
         return self.series_numbers.get(key)
+
+    def series_table(self) -> pd.DataFrame:
+        rows = [[printable(item) if isinstance(item, str) else item for item in key] for key in self.series_numbers]
+        table = pd.DataFrame(rows, columns=list(SeriesIdentity._fields)).astype({"length": float})
+        table["name"] = [SeriesIdentity._make(row).name for row in rows]
+        return table
 
     def _tabulate(self, header: Run, entries: list[dict[str, Any]]) -> tuple[np.ndarray, np.ndarray]:
         results: list[Any] = []

@@ -4,14 +4,7 @@ from pathlib import Path
 
 from rudnn_conformance.history._codec import HistoryError, read_run
 from rudnn_conformance.history._environment import git
-from rudnn_conformance.history.analysis._gate import (
-    Comparison,
-    compare_runs,
-    compare_with_base,
-    compare_with_history,
-    count_failed,
-    last_complete,
-)
+from rudnn_conformance.history.analysis._gate import Comparison, compare_with_any, compare_with_history
 from rudnn_conformance.history.analysis._loading import load_history, record_files
 from rudnn_conformance.history.analysis._tables import History, RecordedRun
 
@@ -44,7 +37,7 @@ def compare_references(history: History, base: str | None, head: str | None) -> 
         raise HistoryError(_unknown(head))
     bases = _runs_named(history, base)
     if not bases:
-        raise NoBaseline(_unknown(base), count_failed(history, (candidates or history.runs)[-1]))
+        raise NoBaseline(_unknown(base), history.count_failed((candidates or history.runs)[-1]))
     if len({run.header.commit for run in bases}) == 1:  # a commit means the code as committed, if that was run
         clean = [run.kind for run in bases if not run.header.dirty]
         bases = [run for run in bases if not run.header.dirty or run.kind not in clean]
@@ -52,21 +45,10 @@ def compare_references(history: History, base: str | None, head: str | None) -> 
         others = [run for run in history.runs if run not in bases]
         candidates = [run for run in others if any(run.kind == other.kind for other in bases)] or history.runs[-1:]
     heads = {str(run.kind): run for run in candidates}.values()
-    comparisons = [_compare(history, bases, run, with_itself=base == head) for run in heads]
+    comparisons = [compare_with_any(history, bases, run, with_itself=base == head) for run in heads]
     if not any(comparison.base for comparison in comparisons):
-        raise NoBaseline(_why_unlike(bases[-1], candidates[-1]), count_failed(history, candidates[-1]))
+        raise NoBaseline(_why_unlike(bases[-1], candidates[-1]), history.count_failed(candidates[-1]))
     return comparisons
-
-
-def _compare(history: History, bases: list[RecordedRun], head: RecordedRun, *, with_itself: bool) -> Comparison:
-    alike = [run for run in bases if run.kind == head.kind]
-    others = [run for run in alike if run is not head]
-    if not others:
-        return compare_runs(history, alike if with_itself else [], head)
-    base = last_complete(others)
-    if len({run.header.commit for run in others}) > 1:  # a branch or folder brings its own history
-        return compare_runs(history, [run for run in others if run.number <= base.number], head, base)
-    return compare_with_base(history, base, head)
 
 
 def _runs_named(history: History, reference: str) -> list[RecordedRun]:

@@ -52,9 +52,8 @@ def _print_comparison(console: Console, comparison: Comparison, steps: pd.DataFr
         console.print(Text.assemble((f"{role}  ", "bold"), label), soft_wrap=True)
     if comparison.changes:
         table = _changes_table(comparison)
-        console.print(
-            _terminal_table(table, ["red" if change in REGRESSIONS else "green" for change in table["change"]])
-        )
+        styles = ["red" if change in REGRESSIONS else "green" for change in table["change"]]
+        console.print(_terminal_table(table, styles))
     for replay in _replays(comparison):
         console.print(Text(replay), soft_wrap=True)
     if len(steps):
@@ -83,9 +82,7 @@ def _markdown(comparison: Comparison, steps: pd.DataFrame) -> str:
 
 def _sides(comparison: Comparison) -> list[tuple[str, str]]:
     sides = (("base", comparison.base), ("head", comparison.head))
-    return [
-        (role, f"{run.label} · {run.commit_subject}" if run.commit_subject else run.label) for role, run in sides if run
-    ]
+    return [(role, " · ".join(filter(None, (run.label, run.commit_subject)))) for role, run in sides if run]
 
 
 def _changes_table(comparison: Comparison) -> pd.DataFrame:

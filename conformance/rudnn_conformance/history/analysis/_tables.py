@@ -1,6 +1,6 @@
 """A history as runs and pandas tables."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -10,14 +10,7 @@ import pandas as pd
 from rudnn_conformance.history._codec import HistoryError, read_run
 from rudnn_conformance.history._record import Run, Series
 from rudnn_conformance.history._text import printable
-from rudnn_conformance.history.analysis._parts import (
-    OUTCOMES,
-    PEER_COLUMNS,
-    RESULT_COLUMNS,
-    Part,
-    PartReader,
-    SeriesIdentity,
-)
+from rudnn_conformance.history.analysis._parts import OUTCOMES, PEER_COLUMNS, RESULT_COLUMNS, Part, PartReader
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +86,7 @@ class History:
         self.partial = False  # whether older files are still to be read
         self._reader = reader
         self._series_with: dict[str, np.ndarray] = {}
-        self.series = _series_table(reader.series_numbers)
+        self.series = reader.series_table()
         names = self.series.groupby(["name", "evidence"]).ngroup().to_numpy()
         self.results = _table([_merged(run, names) for run in runs], RESULT_COLUMNS)
         self.results["outcome"] = pd.Categorical.from_codes(self.results["outcome"].astype(int), pd.Index(OUTCOMES))
@@ -104,6 +97,9 @@ class History:
     def results_of(self, run: RecordedRun) -> pd.DataFrame:
         """One run's results by series number, with the series' names."""
         return self.results[self.results["run"] == run.number].set_index("series").join(self.series)
+
+    def count_failed(self, run: RecordedRun) -> int:
+        return int((self.results_of(run)["outcome"] == "failed").sum())
 
     def results_in(self, runs: Sequence[RecordedRun], series: Collection[int]) -> pd.DataFrame:
         """The rows of `results` that belong to these runs and series."""
@@ -162,17 +158,3 @@ def _table(blocks: list[np.ndarray], columns: tuple[str, ...]) -> pd.DataFrame:
     table["series"] = table["series"].astype(int)
     table["run"] = np.repeat(np.arange(len(blocks)), [len(block) for block in blocks])
     return table
-
-
-def _series_table(keys: Iterable[tuple[object, ...]]) -> pd.DataFrame:
-    rows = [[printable(item) if isinstance(item, str) else item for item in key] for key in keys]
-    table = pd.DataFrame(rows, columns=list(SeriesIdentity._fields)).astype({"length": float})
-    table["name"] = [_series_name(SeriesIdentity._make(row)) for row in rows]
-    return table
-
-
-def _series_name(key: SeriesIdentity) -> str:
-    subject = "" if key.subject == "rudnn" else key.subject
-    length = "" if key.length is None else f"length {key.length}"
-    target = key.hardware if key.evidence in ("compiled", "emulator") else ""
-    return " · ".join(filter(None, (subject, key.suite, key.case, length, key.dtype, target)))

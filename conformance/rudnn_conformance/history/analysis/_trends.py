@@ -78,17 +78,11 @@ def change_points(history: History, head: RecordedRun, span: int | None = None) 
 
 def steps_table(steps: list[Step]) -> pd.DataFrame:
     columns = ["series", "measure", "change", "between commits", "first seen", "commit subject"]
-    rows = [
-        (
-            step.series,
-            step.measure,
-            f"{step.factor:.2f}× ({'worse' if step.factor > 1 else 'better'})",
-            step.commits,
-            step.first_after.time,
-            step.first_after.commit_subject,
-        )
-        for step in steps
-    ]
+    rows = []
+    for step in steps:
+        change = f"{step.factor:.2f}× ({'worse' if step.factor > 1 else 'better'})"
+        run = step.first_after
+        rows.append((step.series, step.measure, change, step.commits, run.time, run.commit_subject))
     return pd.DataFrame(rows, columns=columns)
 
 
@@ -103,7 +97,6 @@ def _steps(history: History, logs: pd.DataFrame, measures: dict[int, str]) -> li
         levels = [np.median(stretch) for stretch in np.split(values, positions)]
         for position, change in zip(positions, np.diff(levels), strict=True):
             before, after = history.runs[numbers[position - 1]], history.runs[numbers[position]]
-            steps.append(
-                Step(history.series.at[series, "name"], measures[series], before, after, float(np.exp(change)))
-            )
+            name = history.series.at[series, "name"]
+            steps.append(Step(name, measures[series], before, after, float(np.exp(change))))
     return steps

@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 from rudnn_conformance._cli.app import app
 from rudnn_conformance._performance.bench import timing
-from rudnn_conformance._performance.bench.contenders import checked_call
 from rudnn_conformance._performance.bench.counting import EXCESS, count_work, counted_workloads
+from rudnn_conformance._performance.bench.measuring import checked_call
 from rudnn_conformance._performance.workloads import by_name, tiny_benchmarks
 from rudnn_conformance._performance.workloads.tensors import WorkloadTensors
 from rudnn_conformance.history import read_run

@@ -8,7 +8,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from rudnn_conformance._errors import CannotRunError
-from rudnn_conformance._performance.bench.contenders import checked_call
+from rudnn_conformance._performance.bench.measuring import checked_call
 from rudnn_conformance._performance.bench.targets import NOT_RUN, standing
 from rudnn_conformance._performance.workloads import benchmarks, by_name, matching, tiny_benchmarks
 from rudnn_conformance._performance.workloads.attention import Attention

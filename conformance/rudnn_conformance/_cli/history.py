@@ -1,10 +1,11 @@
-"""`rudnn dashboard`: browse the history."""
+"""rudnn compare and rudnn dashboard, which read histories."""
 
 import json
 import os
 import shlex
 import socket
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,9 +13,30 @@ import typer
 from rudnn_conformance._cli import options
 from rudnn_conformance._errors import CannotRunError
 
+_MEANS = "A record file or folder, a run id, a branch or a commit."
+_FOLDERS = f"A folder of run records; may be repeated. Default: {options.DEFAULT_HISTORY}"
+_Histories = Annotated[list[Path] | None, typer.Option(metavar="DIR", help=_FOLDERS)]
+
+
+def compare(
+    base: Annotated[str | None, typer.Argument(help=f"{_MEANS} Default: the newest run's own history.")] = None,
+    head: Annotated[str | None, typer.Argument(help=f"{_MEANS} Default: the newest run.")] = None,
+    history: _Histories = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
+    allow_no_base: Annotated[
+        bool, typer.Option("--allow-no-base", help="Exit 0 if BASE has no comparable run yet, as in a new CI job.")
+    ] = False,
+) -> None:
+    """Report new failures, vanished suites, lost accuracy or speed, and new spills. Exits 1 on a regression."""
+    from rudnn_conformance.history.analysis import report_regressions
+
+    folders = history or [options.DEFAULT_HISTORY]
+    if report_regressions(folders, base, head, markdown=markdown, allow_no_base=allow_no_base):
+        raise typer.Exit(1)
+
 
 def dashboard(
-    history: options.HistoriesOption = None,
+    history: _Histories = None,
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to serve on, at localhost.")] = 8501,
 ) -> None:
     """Browse accuracy, throughput, failures and kernel resources over time."""
@@ -25,9 +47,8 @@ def dashboard(
     try:
         socket.create_server(("localhost", port)).close()
     except OSError as error:
-        raise CannotRunError(
-            f"Port {port} cannot be used ({os.strerror(error.errno or 0)}). Choose another with --port."
-        ) from error
+        cause = os.strerror(error.errno or 0)
+        raise CannotRunError(f"Port {port} cannot be used ({cause}). Choose another with --port.") from error
 
     folders = [str(folder.resolve()) for folder in history or [options.DEFAULT_HISTORY]]
     # -P keeps the user's own modules, in the current folder, from shadowing ours.

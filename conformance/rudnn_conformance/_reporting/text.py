@@ -1,9 +1,19 @@
-"""A run's series in words: their names, their failures and their count."""
+"""Tables and series in plain text, which reads the same on a terminal, in a log and in a failed assertion."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from rudnn_conformance.history import Series
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def paragraphs(*sections: Sequence[str]) -> str:
+    """Each section's lines, with a blank line between sections. Empty ones are left out."""
+    return "\n\n".join("\n".join(lines) for lines in sections if any(lines))
 
 
 def name_of(series: Series) -> str:
@@ -17,13 +27,12 @@ def reading_order(series: Series) -> tuple[str, str, int]:
 
 
 def failure_lines(results: Iterable[Series]) -> list[str]:
-    return [
-        "\n  ".join(
-            filter(None, (f"FAILED {name_of(series)} {series.target}", failure.case, failure.message, failure.replay))
-        )
-        for series in results
-        for failure in series.failures
-    ]
+    lines = []
+    for series in results:
+        for failure in series.failures:
+            parts = (f"FAILED {name_of(series)} {series.target}", failure.case, failure.message, failure.replay)
+            lines.append("\n  ".join(filter(None, parts)))
+    return lines
 
 
 def count_outcomes(results: Sequence[Series]) -> str:
