@@ -8,11 +8,10 @@ from typing import Any
 
 import typer
 
-from rudnn_conformance._cli.check import check
+from rudnn_conformance._cli.check import check, replay
 from rudnn_conformance._cli.faults import faults
 from rudnn_conformance._cli.history import compare, dashboard
 from rudnn_conformance._cli.performance import bench, compile, tune
-from rudnn_conformance._cli.replay import replay
 from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance.history import HistoryError
 

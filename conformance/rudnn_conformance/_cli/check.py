@@ -1,4 +1,4 @@
-"""rudnn check: from the arguments to a job."""
+"""rudnn check and rudnn replay: from the arguments to a job, or to one case."""
 
 import inspect
 import os
@@ -15,8 +15,11 @@ from rudnn_conformance._cli import options
 from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._operations import FOLDERS, REGISTERED
 from rudnn_conformance._plain import unusual_fields
+from rudnn_conformance._workers.processes import start_server
 
 _KEYS = sorted(REGISTERED)
+_SUITES = f"{', '.join(FOLDERS)}, or one suite of the table. Default: all."
+_WORKERS = "Worker processes. Default: up to 4 if emulating or interpreting all suites, else 1."
 _INPUTS = "Check on tensors from your model (safetensors)."
 
 
@@ -43,10 +46,7 @@ def _declared(what: str) -> Any:
 
 @_with_a_flag_for_each_operation
 def check(
-    suites: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="SUITE", help=f"{', '.join(FOLDERS)}, or one suite of the table. Default: all."),
-    ] = None,
+    suites: Annotated[list[str] | None, typer.Argument(metavar="SUITE", help=_SUITES)] = None,
     operation: Annotated[str | None, typer.Option(metavar="SPEC", help="An Operation of your own.")] = None,
     subject: Annotated[str | None, typer.Option(metavar="SPEC", help="The function that --operation checks.")] = None,
     inputs: Annotated[Path | None, typer.Option(metavar="FILE", exists=True, dir_okay=False, help=_INPUTS)] = None,
@@ -68,10 +68,7 @@ def check(
     seed: options.SeedOption = 0,
     history: options.HistoryOption = options.DEFAULT_HISTORY,
     junit: options.JunitOption = None,
-    workers: Annotated[
-        int | None,
-        options.workers("Worker processes. Default: up to 4 if emulating or interpreting all suites, else 1."),
-    ] = None,
+    workers: Annotated[int | None, options.workers(_WORKERS)] = None,
     shard: Annotated[str, typer.Option(metavar="I/N", help="Run part I of N, counted from 1.")] = "1/1",
     timeout: options.TimeoutOption = None,
     time_limit: options.TimeLimitOption = None,
@@ -116,6 +113,29 @@ def check(
     selection += [f"--precision {required}"] if required != usual else []
     selection += [f"{name}={value}" for name, value in unusual_fields(supports).items()]
     raise typer.Exit(run_job(job, settings, selection, run))
+
+
+def replay(
+    case: Annotated[str, typer.Argument(metavar="CASE", help="The token that a report printed, or a file with one.")],
+    subject: Annotated[
+        str | None, typer.Option(metavar="SPEC", help="Run it on this function, not on the one that it names.")
+    ] = None,
+    operation: Annotated[
+        str | None, typer.Option(metavar="SPEC", help="Where an operation of your own is now, if it has moved.")
+    ] = None,
+    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the case as editable JSON.")] = None,
+    device: options.CheckDeviceOption = options.CheckDevice.auto,
+    timeout: options.TimeoutOption = None,
+) -> None:
+    """Rerun one case. This imports and calls the function that the case names."""
+    start_server()
+
+    from rudnn_conformance._check.case_file import read_case
+    from rudnn_conformance._check.replay import replay_case
+
+    suite_run, description = read_case(case, options.chosen_device(device, own_kernels=False), subject, operation)
+    options.chosen_device(device, own_kernels=not suite_run.settings.foreign)
+    raise typer.Exit(replay_case(suite_run, description, save, timeout))
 
 
 def _flag(key: str) -> str:

@@ -7,20 +7,17 @@ import typer
 from rudnn_conformance._cli import options
 from rudnn_conformance._faults.cpu_kernels import pin_cpu_kernels
 
+_WORDS = "A part of a subject's name, kind or suite, such as TF32. Default: all."
+_CORRECT_SEEDS = "How many for the correct functions. Default: --seeds."
+
 
 def faults(
-    words: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="WORD", help="A part of a subject's name, kind or suite, such as TF32. Default: all."),
-    ] = None,
+    words: Annotated[list[str] | None, typer.Argument(metavar="WORD", help=_WORDS)] = None,
     device: options.DeviceOption = options.Device.auto,
     profile: options.ProfileOption = options.Profile.quick,
     seed: options.SeedOption = 0,
     seeds: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many seeds, from --seed up.")] = 1,
-    correct_seeds: Annotated[
-        int | None,
-        typer.Option(min=0, max=1000, metavar="N", help="How many for the correct functions. Default: --seeds."),
-    ] = None,
+    correct_seeds: Annotated[int | None, typer.Option(min=0, max=1000, metavar="N", help=_CORRECT_SEEDS)] = None,
     keep_going: Annotated[bool, typer.Option("--keep-going", hidden=True)] = True,  # always on
     only_list: Annotated[bool, typer.Option("--list", help="Show the subjects, and run nothing.")] = False,
     history: options.HistoryOption = options.DEFAULT_HISTORY,

@@ -9,14 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from rudnn_conformance._errors import CannotRunError
-from rudnn_conformance._reporting.run_options import RunOptions
+from rudnn_conformance._reporting.run_options import Device, RunOptions
 from rudnn_conformance._workers.processes import CORES, deadline_after, start_server
-
-
-class Device(StrEnum):
-    auto = "auto"
-    cpu = "cpu"
-    cuda = "cuda"
 
 
 class CheckDevice(StrEnum):
@@ -41,22 +35,19 @@ def workers(description: str) -> Any:
     return typer.Option("-n", "--workers", min=1, max=256, metavar="N", help=description)
 
 
-DeviceOption = Annotated[Device, typer.Option("--device", help="auto takes a GPU if there is one.")]
-CheckDeviceOption = Annotated[
-    CheckDevice,
-    typer.Option("--device", help="auto takes a GPU if there is one. sm_80 and sm_90 emulate that GPU on the CPU."),
-]
-ProfileOption = Annotated[Profile, typer.Option("--profile", help="How many cases to draw.")]
-SeedOption = Annotated[int, typer.Option("--seed", min=0, metavar="N", help="The same seed draws the same cases.")]
-HistoryOption = Annotated[Path, typer.Option("--history", metavar="DIR", help="The folder of run records.")]
-JunitOption = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Also write JUnit XML.")]
+_AUTO = "auto takes a GPU if there is one."
+DeviceOption = Annotated[Device, typer.Option(help=_AUTO)]
+CheckDeviceOption = Annotated[CheckDevice, typer.Option(help=f"{_AUTO} sm_80 and sm_90 emulate that GPU on the CPU.")]
+ProfileOption = Annotated[Profile, typer.Option(help="How many cases to draw.")]
+SeedOption = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed draws the same cases.")]
+HistoryOption = Annotated[Path, typer.Option(metavar="DIR", help="The folder of run records.")]
+JunitOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")]
 WorkersOption = Annotated[int, workers("Worker processes.")]
 TimeLimitOption = Annotated[
-    float | None, typer.Option("--time-limit", metavar="SECONDS", min=0, help="Stop then; what is left is not run.")
+    float | None, typer.Option(metavar="SECONDS", min=0, help="Stop then; what is left is not run.")
 ]
 TimeoutOption = Annotated[
-    float | None,
-    typer.Option("--timeout", metavar="SECONDS", min=0.01, max=1e6, help="A call that takes longer has hung."),
+    float | None, typer.Option(metavar="SECONDS", min=0.01, max=1e6, help="A call that takes longer has hung.")
 ]
 
 

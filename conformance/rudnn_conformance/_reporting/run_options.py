@@ -2,15 +2,22 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
 from rudnn_conformance.history import Command, Recorder, start_run
 
 
+class Device(StrEnum):
+    auto = "auto"
+    cpu = "cpu"
+    cuda = "cuda"
+
+
 @dataclass(frozen=True)
 class RunOptions:
-    device: str  # never "auto"
+    device: str  # with "auto" resolved
     profile: str
     seed: int
     history: Path

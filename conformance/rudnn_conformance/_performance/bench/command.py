@@ -11,7 +11,6 @@ import typer
 from rudnn_conformance._devices.choosing import evidence_of, gpu_name
 from rudnn_conformance._performance.bench import counting
 from rudnn_conformance._performance.bench.benchmark_json import TEST_MODULE, write_benchmark_json
-from rudnn_conformance._performance.bench.counting import counted_workloads
 from rudnn_conformance._performance.bench.measuring import Measurement, measure, peer_names, warm_caches
 from rudnn_conformance._performance.bench.report import bench_report
 from rudnn_conformance._performance.bench.targets import NOT_RUN, standing
@@ -32,7 +31,7 @@ _WARMING_SHARE = 0.45  # of a time limit
 
 def run_bench(patterns: Sequence[str], options: RunOptions, flex: bool | None, benchmark_json: Path | None) -> None:
     gpu = gpu_name(options.device)
-    timed, counted = (benchmarks(), []) if gpu else (tiny_benchmarks(), counted_workloads())
+    timed, counted = (benchmarks(), []) if gpu else (tiny_benchmarks(), counting.counted_workloads())
     chosen = matching(patterns, by_name(timed + counted)).values()
     timed, counted = ([workload for workload in kind if workload in chosen] for kind in (timed, counted))
     run = BenchRun(timed, counted, bool(gpu) if flex is None else flex, options)
@@ -130,8 +129,8 @@ class BenchRun:
         subject = peers.pop(SUBJECT, Peer())
         replay = f"rudnn bench {workload.name} --device {self.options.device}"
         failures = (replace(measurement.failure, replay=replay),) if measurement.failure else ()
-        series = judged(self._blank(workload), failures, cases=1, peers=peers)
-        series = replace(series, accuracy=subject.accuracy, timing=subject.timing, peak_bytes=subject.peak_bytes)
+        measured = {"accuracy": subject.accuracy, "timing": subject.timing, "peak_bytes": subject.peak_bytes}
+        series = judged(self._blank(workload), failures, cases=1, peers=peers, **measured)
         figures, notes = standing(workload, series)
         notes |= {f"plan of {kernel}": plan_text(plan) for kernel, plan in measurement.plans.items()}
         return replace(series, figures=figures, notes=notes)

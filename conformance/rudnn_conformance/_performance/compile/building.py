@@ -1,9 +1,11 @@
-"""Compile a workload's kernels for one target and judge what they need. These are jobs for a worker process."""
+"""The jobs of `rudnn compile`, for a worker process: build a call's kernels and judge them, or count their variants."""
 
 import dataclasses
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from rudnn.runtime import Build, Plan, Target, compile_only
 from rudnn_conformance import _operations
@@ -16,6 +18,7 @@ from rudnn_conformance._performance.compile.sass import instructions_per_product
 from rudnn_conformance._performance.workloads.attention import Attention
 from rudnn_conformance._performance.workloads.base import Workload
 from rudnn_conformance._performance.workloads.series import blank_of, judged, not_run, plan_text
+from rudnn_conformance._performance.workloads.serving import Decode, Varlen
 from rudnn_conformance._performance.workloads.tensors import WorkloadTensors
 from rudnn_conformance.history import Failure, Resources, Series
 
@@ -23,6 +26,10 @@ TUNED_TARGET = "sm_90"  # whose half-precision benchmark shapes must do more tha
 CONSUMER_TARGETS = ("sm_89", "sm_120")  # on which dense half-precision attention must not spill
 LOOP_FIGURE = "loop instructions per tensor-core instruction"
 FLAT_FIGURE = "the same for a flat kernel"
+VARIANTS = "variants compiled"
+# Triton tells three kinds of length apart (1, multiples of 16, others), and short lengths get smaller tiles.
+_MOST_EACH = 12
+_LENGTHS = (*range(1, 20), *range(20, 600, 13), *range(600, 4097, 152), 1024, 2048, 4096)
 
 _seen: dict[str, Build] = {}  # by variant, since reading a binary takes about as long as finding it in Triton's cache
 
@@ -73,6 +80,49 @@ class DrawnJob:
         hazards = [hazard for build in binaries for hazard in hazards_of(build)]
         failures = [dataclasses.replace(hazard, case=repr(self.case)) for hazard in hazards]
         return [judged(self.blank, failures, cases=len(builds))]
+
+
+@dataclass(frozen=True)
+class RecompileJob:
+    workload: Workload
+
+    @property
+    def blank(self) -> Series:
+        case = f"{self.workload.case}, new lengths"
+        return blank_of(self.workload, "compiled", case=case, length=None, target=TUNED_TARGET)
+
+    def run(self) -> list[Series]:
+        page = getattr(self.workload, "page_size", 0) or 1
+        lengths = {length * page for length in _LENGTHS}
+        counts = count_variants(dataclasses.replace(self.workload, length=length) for length in lengths)
+        failures = [
+            Failure("recompiles", f"{len(lengths)} lengths compile {kernel} {count} times; the limit is {_MOST_EACH}")
+            for kernel, count in counts.items()
+            if count > _MOST_EACH
+        ]
+        figures = {"lengths": len(lengths), VARIANTS: counts.total(), "most of one kernel": max(counts.values())}
+        return [judged(self.blank, failures, cases=len(lengths), figures=figures)]
+
+
+def recompile_jobs() -> list[RecompileJob]:
+    shape: dict[str, Any] = {"length": 0, "heads": 16, "head_size": 128}
+    workloads = (
+        Attention(batch=2, pattern="causal", backward=True, **shape),
+        Attention(batch=2, pattern="padded", option="mask", **shape),
+        Varlen(**shape),
+        Decode(batch=2, length=0),
+        Decode(batch=2, length=0, page_size=16),
+    )
+    return [RecompileJob(workload) for workload in workloads]
+
+
+def count_variants(workloads: Iterable[Workload]) -> Counter[str]:
+    """By kernel. Nothing is compiled: a dry run only names the variant that each launch would need."""
+    variants = set()
+    for workload in workloads:
+        forward, timed = builds_of(workload, TUNED_TARGET, dry_run=True)
+        variants |= {(build.kernel, build.variant) for build in forward + timed}
+    return Counter(kernel for kernel, _ in variants)
 
 
 def builds_of(workload: Workload, target: Target | str, dry_run: bool = False) -> tuple[list[Build], list[Build]]:

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from operator import methodcaller
 
 import typer
 
@@ -10,9 +11,15 @@ from rudnn_conformance import _operations
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._check.batches import drawn_cases
 from rudnn_conformance._errors import CannotRunError
-from rudnn_conformance._performance.compile.building import TUNED_TARGET, DrawnJob, WorkloadJob, benchmark_targets
+from rudnn_conformance._performance.compile.building import (
+    TUNED_TARGET,
+    DrawnJob,
+    RecompileJob,
+    WorkloadJob,
+    benchmark_targets,
+    recompile_jobs,
+)
 from rudnn_conformance._performance.compile.report import compile_report
-from rudnn_conformance._performance.compile.variants import RecompileJob, recompile_jobs
 from rudnn_conformance._performance.workloads import benchmarks, matching, plan_probes
 from rudnn_conformance._performance.workloads.series import judged
 from rudnn_conformance._reporting import terminal
@@ -43,10 +50,11 @@ def run_compile(patterns: Sequence[str], options: RunOptions, targets: Sequence[
     waiting = set(jobs)
     with reported(recorder, compile_report, options.junit), terminal.progress(len(jobs), "calls") as advance:
         try:
-            for job, results in run_jobs(jobs, options.workers):
-                recorder.add(*results)
-                waiting.remove(job)
-                advance(len(jobs) - len(waiting), name_of(job.blank))
+            with Pool(options.workers) as pool:
+                for job, got in pool.map(methodcaller("run"), jobs):
+                    recorder.add(*([_unbuilt(job, got)] if isinstance(got, JobError) else got))
+                    waiting.remove(job)
+                    advance(len(jobs) - len(waiting), name_of(job.blank))
         finally:
             recorder.add(*(job.blank for job in waiting))
 
@@ -85,15 +93,6 @@ def drawn_jobs(targets: Sequence[str], per_suite: int, seed: int) -> Iterator[Dr
             yield DrawnJob(suite.name, case, number, targets[turn % len(targets)])
 
 
-def run_jobs(jobs: Sequence[CompileJob], workers: int) -> Iterator[tuple[CompileJob, list[Series]]]:
-    with Pool(workers) as pool:
-        for job, result in pool.map(_run, jobs):
-            if isinstance(result, JobError):
-                case = repr(job.case) if isinstance(job, DrawnJob) else ""
-                yield job, [judged(job.blank, [Failure("build", f"does not build: {result}", case=case)])]
-            else:
-                yield job, result
-
-
-def _run(job: CompileJob) -> list[Series]:
-    return job.run()
+def _unbuilt(job: CompileJob, error: JobError) -> Series:
+    case = repr(job.case) if isinstance(job, DrawnJob) else ""
+    return judged(job.blank, [Failure("build", f"does not build: {error}", case=case)])

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from rudnn_conformance._performance.compile.building import FLAT_FIGURE, LOOP_FIGURE
-from rudnn_conformance._performance.compile.variants import VARIANTS
+from rudnn_conformance._performance.compile.building import FLAT_FIGURE, LOOP_FIGURE, VARIANTS
 from rudnn_conformance._reporting.text import aligned, failure_lines, name_of, paragraphs, reading_order
 from rudnn_conformance.history import Series
 

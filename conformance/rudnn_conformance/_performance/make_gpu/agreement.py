@@ -16,10 +16,10 @@ from rudnn_conformance._cases.settings import EMULATED, RunSettings
 from rudnn_conformance._devices.choosing import evidence_of, gpu_name, resolve_device
 from rudnn_conformance._judging.judge import judge
 from rudnn_conformance._judging.verdict import Verdict
-from rudnn_conformance._performance.make_gpu.gpu_run import Device
 from rudnn_conformance._performance.make_gpu.sampling import DrawnCase, all_cases
 from rudnn_conformance._performance.workloads.series import ENDED_FIRST, judged, not_run
 from rudnn_conformance._reporting.recorded import reported
+from rudnn_conformance._reporting.run_options import Device
 from rudnn_conformance._reporting.status import Status
 from rudnn_conformance._reporting.text import aligned
 from rudnn_conformance.history import Failure, Outcome, Recorder, Series, start_run

@@ -44,10 +44,8 @@ def main(
         raise typer.BadParameter(f"accepted are {', '.join(EMULATED)}", param_hint="--device")
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        passes = [
-            pool.submit(seconds_by_suite, device, where, one_in, seed, cache).result()
-            for where in ("cpu", device, device)
-        ]
+        turns = ("cpu", device, device)  # interpreted, then emulated from a cold cache and from a warm one
+        passes = [pool.submit(seconds_by_suite, device, where, one_in, seed, cache).result() for where in turns]
     totals = [sum(seconds.values()) for seconds in passes]
     rows = {suite: [seconds[suite] for seconds in passes] for suite in passes[0]} | {"all": totals}
     table = [[name, *(f"{seconds:.1f}" for seconds in times)] for name, times in rows.items()]

@@ -11,12 +11,12 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
 from typing import IO, Annotated
 
 import typer
 
+from rudnn_conformance._reporting.run_options import Device
 from rudnn_conformance._reporting.status import Status
 from rudnn_conformance._workers.processes import CORES
 
@@ -26,12 +26,6 @@ _LEAST_USEFUL = 20.0
 _SUMMARY_LINES = 16
 _ALL_CORES = ("-n", str(CORES))
 _BESIDE_FLEX = ("dense-*-d*[48]/", "mask-*-d*[48]/")  # the forward passes, whose targets name it
-
-
-class Device(StrEnum):
-    auto = "auto"
-    cpu = "cpu"
-    cuda = "cuda"
 
 
 @dataclass(frozen=True)

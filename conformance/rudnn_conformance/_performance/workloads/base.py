@@ -56,15 +56,15 @@ class Workload(ABC):
     def subject(self, inputs: Inputs) -> ForwardCall: ...
 
     @abstractmethod
-    def peers(self) -> dict[str, Contender]: ...
-
-    @abstractmethod
     def sample(self) -> dict[str, Index]:
         """The part of each result ("out", "dq"...) that is checked. The model of a whole one would not fit."""
 
     @abstractmethod
     def model(self, inputs: Inputs, grad_out: Tensor | None) -> dict[str, Ball]:
         """The sampled results. `grad_out` is zero outside the sample of "out"."""
+
+    def peers(self) -> dict[str, Contender]:
+        return {}
 
     @property
     def flops(self) -> float | None:

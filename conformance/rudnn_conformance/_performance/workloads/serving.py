@@ -148,9 +148,6 @@ class Merge(Workload):
     def subject(self, inputs: Inputs) -> ForwardCall:
         return lambda: rudnn.merge_attention(**inputs)[0]
 
-    def peers(self) -> dict[str, Contender]:
-        return {}
-
     def sample(self) -> dict[str, Index]:
         return {"out": (None, ends(self.heads), spread(self.length))}
 

@@ -10,12 +10,17 @@ import triton.language as tl
 
 from rudnn.runtime import TARGETS, Plan, compile_only, forced_plan, launch
 from rudnn_conformance._performance.compile import building
-from rudnn_conformance._performance.compile.building import FLAT_FIGURE, LOOP_FIGURE, WorkloadJob
+from rudnn_conformance._performance.compile.building import (
+    FLAT_FIGURE,
+    LOOP_FIGURE,
+    WorkloadJob,
+    count_variants,
+    recompile_jobs,
+)
 from rudnn_conformance._performance.compile.command import compile_jobs, drawn_jobs
 from rudnn_conformance._performance.compile.flat import flat_attention
 from rudnn_conformance._performance.compile.requirements import faults_of
 from rudnn_conformance._performance.compile.sass import instructions_per_product, product_loops
-from rudnn_conformance._performance.compile.variants import count_variants, recompile_jobs
 from rudnn_conformance._performance.workloads import benchmarks, by_name
 from rudnn_conformance._performance.workloads.layers import Linear, Softmax
 from rudnn_reference import attention as attention_model
