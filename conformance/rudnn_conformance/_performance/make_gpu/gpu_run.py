@@ -11,12 +11,12 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
 from typing import IO, Annotated
 
 import typer
 
+from rudnn_conformance._reporting.run_options import Device
 from rudnn_conformance._reporting.status import Status
 from rudnn_conformance._workers.processes import CORES
 
@@ -26,12 +26,6 @@ _LEAST_USEFUL = 20.0
 _SUMMARY_LINES = 16
 _ALL_CORES = ("-n", str(CORES))
 _BESIDE_FLEX = ("dense-*-d*[48]/", "mask-*-d*[48]/")  # the forward passes, whose targets name it
-
-
-class Device(StrEnum):
-    auto = "auto"
-    cpu = "cpu"
-    cuda = "cuda"
 
 
 @dataclass(frozen=True)
@@ -46,11 +40,8 @@ def steps_for(tune: bool) -> list[Step]:
     """The weights are roughly seconds of a run of the default length."""
     bench = Step("bench", ("bench", "--no-flex", *_ALL_CORES), 190)
     if tune:  # leaves no time for the check, but each of these steps checks the results that it times
-        return [
-            bench,
-            Step("tune", ("tune", *_ALL_CORES), 250),
-            Step("bench with the tuned plans", bench.arguments, 140),
-        ]
+        again = Step("bench with the tuned plans", bench.arguments, 140)
+        return [bench, Step("tune", ("tune", *_ALL_CORES), 250), again]
     # The check should leave nearly a third of its share (see check_time.py), which the steps after it count on.
     # FlexAttention's compile times are beyond our control, so it comes last, in a run that times its rivals again.
     return [
