@@ -45,7 +45,8 @@ def _strata(settings):
     yield Stratum("long", st.builds(ProductCase, rows=between(1, 2000), **common), 12)
     any_layout = layouts(2, settings.supports.layouts)
     yield Stratum("layouts", st.builds(ProductCase, rows=between(1, 30), layout=any_layout, **common), 24)
-    yield Stratum.fixed("fixed", ProductCase(rows=8, cols=8, dtype="bfloat16"), tracked=True)
+    if "bfloat16" in settings.supports.dtypes:
+        yield Stratum.fixed("fixed", ProductCase(rows=8, cols=8, dtype="bfloat16"), tracked=True)
 
 
 @pytest.fixture

@@ -75,7 +75,7 @@ class CheckJob:
                 raise error
             if tally.findings or not error:
                 on_batch(batch, tally)
-            if error:
+            if isinstance(error, JobError):
                 on_batch(batch, error)
 
         with Pool(self.workers, self.deadline) as pool:

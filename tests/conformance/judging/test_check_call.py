@@ -27,6 +27,7 @@ def model(x, *, scale, precision, grad_out=None):
 
     if grad_out is None:
         return product(x, scale)
+    grad_out = grad_out[0] if isinstance(grad_out, tuple) else grad_out
     return {"out": product(x, scale), "dx": product(grad_out, scale), "dscale": product(grad_out, x)}
 
 
@@ -95,11 +96,14 @@ def test_a_tuple_pairs_up_with_the_models_results_and_their_types():
     def twice(x, scale):
         return x * scale, x.float() * scale.float()
 
-    assert verdict_on(twice, MODEL_WITH_COPY).elements == 4 * 32
-    assert verdict_on(with_float32_copy, MODEL_WITH_COPY).mismatch.kind == ("bound", "copy", "")
-    assert verdict_on(lambda x, scale: (x * scale,) * 2, MODEL_WITH_COPY).mismatch.symptom == "dtype"
+    def check(case, trial):
+        trial.check_call(placed(trial, "x"), scale=placed(trial, "scale"), grad_out=(placed(trial, "grad_out"), None))
+
+    assert verdict_on(twice, MODEL_WITH_COPY, check).elements == 4 * 32
+    assert verdict_on(with_float32_copy, MODEL_WITH_COPY, check).mismatch.kind == ("bound", "copy", "")
+    assert verdict_on(lambda x, scale: (x * scale,) * 2, MODEL_WITH_COPY, check).mismatch.symptom == "dtype"
     for too_few in (scaled, lambda x, scale: (x * scale,)):
-        assert verdict_on(too_few, MODEL_WITH_COPY).mismatch.kind == ("signature", "copy", "")
+        assert verdict_on(too_few, MODEL_WITH_COPY, check).mismatch.kind == ("signature", "copy", "")
 
 
 def test_the_model_sees_the_inputs_as_they_were_before_the_call():

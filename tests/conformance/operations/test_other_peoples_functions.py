@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from rudnn_conformance import Supports, _operations
 from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._cases.supports import FEATURES
 from rudnn_conformance._check.batches import draw_batches
 from rudnn_conformance._judging.judge import judge
 
@@ -183,3 +184,10 @@ def test_strata_have_names_of_their_own_that_no_seed_changes(operation, foreign)
     ]
     assert names[0] == names[1]
     assert len(set(names[0])) == len(names[0])
+
+
+@pytest.mark.parametrize("key", _operations.REGISTERED)
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_every_stratum_keeps_to_a_single_declared_type(key, dtype):
+    settings = RunSettings(foreign=True, supports=Supports(dtypes=dtype, features=FEATURES))
+    assert {batch.dtype for batch in draw_batches(_operations.operation(key), settings)} == {dtype}
