@@ -1,6 +1,7 @@
 import subprocess
 import sys
-from concurrent.futures import Future
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -27,23 +28,19 @@ def test_cases_for_a_gpu_are_built_into_the_disk_cache_without_one(tmp_path, mon
     assert list(tmp_path.rglob("*softmax*.cubin"))
 
 
-def test_each_variant_is_built_once_and_no_core_waits_for_another(monkeypatch):
+def test_each_variant_is_built_once_and_a_slow_one_holds_up_no_other():
     needs = {"a": {"1", "2"}, "b": {"2", "3"}, "c": {"1"}, "d": {"4"}, "e": {"5"}, "f": {"3", "6"}}
-    running, rounds, built = {}, [], []
+    cache, built, others_done = set(), [], threading.Event()
 
-    def start(task):
-        built.extend(needs[task] - {variant for done in rounds for variant in needs[done[0]]})
-        running[future := Future()] = task
-        return future
+    def build(task):
+        missing = needs[task] - cache
+        built.extend(missing)
+        if task == "a":
+            assert others_done.wait(60)
+        cache.update(missing)
+        if cache >= set("3456"):
+            others_done.set()
 
-    def finish_the_oldest(futures, return_when):
-        rounds.append("".join(running.values()))
-        del running[oldest := next(iter(running))]
-        oldest.set_result(None)
-        return wait([oldest])
-
-    wait = precompile.wait
-    monkeypatch.setattr(precompile, "wait", finish_the_oldest)
-    precompile.build_each_once(needs, start, at_once=2)
+    with ThreadPoolExecutor(2) as threads:
+        precompile.build_each_once(needs, lambda task: threads.submit(build, task), at_once=2)
     assert sorted(built) == list("123456")
-    assert rounds == ["ad", "db", "be", "ef", "f"]
