@@ -29,7 +29,7 @@ class Precision(StrEnum):
 
 
 def _with_a_flag_for_each_operation(command: Callable[..., None]) -> Callable[..., None]:
-    """In place of its `**specs`, and after its first parameter."""
+    """In place of its `**flagged`, and after its first parameter."""
     first, *others, _ = inspect.signature(command).parameters.values()
     flags = []
     for key in _KEYS:
