@@ -1,8 +1,10 @@
 """A step of `make gpu`: run a few cases on the GPU and in the emulator, and record how far their results agree."""
 
 import math
+import signal
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -107,7 +109,8 @@ def main(
     cases = chosen_cases()
     recorder = Recorder(history, start_run("check", gpu=gpu_name(where), selection=["agreement"]))
     recorder.add(*(_series(drawn, where, target, ("not_run", ENDED_FIRST, {})) for drawn in cases))
-    with reported(recorder, partial(_report, where, target)):
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a step which overruns still reports
+    with reported(recorder, partial(_report, where, target)), suppress(KeyboardInterrupt):
         for drawn in cases:
             if time.monotonic() < deadline:
                 agreement = compare(Results.of(drawn, where), Results.of(drawn, target))
