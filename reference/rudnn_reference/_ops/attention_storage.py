@@ -75,7 +75,7 @@ def varlen_attention(
         if name == "dsinks" and sinks is not None:
             results[name] = Ball.cat([part[name][None] for part in parts], 0).sum(0).stored(sinks.dtype)
         else:
-            results[name] = Ball.cat([part[name] for part in parts], 2).map(lambda part: part[0].transpose(0, 1))
+            results[name] = _as_packed([part[name] for part in parts])
     return results
 
 
@@ -86,13 +86,18 @@ def paged_attention(
     block_table: Tensor,
     key_lengths: Tensor,
     *,
+    cu_seqlens_q: Tensor | None = None,
+    max_seqlen_q: int | None = None,
     align: str = "lower_right",
     **options: Any,
 ) -> dict[str, Ball]:
     """Key j of item b is cache[block_table[b, j // page size], j % page size]. Lengths are clamped to the table.
 
-    An item that sees a page which the caches do not have gets NaN, as on a GPU.
+    An item that sees a page which the caches do not have gets NaN, as on a GPU. With `cu_seqlens_q`, the queries and
+    the results are packed as in `varlen_attention`, and `max_seqlen_q` means nothing here either.
     """
+    if cu_seqlens_q is not None:
+        return _ragged_paged(q, k_cache, v_cache, block_table, key_lengths, cu_seqlens_q, align=align, **options)
     exists = (block_table >= 0) & (block_table < len(k_cache))
     k, v = (_gathered(cache, block_table, exists) for cache in (k_cache, v_cache))
     results = attention(q, k, v, key_lengths=key_lengths, align=align, **options)
@@ -100,6 +105,33 @@ def paged_attention(
     seen = seen_keys(q.shape[2], k.shape[2], key_lengths, q.device, align=align, **positions)[:, 0, :, 0]
     whole = (exists.repeat_interleave(k_cache.shape[1], 1) | ~seen).all(1)
     return {name: ball.where(whole.reshape(-1, *[1] * (ball.mid.ndim - 1)), math.nan) for name, ball in results.items()}
+
+
+def _ragged_paged(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    block_table: Tensor,
+    key_lengths: Tensor,
+    cu_seqlens_q: Tensor,
+    *,
+    alibi_slopes: Tensor | None = None,
+    **options: Any,
+) -> dict[str, Ball]:
+    """Each item as a batch of one. The tokens before and after all items are items without keys."""
+    spans = _spans(cu_seqlens_q, len(q))
+
+    def without_keys(rows: slice) -> dict[str, Ball]:
+        no_pages, no_keys = block_table.new_zeros((1, 0)), key_lengths.new_zeros(1)
+        return paged_attention(_as_batch(q, rows), k_cache, v_cache, no_pages, no_keys, **options)
+
+    parts = [without_keys(slice(0, spans[0].start if spans else 0))]
+    for item, (rows, pages, length) in enumerate(zip(spans, block_table[:, None], key_lengths[:, None], strict=True)):
+        slopes = alibi_slopes[item] if alibi_slopes is not None and alibi_slopes.ndim == 2 else alibi_slopes
+        queries = _as_batch(q, rows)
+        parts.append(paged_attention(queries, k_cache, v_cache, pages, length, alibi_slopes=slopes, **options))
+    parts.append(without_keys(slice(spans[-1].stop if spans else 0, len(q))))
+    return {name: _as_packed([part[name] for part in parts]) for name in parts[0]}
 
 
 def _gathered(cache: Tensor, block_table: Tensor, exists: Tensor) -> Tensor:
@@ -155,3 +187,7 @@ def _spans(cumulative: Tensor, tokens: int) -> list[slice]:
 
 def _as_batch(packed: Tensor, span: slice) -> Tensor:
     return packed[span].transpose(0, 1)[None]
+
+
+def _as_packed(batches: list[Ball]) -> Ball:
+    return Ball.cat(batches, 2).map(lambda part: part[0].transpose(0, 1))

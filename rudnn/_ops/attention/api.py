@@ -101,13 +101,12 @@ def varlen_attention(
         raise ValueError("cu_seqlens_q must have an entry for each sequence and one more, got none")
     checks.require_count("max_seqlen_q", max_seqlen_q)
     checks.require_count("max_seqlen_k", max_seqlen_k)
-    q, k, v = q.transpose(0, 1)[None], k.transpose(0, 1)[None], v.transpose(0, 1)[None]
+    q, k, v = _as_batch(q), _as_batch(k), _as_batch(v)
     call = Call(
         q, k, v, query_starts=cu_seqlens_q, key_starts=cu_seqlens_k, max_queries=max_seqlen_q, max_keys=max_seqlen_k
     )
     out, lse = _attend(call, causal, window, align, scale, softcap, alibi_slopes, sinks, dropout_p)
-    out = out.squeeze(0).transpose(0, 1)
-    return (out, lse.squeeze(0).T.contiguous()) if return_lse else out
+    return _as_packed(out, lse, return_lse)
 
 
 def paged_attention(
@@ -117,6 +116,8 @@ def paged_attention(
     block_table: Tensor,
     key_lengths: Tensor,
     *,
+    cu_seqlens_q: Tensor | None = None,
+    max_seqlen_q: int | None = None,
     causal: bool = False,
     window: Window | None = None,
     align: str = "lower_right",
@@ -128,25 +129,52 @@ def paged_attention(
 ) -> Any:
     """`attention` of q (B, Hq, Lq, D) on caches of (pages, page size, Hkv, D), forward only.
 
-    Key j of item b is in page block_table[b, j // page size], for j below key_lengths[b]. The page size is a power of
-    two from 16, and lengths are clamped to the table. If a query sees a page that the caches do not have, CPU tensors
-    raise ValueError, and on a GPU that item's results are NaN.
+    Key j of item b is in page block_table[b, j // page size], for j below key_lengths[b]. Pages may have any size, and
+    lengths are clamped to the table. If a query sees a page that the caches do not have, CPU tensors raise ValueError,
+    and on a GPU that item's results are NaN.
+
+    With `cu_seqlens_q` (B + 1,), each item has its own number of queries, packed as in `varlen_attention`: q is
+    (tokens, Hq, D) and the LSE is (tokens, Hq). `max_seqlen_q` is an optional hint that chooses the launch plan.
     """
     q = autocast(q)  # casting a whole cache would cost more than the attention
-    checks.require_operands({"q": q, "k_cache": k_cache, "v_cache": v_cache}, "(B, H, L, D)", paged=True)
+    ragged = cu_seqlens_q is not None
+    checks.require_query_packing(q, cu_seqlens_q, max_seqlen_q)
+    layout = "(tokens, H, D)" if ragged else "(B, H, L, D)"
+    checks.require_operands({"q": q, "k_cache": k_cache, "v_cache": v_cache}, layout, paged=True)
     checks.require_equal("pages and page size", k_cache=k_cache.shape[:2], v_cache=v_cache.shape[:2])
     page_size = k_cache.shape[1]
-    if page_size < 16 or page_size & (page_size - 1):
-        raise ValueError(f"k_cache's page size must be a power of two from 16, got {page_size}")
-    checks.require_integers("block_table", block_table, (q.shape[0], "pages per item"), q.device)
-    checks.require_integers("key_lengths", key_lengths, (q.shape[0],), q.device)
-    checks.require_length("q", q.shape[2])
+    if page_size < 1:
+        raise ValueError(f"k_cache's page size must be at least 1, got {page_size}")
+    checks.require_integers("block_table", block_table, ("B" if ragged else q.shape[0], "pages per item"), q.device)
+    checks.require_integers("key_lengths", key_lengths, (block_table.shape[0],), q.device)
+    if cu_seqlens_q is not None:
+        checks.require_integers("cu_seqlens_q", cu_seqlens_q, (block_table.shape[0] + 1,), q.device)
+    checks.require_length("q", q.shape[0 if ragged else 2])
     checks.require_length("block_table", block_table.shape[1] * page_size)
     for name, tensor in (("q", q), ("k_cache", k_cache), ("v_cache", v_cache), ("sinks", sinks)):
         checks.require_no_gradient(name, tensor, "paged_attention is forward only")
-    call = Call(q, k_cache.transpose(1, 2), v_cache.transpose(1, 2), key_lengths=key_lengths, block_table=block_table)
+    call = Call(
+        _as_batch(q) if ragged else q,
+        k_cache.transpose(1, 2),
+        v_cache.transpose(1, 2),
+        key_lengths=key_lengths,
+        query_starts=cu_seqlens_q,
+        max_queries=max_seqlen_q,
+        block_table=block_table,
+    )
     out, lse = _attend(call, causal, window, align, scale, softcap, alibi_slopes, sinks, 0.0)
+    if ragged:
+        return _as_packed(out, lse, return_lse)
     return (out, lse) if return_lse else out
+
+
+def _as_batch(packed: Tensor) -> Tensor:
+    return packed.transpose(0, 1)[None]
+
+
+def _as_packed(out: Tensor, lse: Tensor, return_lse: bool) -> Any:
+    out = out.squeeze(0).transpose(0, 1)
+    return (out, lse.squeeze(0).T.contiguous()) if return_lse else out
 
 
 def _attend(

@@ -19,7 +19,7 @@ class Call(NamedTuple):
     alibi_slopes: Tensor | None = None
     key_lengths: Tensor | None = None
     query_starts: Tensor | None = None  # packed only, like the next three
-    key_starts: Tensor | None = None
+    key_starts: Tensor | None = None  # None where packed queries read a paged cache
     max_queries: int | None = None  # a hint for the planner, like the next
     max_keys: int | None = None
     block_table: Tensor | None = None
@@ -34,6 +34,7 @@ class Call(NamedTuple):
 
     @property
     def is_packed(self) -> bool:
+        """Whether the queries are. The keys are then packed too, or paged."""
         return self.query_starts is not None
 
     @property
@@ -52,7 +53,12 @@ class Call(NamedTuple):
     @property
     def queries(self) -> int:
         """The most that one sequence can have. For packed sequences it is only a hint."""
-        return self.q.shape[2] if self.max_queries is None else min(self.max_queries, self.q.shape[2])
+        rows = self.q.shape[2]
+        if self.max_queries is None:
+            return rows
+        # A hint below the mean could split the keys of a long prefill, and each split needs a copy of the output.
+        least = 0 if self.block_table is None else rows // max(self.sequences, 1)
+        return min(max(self.max_queries, least), rows)
 
     @property
     def keys(self) -> int:

@@ -18,8 +18,8 @@ def require_operands(operands: dict[str, Tensor], layout: str, paged: bool = Fal
     require_tensor(q_name, q)
     for name, tensor in operands.items():
         require_tensor(name, tensor, (q.dtype,), q.device)
-        if tensor.dim() != len(layout.split(",")):
-            wanted = "(pages, page size, H, D)" if paged and name != q_name else layout
+        wanted = "(pages, page size, H, D)" if paged and name != q_name else layout
+        if tensor.dim() != len(wanted.split(",")):
             raise ValueError(f"{name} must have the shape {wanted}, got {tuple(tensor.shape)}")
         if not 1 <= tensor.shape[-1] <= MAX_HEAD_SIZE:
             raise ValueError(f"{name}'s head size must be from 1 to {MAX_HEAD_SIZE}, got {tensor.shape[-1]}")
@@ -28,6 +28,17 @@ def require_operands(operands: dict[str, Tensor], layout: str, paged: bool = Fal
     require_equal("number of heads", **{k_name: key_heads, v_name: value_heads})
     if q.shape[1] != 0 and (key_heads == 0 or q.shape[1] % key_heads != 0):
         raise ValueError(f"{q_name}'s heads must be a multiple of {k_name}'s, got {q.shape[1]} and {key_heads}")
+
+
+def require_query_packing(q: Tensor, cu_seqlens_q: Tensor | None, max_seqlen_q: int | None) -> None:
+    """Over a paged cache, packed queries and the arguments that describe them come together or not at all."""
+    require_tensor("q", q)
+    if cu_seqlens_q is None and q.dim() == 3:
+        raise ValueError(f"q must have the shape (B, H, L, D), got {tuple(q.shape)}: packed queries need cu_seqlens_q")
+    if max_seqlen_q is not None:
+        if cu_seqlens_q is None:
+            raise ValueError("max_seqlen_q describes packed queries, so it needs cu_seqlens_q")
+        require_count("max_seqlen_q", max_seqlen_q)
 
 
 def require_equal(what: str, **values: Any) -> None:

@@ -11,7 +11,7 @@ from rudnn._ops.attention import paging
 from rudnn._ops.attention.call import Call
 from rudnn._ops.attention.checks import MAX_LENGTH
 from rudnn._ops.attention.merge import merge_states
-from rudnn._ops.attention.operands import Operands, loadable, with_packed_mask
+from rudnn._ops.attention.operands import Operands, loadable, whole_state, with_packed_mask
 from rudnn._ops.attention.plans import Problem, forward_plan
 from rudnn._ops.attention.scoring import Scoring, dropout_keeps
 from rudnn._ops.attention.sequence import Sequence
@@ -35,7 +35,8 @@ def allocate(call: Call) -> tuple[Tensor, Tensor, Tensor]:
 def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
     out, lse, states = allocate(call)
     if call.is_packed:
-        _start_as_empty_rows(lse, states, call.sinks)
+        _start_as_empty_rows(states, call.sinks)
+        lse.copy_(states[..., 0])
     if out.numel() == 0 or call.sequences == 0:
         return out, lse, states
 
@@ -51,11 +52,14 @@ def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
     group = call.group if plan.pack_heads and rows_fit and not listed_by_head else 1
     if plan.pack_mask and not (group > 1 and call.mask_varies_by_head):
         call = with_packed_mask(call)
-    splits = 1 if call.is_packed else plan.splits
+    splits = plan.splits if call.key_starts is None else 1
     parts, part_states = out, states
     if splits > 1:
         parts = out.new_empty((splits * out.shape[0], *out.shape[1:]), dtype=torch.float32)
         part_states = call.allocate_states(copies=splits)
+        if call.is_packed:  # the merge reads a part's values only where its state is not empty
+            _start_as_empty_rows(part_states, call.sinks)
+            parts[0].zero_()
 
     operands = Operands(call, problem, plan, group)
     row_tiles = operands.row_tiles()
@@ -67,10 +71,10 @@ def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
         block_table=TensorView.tile_state(call.block_table),
         sinks=operands.per_head_state(call.sinks),
         lists=operands.tile_lists(over_keys=True),
-        out=operands.state(parts),
-        states=operands.state(part_states),
+        out=whole_state(parts),
+        states=whole_state(part_states),
         lse=operands.state(lse[..., None]) if splits == 1 else None,
-        batches=call.sequences,
+        batches=out.shape[0],
         row_tiles=row_tiles,
         band=operands.band(call.keys) * call.group // group,
     )
@@ -79,11 +83,13 @@ def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
     return out, lse, states
 
 
-def _start_as_empty_rows(lse: Tensor, states: Tensor, sinks: Tensor | None) -> None:
-    """No program visits a packed token that belongs to no sequence."""
-    lse[:] = -math.inf if sinks is None else sinks[:, None]
-    states[..., 0] = lse
-    states[..., 1] = lse != -math.inf
+def _start_as_empty_rows(states: Tensor, sinks: Tensor | None) -> None:
+    """No program visits a packed token that belongs to no sequence. Of several splits, the first holds the sink."""
+    maximum, total = states.unbind(3)
+    maximum.fill_(-math.inf)
+    if sinks is not None:
+        maximum[0] = sinks[:, None]
+    total.copy_(maximum != -math.inf)
 
 
 @triton.jit(do_not_specialize=["heads", "group", "batches", "row_tiles", "band"])
@@ -161,7 +167,7 @@ def attention_forward(
     output = output.scale_div(state.total)
     if numbers.seed is not None:
         output = output.mul(numbers.keep_scale)
-    part = sequence.replace(batch=split * batches + batch)
+    part = sequence.in_split(split, batches)
     output.write_results(part.query_rows(TensorOutput.new(out), head, tiling.group), row)
     saved = part.query_rows(TensorOutput.new(states), head, tiling.group)
     saved.store_rowwise(row, 0, state.maximum)

@@ -42,6 +42,11 @@ def with_packed_mask(call: Call) -> Call:
     return call._replace(mask=bits, mask_blocks=blocks)
 
 
+def whole_state(tensor: Tensor | None) -> tuple[Any, ...] | None:
+    """For a tensor whose first axis counts pages or splits, and so must not be repeated for packed sequences."""
+    return TensorView.tile_state(tensor, fixed_width=True)
+
+
 class Operands:
     """`group` is the number of query heads that share a tile."""
 
@@ -77,10 +82,11 @@ class Operands:
         k, v, keys = call.k, call.v, self.lengths.keys >> 1
         if call.block_table is None and keys < k.shape[2]:  # tiles then read zeros past the last key in reach
             k, v = k[:, :, :keys], v[:, :, :keys]
+        keyed_state = self.state if call.block_table is None else whole_state
         return {
             "q": self.state(call.q),
-            "k": self.state(k),
-            "v": self.state(v),
+            "k": keyed_state(k),
+            "v": keyed_state(v),
             "q_map": self.tensor_map(call.q, plan.rows, tiling.head_size) if tiling.group == 1 else None,
             "k_map": self.tensor_map(k, plan.cols, tiling.head_size),
             "v_map": self.tensor_map(v, plan.cols, tiling.value_size),
@@ -96,7 +102,7 @@ class Operands:
         }
 
     def state(self, tensor: Tensor | None) -> tuple[Any, ...] | None:
-        return TensorView.tile_state(self._per_sequence(tensor), fixed_width=True)
+        return whole_state(self._per_sequence(tensor))
 
     def per_head_state(self, numbers: Tensor | None) -> tuple[Any, ...] | None:
         """(Hq,) or (B, Hq) numbers as a column with an entry for each query."""
@@ -158,7 +164,7 @@ class Operands:
 
 def _lengths(call: Call) -> Lengths:
     """Aligned upper-left, a sequence ends with the last key in its queries' reach. What follows may hold anything."""
-    queries, keys = call.q.shape[2], call.k.shape[2] if call.is_packed else call.keys
+    queries, keys = call.q.shape[2], call.keys if call.key_starts is None else call.k.shape[2]
     extra_keys = keys if call.align != "upper_left" or call.reach is None else min(call.reach, keys)
     if not call.is_packed:
         keys = min(keys, queries + extra_keys)

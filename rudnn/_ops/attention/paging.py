@@ -17,13 +17,16 @@ def require_pages_on_cpu(call: Call) -> None:
         return
     table, (page_count, _, page_size, _) = call.block_table.numpy(), call.k.shape
     end = call.key_lengths.numpy().astype(np.int64).clip(0, call.keys)[:, None]
-    first = 0
+    first, queries = np.zeros_like(end), np.full_like(end, call.q.shape[2])
+    if call.query_starts is not None:
+        queries = np.diff(call.query_starts.numpy().astype(np.int64).clip(0, call.q.shape[2]))[:, None]
     if call.align == "upper_left" and call.reach is not None:
-        end = end.clip(max=min(call.queries + call.reach, call.keys))
+        end = np.minimum(end, queries + min(call.reach, call.keys))
     if call.align == "lower_right" and call.window_left is not None:
-        first = end - min(call.queries + call.window_left, call.keys)
+        first = end - queries - min(call.window_left, call.keys)
     starts = np.arange(table.shape[1]) * page_size
-    missing = (starts < end) & (starts + page_size > first) & ((table < 0) | (table >= page_count))
+    seen = (queries > 0) & (starts < end) & (starts + page_size > first)
+    missing = seen & ((table < 0) | (table >= page_count))
     if missing.any():
         item, entry = np.argwhere(missing)[0]
         raise ValueError(

@@ -37,9 +37,11 @@ class Sequence(Component):
         sequence = Sequence(batch, None, queries, None, keys, None)
         if lengths.query_starts is not None:
             first_query, queries = _span(lengths.query_starts + batch, queries)
-            first_key, keys = _span(lengths.key_starts + batch, keys)
+            if lengths.key_starts is not None:
+                first_key, keys = _span(lengths.key_starts + batch, keys)
+                sequence = sequence.replace(first_key=first_key)
             keys = tl.minimum(keys, queries + (lengths.extra_keys >> 1))
-            sequence = Sequence(batch, first_query, queries, first_key, keys, None)
+            sequence = sequence.replace(first_query=first_query, queries=queries, keys=keys)
         if lengths.key_lengths is not None:
             sequence = sequence.replace(first_key=0, keys=_clamp(tl.load(lengths.key_lengths + batch), 0, keys))
         if block_table is not None:
@@ -53,6 +55,11 @@ class Sequence(Component):
         if self.first_query is not None:
             matrix = matrix.cut_rows(self.first_query, self.queries)
         return view.grouped(matrix, group)
+
+    @triton.jit
+    def in_split(self, split: Value, batches: Value) -> Value:
+        """This item in results that hold `batches` batch items for each split. Packed queries are one such item."""
+        return self.replace(batch=split * batches + (self.batch if self.first_query is None else 0))
 
     @triton.jit
     def key_rows(self, view: Value, head: Value, page_size: tl.constexpr = None) -> Value:

@@ -126,6 +126,11 @@ class VarlenCase(OptionsCase):
 class PagedCase(OptionsCase):
     page_size: int = 16
     pages: str = "shuffled"  # or "shared" between items, "out of range", "one missing" or "freed"
+    # With `ragged`, q is (tokens, H, D) and one item has `queries` queries. The others have any number from 1
+    # ("uneven"), have 1 ("decoding"), or include one with 0 ("some empty"). Bad offsets: "out of range", "disordered".
+    ragged: str = ""
+    spare_tokens: int = 0  # after the last item's queries
+    max_seqlen_q: int | None = None  # the hint; None is the true number
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,9 +4,12 @@ import math
 from contextlib import suppress
 
 import torch
+import torch.nn.functional as functional
+from torch import Tensor
 
 import rudnn
 from rudnn import runtime
+from rudnn_conformance._cases.values import Values
 from rudnn_conformance._judging.call import Call
 from rudnn_conformance._operations.attention import options, tensors
 from rudnn_conformance._operations.attention.calls import AttentionCall, hold_with_lse
@@ -22,6 +25,9 @@ def check(case: PagedCase, trial: Trial) -> None:
     order[-1] = 0  # the last page lies furthest into the cache, so it is always read
     table = order.argsort()[:-2].reshape(case.batch, per_item)
     lengths = options.key_lengths(case, values, capacity if case.key_lengths == "out of range" else case.keys)
+    counts = _query_counts(case, values)
+    if case.ragged and case.key_lengths == "ragged":  # as in a server, the cache holds each query's own key
+        lengths = lengths.maximum(counts.clamp(max=case.keys)).to(lengths.dtype)
     if case.pages == "shared":
         table[:, 0] = table[0, 0]
     if case.pages == "out of range":
@@ -30,7 +36,9 @@ def check(case: PagedCase, trial: Trial) -> None:
 
     # NaN fills each slot that no item reads, and the table holds nonsense past each item's last page.
     read = torch.arange(capacity) < lengths[:, None]
-    seen = options.in_sight(case, case.queries, capacity, lengths)[:, 0, :, 0]
+    seen = torch.zeros_like(read)
+    for item, count in enumerate(counts.tolist()):
+        seen[item] = options.in_sight(case, count, capacity, lengths[item]).flatten()
     seen_pages = seen.unflatten(1, (per_item, -1)).any(2)
     slots = (table.clamp(0, page_count - 1)[..., None] * case.page_size + torch.arange(case.page_size)).flatten(1)
     unread = ~torch.isin(torch.arange(page_count * case.page_size), slots[seen if case.unseen_nan else read])
@@ -41,7 +49,8 @@ def check(case: PagedCase, trial: Trial) -> None:
         entries = seen_pages[0].nonzero()[:, 0]
         table[0, entries[:1] if case.seed % 4 < 2 else entries[-1:]] = -1 if case.seed % 8 < 4 else page_count
 
-    shapes = options.operand_shapes(case, case.shape_of("bhq"), (case.key_heads, len(unread)))
+    query_axes = (case.heads, int(counts.sum())) if case.ragged else case.shape_of("bhq")
+    shapes = options.operand_shapes(case, query_axes, (case.key_heads, len(unread)))
     q, *dense = tensors.operands(case, values, shapes)
     by_slot = (keyed[0].masked_fill(unread[:, None], math.nan).transpose(0, 1) for keyed in dense)
     k, v = (keyed.unflatten(0, (page_count, -1)) for keyed in by_slot)
@@ -49,10 +58,20 @@ def check(case: PagedCase, trial: Trial) -> None:
     given = options.score_options(trial, case, values)
     if case.align == "lower_right":  # the default here, so leave it out
         del given["align"]
+    if case.ragged:
+        q = functional.pad(q[0], (0, 0, 0, case.spare_tokens), value=math.nan).transpose(0, 1)
+        starts = _query_starts(case, values, counts).to(lengths.dtype)
+        given["cu_seqlens_q"] = trial.place("cu_seqlens_q", starts, case.small_layout)
+        given["max_seqlen_q"] = case.queries if case.max_seqlen_q is None else case.max_seqlen_q
     block_table = trial.place("block_table", table.to(lengths.dtype), case.small_layout)
     key_lengths = trial.place("key_lengths", lengths, case.small_layout)
     arguments = (trial.place("q", q, case.q_layout), *caches, block_table, key_lengths)
     call = AttentionCall(trial.model, arguments, given, results=options.results_of(case))
+    if case.ragged == "disordered":  # items overlap, so there is no right answer, but it must stay in bounds
+        with runtime.watching(may_race=True):
+            shape = call.run(trial)["out"].shape
+        trial.require(shape == (*q.shape[:2], case.width), "out", f"has shape {[*shape]}", check="signature")
+        return
     if trial.simulates and (seen_pages & ((table < 0) | (table >= page_count))).any():
         _require_refusal(trial, call)
         with runtime.without_host_reads():  # to reach the NaN that a GPU gives
@@ -60,6 +79,26 @@ def check(case: PagedCase, trial: Trial) -> None:
     else:
         got = call.run(trial)
     hold_with_lse(trial, call, got)
+
+
+def _query_counts(case: PagedCase, values: Values) -> Tensor:
+    if not case.ragged:
+        return torch.full((case.batch,), case.queries)
+    most = min(1, case.queries) if case.ragged == "decoding" else case.queries
+    counts = values.integers("query counts", (case.batch,), min(1, most), most)
+    if case.ragged == "some empty":
+        counts[(case.seed + 1) % case.batch] = 0
+    counts[case.seed % case.batch] = case.queries
+    return counts
+
+
+def _query_starts(case: PagedCase, values: Values, counts: Tensor) -> Tensor:
+    starts = functional.pad(counts.cumsum(0), (1, 0))
+    if case.ragged == "out of range":
+        starts[0], starts[-1] = -5, 2**31 - 1
+    if case.ragged == "disordered":
+        return values.integers("disorder", starts.shape, -20, 2 * int(starts[-1]))
+    return starts
 
 
 def _require_refusal(trial: Trial, call: Call) -> None:

@@ -9,7 +9,7 @@ from rudnn_conformance._cases.strategies import between, layouts, lengths, plans
 from rudnn_conformance._operations.attention.masks import PATTERNS
 from rudnn_conformance._operations.attention.strata.fields import ALONE, COUNTING, SAME, one
 from rudnn_conformance._operations.attention.strata.shapes import BY_TOKEN
-from rudnn_conformance._operations.shared.stratum_specs import StratumSpec
+from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
 from rudnn_conformance.suite import Layout
 
 _ALIGN = one("upper_left", "lower_right")
@@ -198,3 +198,45 @@ def paged_specs() -> Iterator[StratumSpec]:
     missing = {"pages": "one missing", "window": one(None, (20, 0)), "sinks": one("", "normal")}
     yield StratumSpec("one page missing", step | missing | {"plan": ()})
     yield StratumSpec("one page missing, with split keys", step | missing | {"plan": _SPLITS})
+    for size in (1, 3, 24):
+        yield StratumSpec(f"pages of {size}", step | {"page_size": size, "plan": st.one_of(st.just(()), _SPLITS)})
+    yield from _ragged_paged_specs(step)
+
+
+def _ragged_paged_specs(step: Fields) -> Iterator[StratumSpec]:
+    ragged = step | {"ragged": "uneven", "batch": 3, "queries": between(3, 12), "keys": between(33, 60)}
+    ragged |= {"page_size": one(1, 3, 16, 24), "group": one(2, 1), "plan": ()}
+    each_option: dict[str, Fields] = {
+        "a window": _BEHIND_WINDOW | {"causal": st.booleans(), "pages": "freed"},
+        "softcap and grouped heads": {"softcap": 2.0, "group": 3, "key_heads": 2, "batch": 2},
+        "ALiBi and sinks": {"alibi": "bh", "sinks": "normal", "group": 2},
+        "split keys": {"plan": _SPLITS, "batch": 2, "key_heads": 2, "group": 1, "lse": one("returned", "")},
+    }
+    for size, (name, fields) in product((1, 3, 24), each_option.items()):
+        yield StratumSpec(f"ragged, pages of {size}, {name}", ragged | fields | {"page_size": size})
+    chunk = {"ragged": "decoding", "queries": between(33, 48), "keys": between(49, 64), "group": 1}
+    yield StratumSpec("ragged: a prefill chunk beside decoding", ragged | chunk | {"plan": _UNEVEN_TILES})
+    fields = ragged | chunk | {"queries": between(129, 140), "keys": between(260, 300)}
+    yield StratumSpec("ragged: a long chunk", fields)
+    yield StratumSpec("ragged: decoding alone", ragged | {"queries": 1, "keys": between(513, 600), "batch": 2})
+    # An item without queries sees no page, so all of its pages are freed.
+    yield StratumSpec("ragged: an item without queries", ragged | {"ragged": "some empty", "pages": "freed"})
+    fields = ragged | {"key_lengths": "some zero", "queries": between(9, 12), "keys": between(2, 8)}
+    yield StratumSpec("ragged: more queries than keys", fields)
+    yield StratumSpec("ragged: upper left", ragged | _PAST_REACH | {"pages": "freed", "ragged": "decoding"})
+    stale = {"max_seqlen_q": one(1, 0, 16), "group": 2, "batch": 4}
+    yield StratumSpec("ragged: max_seqlen_q too small", ragged | chunk | stale)
+    for name, plan in (("", ()), (", with split keys", _SPLITS)):
+        fields = ragged | {"plan": plan, "batch": 2}
+        spare = fields | {"spare_tokens": between(1, 20)}
+        yield StratumSpec(f"ragged: tokens past the last item{name}", spare)
+        yield StratumSpec(f"ragged: every option, and tokens past the last item{name}", spare | _EVERY_OPTION)
+        missing = {"pages": "one missing", "window": one((20, 0), None), "sinks": one("", "normal")}
+        yield StratumSpec(f"ragged: one page missing{name}", fields | missing)
+    yield StratumSpec("ragged: offsets out of range", ragged | {"ragged": "out of range"})
+    yield StratumSpec("ragged: offsets in disorder", ragged | {"ragged": "disordered"})
+    yield StratumSpec("ragged: lengths out of range", ragged | {"key_lengths": "out of range"})
+    yield StratumSpec("ragged: strided offsets", ragged | {"small_layout": Layout(step=2), "pages": "shared"})
+    yield StratumSpec("ragged: q tokens past 2**31", ragged | {"q_layout": Layout(huge=0), "batch": 2}, ("huge",))
+    placed = {f"{name}_layout": layouts(3 if name == "q" else 4, _DENSE_LAYOUTS) for name in "qkv"}
+    yield StratumSpec("ragged: mixed", ragged | _SCORING | placed, count=2)
