@@ -181,6 +181,43 @@ def test_pages_are_gathered_and_aligned_lower_right():
     assert_same_values(paged["out"].mid, dense["out"].mid)
 
 
+@pytest.mark.parametrize("page_size", [1, 3, 24])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"causal": True},
+        {"causal": True, "align": "upper_left", "alibi_slopes": normal(HEADS, seed=8).abs()},
+        {"window": (2, 1), "softcap": 1.5, "alibi_slopes": normal(4, HEADS, seed=8).abs(), "sinks": normal(4, seed=9)},
+    ],
+)
+def test_ragged_queries_over_pages_match_each_item_written_out(page_size, options):
+    """A chunk, an item without queries, a decode step and more queries than keys; tokens 0 and 10 are in no item."""
+    starts, lengths = [1, 6, 6, 7, 10], [8, 5, 7, 2]
+    q, k, v = normal(11, HEADS, DEPTH, seed=1), *(normal(32, page_size, KEY_HEADS, DEPTH, seed=n) for n in (2, 3))
+    table = normal(32, seed=4).argsort().view(4, 8)
+    table[1] = -1
+    sinks = options.get("sinks", torch.full((HEADS,), -math.inf)).double()
+    slopes = options.get("alibi_slopes", torch.zeros(HEADS)).expand(4, HEADS).double()
+    left, right = options.get("window", (math.inf, 0))
+    out, lse = torch.zeros(11, HEADS, DEPTH, dtype=torch.float64), sinks.repeat(11, 1)
+    for item, (first, end) in enumerate(itertools.pairwise(starts)):
+        for token, head in itertools.product(range(first, end), range(HEADS)):
+            position = token - first if "align" in options else lengths[item] - (end - token)
+            keys = torch.tensor([j for j in range(lengths[item]) if -left <= j - position <= right], dtype=torch.long)
+            slots = table[item, keys // page_size], keys % page_size, head // 2
+            scores = k[slots].double() @ q[token, head].double() / math.sqrt(DEPTH)
+            if "softcap" in options:
+                scores = options["softcap"] * torch.tanh(scores / options["softcap"])
+            scores -= slopes[item, head] * (keys - position).abs()
+            lse[token, head] = torch.logaddexp(scores.logsumexp(0), sinks[head])
+            out[token, head] = (scores - lse[token, head]).exp() @ v[slots].double()
+
+    ragged = {"cu_seqlens_q": torch.tensor(starts), "max_seqlen_q": 1, "return_lse": True}
+    balls = reference.paged_attention(q, k, v, table, torch.tensor(lengths), **ragged, **options)
+    assert_same_values(balls["out"].mid, out)
+    assert_same_values(balls["lse"].mid, lse)
+
+
 def test_merging_parts_gives_the_whole_and_its_gradients():
     cuts = [slice(0, 1), slice(1, 1), slice(1, 4)]
     parts = [reference.attention(Q, K[:, :, cut], V[:, :, cut], return_lse=True) for cut in cuts]

@@ -68,7 +68,15 @@ def paged(length):
     return rudnn.paged_attention, (torch.randn(1, 4, length, 8), cache, cache + 1, table, torch.tensor([20]))
 
 
-@pytest.mark.parametrize("problem", [dense, packed, paged])
+def ragged(length):
+    def function(q, cache, table, lengths, starts, longest):
+        return rudnn.paged_attention(q, cache, cache, table, lengths, cu_seqlens_q=starts, max_seqlen_q=longest)
+
+    q, cache, table = torch.randn(length + 3, 4, 8), torch.randn(12, 3, 2, 8), torch.randperm(12).view(2, 6)
+    return function, (q, cache, table, torch.tensor([17, 9]), torch.tensor([0, length, length + 3]), length)
+
+
+@pytest.mark.parametrize("problem", [dense, packed, paged, ragged])
 def test_one_full_graph_serves_every_length(problem):
     function = problem(5)[0]
     compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
@@ -136,7 +144,7 @@ def test_the_compiler_may_recompute_dropout(function, backend, settings):
 
 
 def test_no_call_reads_a_tensor_on_the_host():
-    problems = [dense(5), packed(5), paged(1), (dropped, leaves((1, 1, 4, 8)))]
+    problems = [dense(5), packed(5), paged(1), ragged(2), (dropped, leaves((1, 1, 4, 8)))]
     with forced_plan(pack_mask=True, splits=2), torch.profiler.profile() as profile:
         for function, inputs in problems:
             with_gradients(function, *inputs)

@@ -28,6 +28,7 @@ GOOD = {
     "merge_attention": {"outputs": [ones(3, 8)] * 2, "lses": [ones(3)] * 2},
     "prepare_mask": {"mask": ones(3, 5, dtype=torch.bool)},
 }
+RAGGED = {"q": ones(5, 4, 8), "cu_seqlens_q": integers(3)}
 BAD = [
     ("attention", {"q": [1.0]}, TypeError, "q must be a tensor, got list"),
     ("attention", {"q": ones(2, 4, 3, 8, dtype=torch.float64)}, TypeError, "q must be .*float16.*got torch.float64"),
@@ -60,7 +61,16 @@ BAD = [
     ("varlen_attention", {"cu_seqlens_k": integers(4)}, ValueError, "cu_seqlens_k must have the shape"),
     ("varlen_attention", {"max_seqlen_q": integers()}, TypeError, "max_seqlen_q must be an int"),
     ("varlen_attention", {"v": ones(8, 2, 8)}, ValueError, "same number of tokens"),
-    ("paged_attention", {"k_cache": ones(3, 24, 2, 8), "v_cache": ones(3, 24, 2, 8)}, ValueError, "power of two"),
+    ("paged_attention", {"k_cache": ones(3, 0, 2, 8), "v_cache": ones(3, 0, 2, 8)}, ValueError, "at least 1"),
+    ("paged_attention", {"q": ones(5, 4, 8)}, ValueError, "packed queries need cu_seqlens_q"),
+    ("paged_attention", {"max_seqlen_q": 1}, ValueError, "max_seqlen_q .* needs cu_seqlens_q"),
+    ("paged_attention", {"cu_seqlens_q": integers(3)}, ValueError, r"q must have the shape \(tokens, H, D\)"),
+    ("paged_attention", RAGGED | {"cu_seqlens_q": integers(2)}, ValueError, r"cu_seqlens_q must .* shape \(3,\)"),
+    ("paged_attention", RAGGED | {"cu_seqlens_q": [0, 1, 5]}, TypeError, "cu_seqlens_q must be a tensor"),
+    ("paged_attention", RAGGED | {"key_lengths": integers(5)}, ValueError, "key_lengths must have the shape"),
+    ("paged_attention", RAGGED | {"max_seqlen_q": -1}, ValueError, "max_seqlen_q must be at least 0"),
+    ("paged_attention", RAGGED | {"k_cache": ones(48, 2, 8)}, ValueError, r"k_cache .* \(pages, page size, H, D\)"),
+    ("paged_attention", RAGGED | {"alibi_slopes": ones(5, 4)}, ValueError, r"alibi_slopes .* or \(2, 4\)"),
     ("paged_attention", {"block_table": integers(3, 2)}, ValueError, "block_table must have the shape"),
     ("paged_attention", {"q": torch.ones(2, 4, 1, 8, requires_grad=True)}, ValueError, "forward only"),
     ("merge_attention", {"outputs": []}, ValueError, "at least one part"),

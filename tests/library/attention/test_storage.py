@@ -81,6 +81,46 @@ def test_a_visible_page_out_of_range_is_refused_or_gives_nan(number, pages):
         assert result[0].isnan().all() and bool(result[1].isnan().any()) == (pages == 0)
 
 
+@pytest.mark.parametrize(("hint", "splits"), [(None, 1), (0, 2), (10**6, 1)])
+def test_ragged_queries_give_what_each_item_gives_alone(hint, splits):
+    q = torch.randn(2, 21, 8).transpose(0, 1)
+    (k, v), table = torch.randn(2, 36, 3, 1, 8), torch.randperm(36).view(3, 12)
+    starts, lengths = torch.tensor([0, 20, 20, 21]), torch.tensor([35, 9, 17])
+    options = {"causal": True, "return_lse": True}
+    with forced_plan(rows=16, cols=16, splits=splits):
+        got = rudnn.paged_attention(q, k, v, table, lengths, cu_seqlens_q=starts, max_seqlen_q=hint, **options)
+    alone = [
+        rudnn.paged_attention(q[rows].transpose(0, 1)[None], k, v, table[[item]], lengths[[item]], **options)
+        for item, rows in ((0, slice(0, 20)), (2, slice(20, 21)))
+    ]
+    torch.testing.assert_close(got, [torch.cat(parts, 2)[0].transpose(0, 1) for parts in zip(*alone, strict=True)])
+    assert all(result.is_contiguous() for result in got)
+
+
+def test_a_ragged_item_needs_only_the_pages_that_its_own_queries_see():
+    """With pages of one key and a window of one key, an item's n queries see its last n pages."""
+
+    def attend(*counts):
+        starts, cache = torch.tensor([0, *counts]).cumsum(0), torch.ones(1, 1, 1, 8)
+        table, lengths = torch.tensor([[-1, 0, 0], [-1, -1, 0], [-1, -1, -1]]), torch.tensor([3, 3, 3])
+        q = torch.ones(sum(counts), 1, 8)
+        return rudnn.paged_attention(q, cache, cache, table, lengths, cu_seqlens_q=starts, window=(0, 0))
+
+    assert attend(2, 1, 0).eq(1).all()
+    with pytest.raises(ValueError, match=r"block_table\[1, 1\] must name one of"):
+        attend(2, 2, 0)
+    with without_host_reads():  # as on a GPU
+        assert attend(2, 2, 0).isnan()[:, 0, 0].tolist() == [False, False, True, True]
+
+
+@pytest.mark.parametrize(("tokens", "items", "pages"), [(0, 2, 1), (3, 0, 1), (3, 2, 0)])
+def test_ragged_calls_with_nothing_to_attend_to(tokens, items, pages):
+    cache, table = torch.ones(pages, 3, 1, 8), torch.zeros(items, pages, dtype=torch.int32)
+    arguments = torch.ones(tokens, 2, 8), cache, cache, table, torch.full((items,), 3)
+    out, lse = rudnn.paged_attention(*arguments, cu_seqlens_q=torch.arange(items + 1), return_lse=True)
+    assert torch.equal(out, torch.zeros(tokens, 2, 8)) and torch.equal(lse, torch.full((tokens, 2), -math.inf))
+
+
 @pytest.mark.parametrize("splits", [1, 3])
 def test_a_missing_page_is_found_far_into_a_table(splits):
     cache, table = torch.ones(1, 16, 1, 16), torch.zeros(1, 600, dtype=torch.int32)

@@ -238,5 +238,6 @@ def _ragged_paged_specs(step: Fields) -> Iterator[StratumSpec]:
     yield StratumSpec("ragged: lengths out of range", ragged | {"key_lengths": "out of range"})
     yield StratumSpec("ragged: strided offsets", ragged | {"small_layout": Layout(step=2), "pages": "shared"})
     yield StratumSpec("ragged: q tokens past 2**31", ragged | {"q_layout": Layout(huge=0), "batch": 2}, ("huge",))
-    placed = {f"{name}_layout": layouts(3 if name == "q" else 4, _DENSE_LAYOUTS) for name in "qkv"}
+    placed = {f"{name}_layout": layouts(4, _DENSE_LAYOUTS) for name in "kv"}
+    placed["q_layout"] = one(Layout(), Layout(step=2), Layout(offset=1))  # of any rank, as shrinking may drop `ragged`
     yield StratumSpec("ragged: mixed", ragged | _SCORING | placed, count=2)
