@@ -1,9 +1,12 @@
 """A run's cases, drawn before any of them runs and dealt into batches and shards."""
 
+import math
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from hypothesis import strategies as st
@@ -12,9 +15,10 @@ from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import PROFILES, RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.supports import DTYPE_NAMES
-from rudnn_conformance._check.search import Draw, draw_cases
+from rudnn_conformance._check.search import Draw, different_draws, draw_cases
 from rudnn_conformance._judging.suite import Suite
 
+_SPARES_PER_CASE = 3
 _DRAWN_PER_SEARCHED = 5
 _FEWEST_SEARCHED = 60  # Hypothesis starts to climb halfway through
 
@@ -53,6 +57,14 @@ class Batch:
     def series(self) -> SeriesKey:
         return SeriesKey(self.suite.name, self.dtype, self._title if self.stratum.tracked else "")
 
+    def spares(self, seed: int) -> Iterator[Draw]:
+        """Other cases of its stratum and type, to send in place of those that are refused."""
+        if self.label or self.stratum.tracked:  # these are about their very cases
+            return iter(())
+        most, drawn = _SPARES_PER_CASE * len(self.draws), {draw.case for draw in self.draws}
+        draws = different_draws(self.stratum, most, seed, f"{self.suite.name}/spare {self.dtype}")
+        return islice((draw for draw in draws if draw.case.dtype == self.dtype and draw.case not in drawn), most)
+
     @property
     def _title(self) -> str:
         """The name of a stratum that exists once for each type ends in that type."""
@@ -64,11 +76,13 @@ def drawn_cases(suite: Suite, settings: RunSettings) -> list[Case]:
     return [draw.case for batch in draw_batches(suite, settings) for draw in batch.draws]
 
 
-def draw_batches(suite: Suite, settings: RunSettings) -> list[Batch]:
+def draw_batches(suite: Suite, settings: RunSettings, deadline: float = math.inf) -> list[Batch]:
+    """No case runs after the `deadline`, so from then on it draws only as many as the quick profile does."""
     batches: list[Batch] = []
     drawn: Counter[str] = Counter()
     for stratum in suite.strata(settings):
-        count = stratum.count * (1 if stratum.tracked or stratum.huge else PROFILES[settings.profile])
+        stays_small = stratum.tracked or stratum.huge or time.monotonic() > deadline
+        count = stratum.count * (1 if stays_small else PROFILES[settings.profile])
         by_dtype = _by_declared_type(draw_cases(stratum, count, settings.seed, suite.name), suite, stratum, settings)
         for dtype, draws in by_dtype.items():
             # A tracked case keeps one configuration, or its error would jump from run to run.
@@ -116,6 +130,22 @@ def remembered_batches(suite: Suite, cases: Iterable[Case]) -> Iterator[Batch]:
     for number, case in enumerate(cases, 1):
         stratum = Stratum("failed before", st.just(case), huge=True)  # as any of them may be
         yield Batch(suite, stratum, case.dtype, (*draw_cases(stratum, 1, 0, suite.name),), case.autotune, str(number))
+
+
+def cost_of(case: Case) -> int:
+    """A rough guide to its work, for any suite: the product of its sizes."""
+    values = (value for name, value in vars(case).items() if name not in ("seed", "autotune"))
+    items = (item for value in values for item in (value if isinstance(value, tuple) else (value,)))
+    return math.prod(max(1, item) for item in items if type(item) is int)
+
+
+def cheapest_first(batches: Iterable[Batch]) -> list[Batch]:
+    """A tracked case comes late: the peers run it too, and a failure in it cannot be shrunk."""
+
+    def rank(batch: Batch) -> tuple[bool, bool, int]:
+        return batch.stratum.huge, batch.stratum.tracked, sum(cost_of(draw.case) for draw in batch.draws) // batch.size
+
+    return sorted(batches, key=rank)
 
 
 def interleave(suites_batches: Iterable[list[Batch]]) -> list[Batch]:

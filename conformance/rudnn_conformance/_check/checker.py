@@ -10,10 +10,11 @@ from functools import reduce
 
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._check.batches import Batch
+from rudnn_conformance._check.known.entries import Judged, Known
 from rudnn_conformance._check.requests import CaseRequest, SuiteRun
 from rudnn_conformance._check.results.findings import Finding, Outline
 from rudnn_conformance._check.results.tally import Tally
-from rudnn_conformance._check.search import Shrinker, search
+from rudnn_conformance._check.search import Draw, Shrinker, search
 from rudnn_conformance._judging.configurations import Coverage, least_number
 from rudnn_conformance._judging.verdict import OUT_OF_TIME, Verdict
 from rudnn_conformance.history import Accuracy, Peer
@@ -27,8 +28,15 @@ _MOST_HANGS = 8  # each costs a timeout, so after these a case that has all that
 class Checker:
     """Remembers what it has found, so that a fault which fails many cases is shrunk once."""
 
-    def __init__(self, judge: Callable[[CaseRequest], Verdict], deadline: float = math.inf) -> None:
+    def __init__(
+        self,
+        judge: Callable[[CaseRequest], Verdict],
+        deadline: float = math.inf,
+        listed: Known | None = None,
+        fail_fast: bool = False,
+    ) -> None:
         self._judge, self._deadline = judge, deadline
+        self._listed, self._fail_fast = listed or Known(), fail_fast
         self._known: list[Finding] = []
         self._hung: defaultdict[SuiteRun, list[Outline]] = defaultdict(list)
         self._missed_strict: set[tuple[SuiteRun, str]] = set()
@@ -37,7 +45,7 @@ class Checker:
     def run(self, suite_run: SuiteRun, batch: Batch, tally: Tally | None = None) -> Tally:
         """A `tally` that is passed in keeps what was found, even if the suite's own code then raises."""
         tally, started = tally or Tally(), time.monotonic()
-        for draw in batch.draws:
+        for draw in self._draws(suite_run, batch, tally):
             verdict, unexplained = self._try(suite_run, batch, draw.case, tally)
             tally.coverage.add(Coverage.of(draw.case, verdict))
             if unexplained:
@@ -52,6 +60,26 @@ class Checker:
             self._search(suite_run, batch, tally)
         tally.seconds = time.monotonic() - started
         return tally
+
+    def _draws(self, suite_run: SuiteRun, batch: Batch, tally: Tally) -> Iterator[Draw]:
+        """The batch's own, and then spares while too few were taken. `tally` must keep up with them."""
+        waiting, spares = list(batch.draws), batch.spares(suite_run.settings.seed)
+        while not (self._fail_fast and tally.findings):
+            if waiting:
+                yield waiting.pop(0)
+            elif tally.outcomes["unsupported"] > len(tally.spares) and (spare := next(spares, None)):
+                tally.spares.append(spare)
+                yield spare
+            else:
+                return
+
+    def _accepts(self, suite_run: SuiteRun, case: Case, verdict: Verdict, tally: Tally) -> bool:
+        """Each case is matched as it was drawn, so that neither the order of cases nor shrinking plays a part."""
+        case = dataclasses.replace(case, autotune=least_number(case.autotune, verdict.attempts))
+        entry = self._listed.accepting(suite_run.suite, case, verdict.mismatch)
+        if verdict.outcome in ("passed", "failed"):
+            tally.judged.append(Judged(case, verdict.mismatch, entry))
+        return entry is not None
 
     def _search(self, suite_run: SuiteRun, batch: Batch, tally: Tally) -> None:
         def try_case(case: Case) -> float | Shrinker | None:
@@ -71,6 +99,8 @@ class Checker:
         case = dataclasses.replace(drawn, autotune=number) if suite_run.settings.foreign else drawn
         verdict = self._verdict(suite_run, case)
         tally.add(Tally.of(verdict, batch.stratum.name))
+        if self._accepts(suite_run, case, verdict, tally):
+            return verdict, None
         found = _finding(suite_run, case, verdict)
         known = [one for one in self._known if found and one.explains(found)]
         tally.add(Tally(findings=known[:1]))
@@ -112,6 +142,8 @@ class Checker:
                 verdict = self._judge(CaseRequest(found.suite_run, case, classify=False, explain=False))
             except Exception:  # the suite cannot make so small a case, which must not cost us the failure
                 return False
+            if verdict.mismatch and self._listed.describes(found.suite_run.suite, case, verdict.mismatch):
+                return False  # a new failure must not shrink into a known one
             if (again := _finding(found.suite_run, case, verdict)) and again.mismatch.kind == found.mismatch.kind:
                 alike[simpler] = again
             return simpler in alike

@@ -18,6 +18,9 @@ from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.values import GENERATOR_VERSION
 from rudnn_conformance._check.batches import Batch, SeriesKey
 from rudnn_conformance._check.job import CheckJob
+from rudnn_conformance._check.known.describing import entries_for
+from rudnn_conformance._check.known.entries import NEVER_ACCEPTED, Scope
+from rudnn_conformance._check.known.file import add_known
 from rudnn_conformance._check.precompile import precompile
 from rudnn_conformance._check.requests import CAPTURED_PREFIX, SuiteRun
 from rudnn_conformance._check.results.junit import entries_of
@@ -53,13 +56,16 @@ def suite_runs_of(
     return {name: SuiteRun(name, settings, spec, folder) for name, spec in named.items()}
 
 
-def run_job(job: CheckJob, settings: RunSettings, selection: list[str], options: RunOptions) -> Status:
+def run_job(
+    job: CheckJob, settings: RunSettings, selection: list[str], options: RunOptions, write_known: Path | None = None
+) -> Status:
     try:
         whole_run = Report(job.suite_runs, job.all_batches)
     except ValueError as error:  # from drawing the cases
         raise CannotRunError(str(error)) from error
-    report = Report(job.suite_runs, job.batches, is_shard=job.shard[1] > 1)
+    report = Report(job.suite_runs, job.batches, is_shard=job.shard[1] > 1, known=job.known)
     job.require_subjects()
+    job.confirm_known()
     gpu = gpu_name(settings.device)
     recorder = options.recorder("check", selection, gpu=gpu, generator=GENERATOR_VERSION, shard=job.shard)
     recorder.add(*(dataclasses.replace(series, reason="its shard left no record") for series in whole_run.all_series()))
@@ -89,7 +95,22 @@ def run_job(job: CheckJob, settings: RunSettings, selection: list[str], options:
         if options.junit:
             write_junit(options.junit, entries_of(report, job.batches, errors), nested=True)
         terminal.show(f"Recorded in {recorder.finish(complete=not report.missed())}")
+    if write_known:
+        terminal.show(_write_known(write_known, job, report))
     return Status.PASSED if empty_shard else report.status
+
+
+def _write_known(path: Path, job: CheckJob, report: Report) -> str:
+    """Returns what it did."""
+    if report.missed():
+        return f"Nothing was added to {path}: it takes a whole run to tell which cases fail."
+    entries, failures = {}, report.failures
+    for name, suite_run in job.suite_runs.items():
+        shrunk = [finding.case for finding in failures if finding.suite_run == suite_run]
+        entries |= entries_for(Scope.of(suite_run), report.total_of(name).judged, shrunk)
+    add_known(path, entries)
+    hung = any(finding.mismatch.check == NEVER_ACCEPTED for finding in failures)
+    return f"Entries added to {path}: {len(entries)}." + " A hang cannot be accepted." * hung
 
 
 def _run_batches(job: CheckJob, settings: RunSettings, report: Report, recorder: Recorder, errors: list[str]) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from rudnn_conformance import _operations
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.supports import Supports
-from rudnn_conformance._check.batches import draw_batches, searches_of
+from rudnn_conformance._check.batches import cheapest_first, draw_batches, searches_of
 from rudnn_conformance._check.checker import Checker
 from rudnn_conformance._check.requests import CaseRequest, SuiteRun, judge_request
 from rudnn_conformance._check.results.report import Report
@@ -34,12 +34,13 @@ def check(
     seed: int = 0,
     device: str = "auto",
     supports: Supports = _EVERYTHING,
+    fail_fast: bool = False,
 ) -> Report:
     """Hold `fn` to the exact model of an operation.
 
     profile: "quick", "ci" or "nightly". precision: the class required, "strict" or "relaxed".
     device: "auto", "cpu" or "cuda"; or "sm_90" or "sm_80", to compile for that GPU and emulate it on the CPU.
-    supports: what `fn` declares; it is sent nothing else.
+    supports: what `fn` declares; it is sent nothing else. fail_fast: stop at the first failure.
     Returns a report with `.passed` and a readable `str()`. Under pytest, one that did not pass is also printed.
     """
     if not isinstance(operation, Operation):
@@ -52,7 +53,7 @@ def check(
     settings = RunSettings(
         profile=profile, seed=seed, device=device, precision=precision, supports=supports, foreign=True
     )
-    report = run_suite(operation, settings, fn)
+    report = run_suite(operation, settings, fn, fail_fast)
     if not report.passed and "PYTEST_CURRENT_TEST" in os.environ:
         print(report)  # pytest cuts a repr short, but shows all that a failing test printed
     return report
@@ -74,7 +75,9 @@ def check_function(key: str) -> Callable[..., Report]:
     return bound
 
 
-def run_suite(suite: Suite, settings: RunSettings, subject: Callable[..., Any] | None = None) -> Report:
+def run_suite(
+    suite: Suite, settings: RunSettings, subject: Callable[..., Any] | None = None, fail_fast: bool = False
+) -> Report:
     """Check `subject`, or else rudnn's own kernel."""
 
     def judge(request: CaseRequest) -> Verdict:
@@ -85,8 +88,10 @@ def run_suite(suite: Suite, settings: RunSettings, subject: Callable[..., Any] |
     operation = None if is_ours else spec_of(suite, suite.check, suite.strata, suite.case_type, subject)
     suite_run = SuiteRun(suite.name, settings, spec_of(subject) if subject else "", str(Path.cwd()), operation)
     batches = draw_batches(suite, settings)
-    batches += searches_of(batches, settings)
-    report, checker = Report({suite.name: suite_run}, batches), Checker(judge)
+    batches = [*cheapest_first(batches), *searches_of(batches, settings)]
+    report, checker = Report({suite.name: suite_run}, batches), Checker(judge, fail_fast=fail_fast)
     for batch in chain(batches, report.added_batches()):
-        report.add(batch, checker.run(suite_run, batch))
+        report.add(batch, tally := checker.run(suite_run, batch))
+        if fail_fast and tally.findings:
+            break
     return report

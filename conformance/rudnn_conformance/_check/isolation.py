@@ -95,16 +95,17 @@ class Isolated:
         return max(_CALL_SECONDS, 10 * slowest)
 
     def _mismatch(self, lost: ProcessLostError) -> Mismatch:
-        where = source = ""
+        where = source = place = ""
         if lost.stack:
             frame = telling_frame([Frame(*entry) for entry in lost.stack])
             where, source = f", in {frame.function.removeprefix('interpreted_')} at {frame.place}", frame.quotation
+            place = frame.place
         if lost.hung:
             message = f"{lost}{where}; --timeout sets the limit{source}"
             return Mismatch("hang", "call", message, timeout=self._timeout or _CALL_SECONDS)
         if lost.stage == _COMPARING:
             where += "; the function had returned, so it may have damaged memory, or the model may have run out of it"
-        return Mismatch("crash", "call", f"{lost}{where}{source}", str(lost))
+        return Mismatch("crash", "call", f"{lost}{where}{source}", str(lost), place=place)
 
 
 def _answer(

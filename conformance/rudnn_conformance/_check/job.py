@@ -5,16 +5,26 @@ import queue
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from rudnn_conformance._check.batches import Batch, draw_batches, in_shard, interleave, remembered_batches, searches_of
+from rudnn_conformance._check.batches import (
+    Batch,
+    cheapest_first,
+    draw_batches,
+    in_shard,
+    interleave,
+    remembered_batches,
+    searches_of,
+)
 from rudnn_conformance._check.checker import Checker
 from rudnn_conformance._check.examples import Examples
 from rudnn_conformance._check.isolation import Isolated, Seat
+from rudnn_conformance._check.known.entries import Known
 from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._check.results.tally import Tally
-from rudnn_conformance._workers.pool import JobError, Pool, Worker
+from rudnn_conformance._errors import CannotRunError
+from rudnn_conformance._workers.pool import JobError, OutOfTimeError, Pool, Worker
 
 OnBatch = Callable[[Batch, Tally | JobError], None]  # the error is that of the suite's own code
 
@@ -28,6 +38,8 @@ class CheckJob:
     timeout: float | None = None
     deadline: float = math.inf
     examples: Examples | None = None
+    known: Known = field(default_factory=Known)
+    fail_fast: bool = False
 
     @cached_property
     def all_batches(self) -> list[Batch]:
@@ -37,11 +49,12 @@ class CheckJob:
         drawn = []
         for suite_run in self.suite_runs.values():
             suite = suite_run.load_suite(self.inputs)
-            if self.examples:
-                remembered += remembered_batches(suite, self.examples.cases_of(suite_run, suite.case_type))
-            drawn.append(draw_batches(suite, suite_run.settings))
+            cases = list(self.known.own_cases(suite_run, suite.case_type).values())
+            cases += self.examples.cases_of(suite_run, suite.case_type) if self.examples else ()
+            remembered += remembered_batches(suite, dict.fromkeys(cases))
+            drawn.append(draw_batches(suite, suite_run.settings, self.deadline))
             searches += () if self.inputs else searches_of(drawn[-1], suite_run.settings)
-        return [*remembered, *interleave(drawn), *searches]
+        return [*remembered, *interleave(map(cheapest_first, drawn)), *searches]
 
     @cached_property
     def batches(self) -> list[Batch]:
@@ -49,10 +62,20 @@ class CheckJob:
 
     def require_subjects(self) -> None:
         """Raises CannotRunError for one that does not load."""
-        with closing(Worker()) as worker:
+        with closing(Worker(self.deadline)) as worker, suppress(OutOfTimeError):
             for suite_run in self.suite_runs.values():
                 if suite_run.spec:
                     Isolated(worker, self.timeout).load(suite_run)
+
+    def confirm_known(self) -> None:
+        """Every shard does this for itself, so that all accept the same failures."""
+        with closing(Worker(self.deadline)) as worker:
+            judge = Isolated(worker, self.timeout).judge
+            for suite_run in self.suite_runs.values() if self.known.entries else ():
+                try:
+                    self.known.confirm(suite_run, suite_run.load_suite().case_type, judge)
+                except JobError as error:
+                    raise CannotRunError(f"{self.known.name} has a case that the suite cannot make: {error}") from error
 
     def run(self, on_batch: OnBatch, afterwards: Iterable[Batch]) -> None:
         """`on_batch` is called in this thread. Each batch `afterwards` is asked for once all before it are in."""
@@ -68,8 +91,11 @@ class CheckJob:
                     done.put((batch, checker.run(self.suite_runs[batch.suite.name], batch, tally), None))
                 except BaseException as error:
                     done.put((batch, tally, error))
+                if self.fail_fast and tally.findings:
+                    return
 
-        def collect() -> None:
+        def collect() -> bool:
+            """Whether the run goes on."""
             batch, tally, error = done.get()
             if error and not isinstance(error, JobError):
                 raise error
@@ -77,21 +103,23 @@ class CheckJob:
                 on_batch(batch, tally)
             if isinstance(error, JobError):
                 on_batch(batch, error)
+            return not (self.fail_fast and tally.findings)
 
         with Pool(self.workers, self.deadline) as pool:
             judges = (Isolated(one, self.timeout, Seat(n, self.workers)).judge for n, one in enumerate(pool.workers))
-            checkers = [Checker(judge, self.deadline) for judge in judges]
+            checkers = [Checker(judge, self.deadline, self.known, self.fail_fast) for judge in judges]
             try:
                 for checker in checkers:
                     pool.threads.submit(work, checker, *([huge, others] if checker is checkers[0] else [others]))
-                for _ in self.batches:
-                    collect()
+                if not all(collect() for _ in self.batches):
+                    return
             finally:
                 huge.clear()
                 others.clear()
             for batch in afterwards:
                 pool.threads.submit(work, checkers[0], deque([batch]))
-                collect()
+                if not collect():
+                    return
 
 
 def _taken_from(queues: Iterable[deque[Batch]]) -> Iterator[Batch]:

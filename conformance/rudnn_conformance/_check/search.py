@@ -7,10 +7,11 @@ runs, and the same in every worker and shard.
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import hypothesis
@@ -62,16 +63,20 @@ _drawer = cache(_Drawer)
 
 def draw_cases(stratum: Stratum, count: int, seed: int, suite_name: str) -> list[Draw]:
     """`count` different cases, or all that were found where the stratum has fewer."""
-    draws: dict[Case, Draw] = {}
-    for attempt in range(count * _ATTEMPTS_PER_CASE):
-        source = raw_stream(seed, f"{suite_name}/{stratum.name}/{attempt}", _WORDS_PER_CASE).astype("<u8").tobytes()
-        if (case := _drawer().case_from(stratum, source)) is not None:
-            draws.setdefault(case, Draw(case, source))
-        if len(draws) == count:
-            break
+    draws = list(islice(different_draws(stratum, count, seed, suite_name), count))
     if not draws:
         raise ValueError(f"the stratum {stratum.name!r} of {suite_name} rejected every draw")
-    return list(draws.values())
+    return draws
+
+
+def different_draws(stratum: Stratum, count: int, seed: int, stream: str) -> Iterator[Draw]:
+    """All that come of as many attempts as `count` cases may take."""
+    seen: set[Case] = set()
+    for attempt in range(count * _ATTEMPTS_PER_CASE):
+        source = raw_stream(seed, f"{stream}/{stratum.name}/{attempt}", _WORDS_PER_CASE).astype("<u8").tobytes()
+        if (case := _drawer().case_from(stratum, source)) is not None and case not in seen:
+            seen.add(case)
+            yield Draw(case, source)
 
 
 class Shrinker:

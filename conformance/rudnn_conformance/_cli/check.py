@@ -21,6 +21,8 @@ _KEYS = sorted(REGISTERED)
 _SUITES = f"{', '.join(FOLDERS)}, or one suite of the table. Default: all."
 _WORKERS = "Worker processes. Default: up to 4 if emulating or interpreting all suites, else 1."
 _INPUTS = "Check on tensors from your model (safetensors)."
+_KNOWN = "Accept the failures that this file lists."
+_WRITE_KNOWN = "As --known, and then add this run's new failures to the file."
 
 
 class Precision(StrEnum):
@@ -72,6 +74,9 @@ def check(
     shard: Annotated[str, typer.Option(metavar="I/N", help="Run part I of N, counted from 1.")] = "1/1",
     timeout: options.TimeoutOption = None,
     time_limit: options.TimeLimitOption = None,
+    fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Stop at the first failure.")] = False,
+    known: Annotated[Path | None, typer.Option(metavar="FILE", help=_KNOWN)] = None,
+    write_known: Annotated[Path | None, typer.Option(metavar="FILE", help=_WRITE_KNOWN)] = None,
     **flagged: str | None,
 ) -> None:
     """Run the conformance suites and record the run.
@@ -86,12 +91,24 @@ def check(
         supports = Supports(**declared, align=align, gradients=gradients, empty_rows=empty_rows, tf32=tf32)
     _refuse_conflicts(suites or [], specs, inputs, supports)
     part = _parse_shard(shard)
+    if write_known and (known or fail_fast or part[1] > 1):
+        raise CannotRunError(
+            "--write-known reads its file and needs a whole run: drop --known, --fail-fast and --shard"
+        )
+    if inputs and (known or write_known):
+        raise CannotRunError("known failures describe drawn cases, so they do not go with --inputs")
+    if write_known and not os.access(write_known if write_known.exists() else write_known.parent, os.W_OK):
+        raise CannotRunError(
+            f"--write-known {write_known} cannot be written: its folder is missing, or it is read-only"
+        )
     run = options.start(device, profile, seed, history, junit, workers or 1, time_limit, own_kernels=not specs)
 
     from rudnn_conformance._cases.settings import RunSettings
     from rudnn_conformance._check.command import run_job, suite_runs_of
     from rudnn_conformance._check.examples import Examples
     from rudnn_conformance._check.job import CheckJob
+    from rudnn_conformance._check.known.entries import Known
+    from rudnn_conformance._check.known.file import read_known
 
     usual = "relaxed" if specs else "strict"
     required = precision.value if precision else usual
@@ -105,14 +122,16 @@ def check(
     path = str(inputs.resolve()) if inputs else ""
     with options.bad_arguments():
         suite_runs = suite_runs_of(settings, suites or [], specs, path)
-    job = CheckJob(suite_runs, path, part, workers, timeout, run.deadline, None if inputs else Examples(history))
+    listed = read_known(file, may_be_new=not known) if (file := known or write_known) else Known()
+    examples = None if inputs else Examples(history)
+    job = CheckJob(suite_runs, path, part, workers, timeout, run.deadline, examples, listed, fail_fast)
 
     selection = [*dict.fromkeys(suites or []), *(f"{_flag(key)} {spec}" for key, spec in specs.items())]
     selection += [f"--inputs {_plain_path(inputs)}"] if inputs else []
     selection += [f"--device {settings.emulated}"] if settings.emulated else []
     selection += [f"--precision {required}"] if required != usual else []
     selection += [f"{name}={value}" for name, value in unusual_fields(supports).items()]
-    raise typer.Exit(run_job(job, settings, selection, run))
+    raise typer.Exit(run_job(job, settings, selection, run, write_known))
 
 
 def replay(

@@ -35,6 +35,7 @@ class Mismatch:
     timeout: float | None = None  # of a hang: the seconds that its replay should wait
     located: bool = False  # the symptom names a source line, which says enough to tell it from other failures
     out_of_bounds: bool = False  # of an exception: a kernel went outside its tensors, which is no way to decline
+    place: str = ""  # of a crash: the source line, which its symptom leaves out
 
     @property
     def kind(self) -> tuple[str, str, str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from rudnn_conformance._cases.features import expected_features
 from rudnn_conformance._cases.supports import DTYPE_NAMES
 from rudnn_conformance._check.batches import Batch, SeriesKey
+from rudnn_conformance._check.known.entries import Known, KnownFailure
 from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._check.results.findings import Finding, distinct
 from rudnn_conformance._check.results.tally import Tally
@@ -16,7 +17,7 @@ from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._judging.verdict import GIVEN_UP, OUT_OF_TIME, TOO_WIDE
 from rudnn_conformance._reporting.status import Status
 from rudnn_conformance._reporting.text import aligned
-from rudnn_conformance.history import Evidence, Outcome, Series
+from rudnn_conformance.history import Evidence, Failure, Outcome, Series
 
 HEADINGS = ("suite", "type", "cases", "outcome", "error/bound", "class", "too wide", "evidence")
 
@@ -24,8 +25,15 @@ HEADINGS = ("suite", "type", "cases", "outcome", "error/bound", "class", "too wi
 class Report:
     """`passed` is the verdict, and `str()` gives the table and every distinct failure."""
 
-    def __init__(self, suite_runs: Mapping[str, SuiteRun], batches: Sequence[Batch], is_shard: bool = False) -> None:
-        self._suite_runs, self._drawn, self._is_shard = suite_runs, batches, is_shard
+    def __init__(
+        self,
+        suite_runs: Mapping[str, SuiteRun],
+        batches: Sequence[Batch],
+        is_shard: bool = False,
+        known: Known | None = None,
+    ) -> None:
+        self._suite_runs, self._drawn, self._is_shard = suite_runs, list(batches), is_shard
+        self.known = known or Known()
         self._operations = {one.suite.name: one.suite for one in batches if isinstance(one.suite, Operation)}
         self._planned: Counter[SeriesKey] = Counter()
         for batch in batches:
@@ -36,6 +44,9 @@ class Report:
     def add(self, batch: Batch, tally: Tally) -> None:
         if batch.searches:  # it ends early on a failure, or where its strata hold few cases
             self._planned[batch.series] += tally.outcomes.total() - batch.size
+        if tally.spares:
+            self._planned[batch.series] += len(tally.spares)
+            self._drawn.append(dataclasses.replace(batch, draws=tuple(tally.spares)))
         self._tallies[batch.series].add(tally)
         self.batches.append((batch.name, tally))
 
@@ -60,12 +71,16 @@ class Report:
     @property
     def passed(self) -> bool:
         """Nothing failed, the run came to its end, and something was checked, with all that was declared explicitly."""
-        has_gaps = self.missed() or any(map(self._unmet, self._suite_runs)) or any(map(self._too_wide, self._tallies))
-        return self.total().outcome == "passed" and not has_gaps
+        return self.status is Status.PASSED and not self.known.stands
 
     @property
     def status(self) -> Status:
-        return Status.PASSED if self.passed else Status.FAILED if self.failures else Status.INCOMPLETE
+        """Known failures do not count against it."""
+        total = self.total()
+        if total.findings:
+            return Status.FAILED
+        has_gaps = self.missed() or any(map(self._unmet, self._suite_runs)) or any(map(self._too_wide, self._tallies))
+        return Status.INCOMPLETE if has_gaps or total.unaccepted or not total.checked else Status.PASSED
 
     def __bool__(self) -> bool:
         return self.passed
@@ -84,6 +99,9 @@ class Report:
         for key in self._tallies if keys is None else keys:
             total.add(self._tallies[key])
         return total
+
+    def total_of(self, suite: str) -> Tally:
+        return self.total(key for key in self._tallies if key.suite == suite)
 
     def missed(self, keys: Iterable[SeriesKey] | None = None) -> int:
         """How many cases the run did not get to, or gave up."""
@@ -105,6 +123,9 @@ class Report:
             reasons.insert(0, f"declared but never checked: {', '.join(unmet)}")
         reasons += [f"for {name}, {TOO_WIDE}" for name in self._too_wide(key)]
         figures: dict[str, float] = {name: n for name in ("unsupported", "not_run") if (n := tally.outcomes[name])}
+        if accepted := tally.accepted.total():
+            figures["known_failures"] = accepted
+            reasons.insert(0, f"{accepted} of {tally.outcomes['failed']} failed cases are known failures")
         if tally.elements:
             figures["too_wide_share"] = tally.wide / tally.elements
         return Series(
@@ -120,7 +141,7 @@ class Report:
             worst_share=None if key.tracked_case else tally.worst_ratio,
             accuracy=tally.accuracy,
             peers=tally.peers,
-            failures=tuple(finding.as_failure() for finding in distinct(tally.findings)),
+            failures=(*(one.as_failure() for one in distinct(tally.findings)), *self._known_failures(suite_run, tally)),
             strata=dict(sorted(tally.strata.items())),
             figures=figures,
             notes=notes,
@@ -152,6 +173,7 @@ class Report:
                 if keys:
                     tally = self.total(keys)
                     outcome = self._outcome(keys).replace("_", " ")
+                    outcome = "known failure" if tally.accepted and not tally.unaccepted else outcome
                     rows.append((name, dtype, str(tally.checked), outcome, *_figures(tally), _evidence(suite_run)))
         return rows
 
@@ -159,10 +181,13 @@ class Report:
         """What goes under the table: the failures, what was left out, and the verdict."""
         total, failures = self.total(), self.failures
         parts = [f"{number}. {finding}" for number, finding in enumerate(failures, 1)]
+        parts += self.known.paragraphs(total.accepted)
         left_out = [
             f"{_cases(count)} {outcome.replace('_', ' ')}: {why}"
             for (outcome, why), count in total.reasons.most_common()
         ]
+        if unreached := self.missed() - total.given_up:
+            left_out.insert(0, f"{_cases(unreached)} not run: not reached")
         if left_out:
             more = [f"and {len(left_out) - 10} more reasons"] if len(left_out) > 10 else []
             parts.append("\n".join(left_out[:10] + more))
@@ -182,6 +207,16 @@ class Report:
         return f"{aligned([HEADINGS, *self.rows()])}\n\n{self.conclusion()}"
 
     __repr__ = __str__  # so that a prompt or a notebook shows it
+
+    def _known_failures(self, suite_run: SuiteRun, tally: Tally) -> Iterable[Failure]:
+        """One for each entry: the first case that it accepted."""
+        failures: dict[KnownFailure, Failure] = {}
+        for case, mismatch, entry in tally.judged:
+            if mismatch and entry and entry not in failures:
+                failure = Finding(suite_run, case, mismatch).as_failure()
+                message = f"Known failure ({self.known.title(entry)}): {failure.message}"
+                failures[entry] = dataclasses.replace(failure, message=message)
+        return failures.values()
 
     def _outcome(self, keys: list[SeriesKey]) -> Outcome:
         outcome = self.total(keys).outcome
@@ -235,18 +270,25 @@ class Report:
                 gaps += f" {heading}: {features}."
         if wide := dict.fromkeys(f"{name} in {key.dtype}" for key in self._tallies for name in self._too_wide(key)):
             gaps += f" For most elements of {', '.join(wide)}, {TOO_WIDE}."
+        if accepted := total.accepted.total():
+            gaps = f" Known failures: {_cases(accepted)}.{gaps}"
+        if self.known.gone:
+            gaps += f" Known failures that have gone: {self.known.gone}."
         met = f"Tightest precision class met: {total.tightest_class or 'none'}."
         if failures:
             ways = "1 way" if failures == 1 else f"{failures} distinct ways"
-            return Status.FAILED.line(f"{total.outcomes['failed']} of {checked} failed, in {ways}.{gaps} {met}")
-        if missed or (total.checked and not self.passed):
-            return Status.INCOMPLETE.line(f"no failure in the {checked} checked.{gaps}")
+            return Status.FAILED.line(f"{total.unaccepted} of {checked} failed, in {ways}.{gaps} {met}")
+        none = "no new failure" if self.known.stands else "no failure"
+        if missed or (total.checked and self.status is not Status.PASSED):
+            return Status.INCOMPLETE.line(f"{none} in the {checked} checked.{gaps}")
         if not total.checked:
             return f"NOTHING CHECKED: no case could be run.{gaps}"
         if total.tightest_class == "relaxed":
             met += " Require strict precision to see why."
         if emulated := next((one.settings.emulated for one in self._suite_runs.values()), ""):
             checked += f", on an emulated {emulated} and not on a GPU"
+        if self.known.stands:
+            return f"KNOWN FAILURES ONLY: {none} in {checked}.{gaps}"
         return Status.PASSED.line(f"{checked}.{gaps} {met}")
 
 

@@ -4,7 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from rudnn_conformance._cases.settings import PRECISIONS
+from rudnn_conformance._check.known.entries import Judged, KnownFailure
 from rudnn_conformance._check.results.findings import Finding
+from rudnn_conformance._check.search import Draw
 from rudnn_conformance._judging.configurations import Coverage
 from rudnn_conformance._judging.verdict import GIVEN_UP, Verdict
 from rudnn_conformance.history import Accuracy, Outcome, Peer
@@ -27,6 +29,8 @@ class Tally:
     features_checked: set[str] = field(default_factory=set)
     coverage: Coverage = field(default_factory=Coverage)
     seconds: float = 0.0
+    judged: list[Judged] = field(default_factory=list)
+    spares: list[Draw] = field(default_factory=list)  # sent in place of refused cases
 
     @classmethod
     def of(cls, verdict: Verdict, stratum: str) -> "Tally":
@@ -64,6 +68,17 @@ class Tally:
         self.features_checked |= other.features_checked
         self.coverage.add(other.coverage)
         self.seconds += other.seconds
+        self.judged += other.judged
+        self.spares += other.spares
+
+    @property
+    def accepted(self) -> Counter[KnownFailure]:
+        """How many of the failed cases each known failure accepted."""
+        return Counter(one.entry for one in self.judged if one.entry)
+
+    @property
+    def unaccepted(self) -> int:
+        return self.outcomes["failed"] - self.accepted.total()
 
     @property
     def checked(self) -> int:
