@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 Value = bool | int | str
-Fields = Mapping[str, Value]
+Fields = dict[str, Value]
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ def fits(when: When, fields: Fields) -> bool:
     return all(condition.holds(fields.get(name)) for name, condition in when.items())
 
 
-def fields_of(description: Any) -> dict[str, Value]:
+def fields_of(description: Any) -> Fields:
     """A case's fields but its seed, as values that TOML has. A tuple of sizes also gives its largest and its last."""
-    fields: dict[str, Value] = {}
+    fields: Fields = {}
     for name in (field.name for field in dataclasses.fields(description) if field.name != "seed"):
         value = getattr(description, name)
         if dataclasses.is_dataclass(value):
