@@ -9,8 +9,11 @@ from rudnn.runtime.autotuning import Attempt, Selection, selecting
 from rudnn.runtime.component import Component, Constant, Value, builtin
 from rudnn.runtime.cpu_driver import CpuDriver
 from rudnn.runtime.descriptors import trips_driver
+from rudnn.runtime.driver import StandIn
 from rudnn.runtime.fitting import shrinks_to_fit
+from rudnn.runtime.internals import patched
 from rudnn.runtime.interpreter import checked_interpreter
+from rudnn.runtime.interpreter.masked_loads import SourceLine, zero_filling
 from rudnn.runtime.launch import launch
 from rudnn.runtime.offline import Build, compile_only
 from rudnn.runtime.plans import MAX_HEAD_SIZE, Plan, PlanChoice, forced_plan, planner, recorded_plans
@@ -33,6 +36,8 @@ __all__ = [
     "RaceError",
     "Region",
     "Selection",
+    "SourceLine",
+    "StandIn",
     "Table",
     "Target",
     "UnsupportedGpuError",
@@ -47,6 +52,7 @@ __all__ = [
     "host_can_read",
     "launch",
     "overlaid_plans",
+    "patched",
     "planner",
     "planning_for",
     "recorded_plans",
@@ -58,4 +64,5 @@ __all__ = [
     "trips_driver",
     "watching",
     "without_host_reads",
+    "zero_filling",
 ]

@@ -12,16 +12,14 @@ from rudnn.runtime.targets import Target, planning_for
 
 
 class CpuDriver(StandIn):
-    """A subclass adds Triton's `utils` and `launcher_cls`. Without `assemble`, kernels are compiled only to PTX."""
+    """A subclass adds Triton's `launcher_cls`. Without `assemble`, kernels are compiled only to PTX."""
 
     executes = True
 
     def __init__(self, target: Target, assemble: bool) -> None:
         super().__init__(target)
         self._assemble = assemble
-
-    def get_current_device(self) -> str:
-        return f"emulated {self.target.name}" + ("" if self._assemble else " without ptxas")
+        self._device = f"emulated {target.name}" + ("" if assemble else " without ptxas")
 
     @contextlib.contextmanager
     def activated(self) -> Iterator[None]:

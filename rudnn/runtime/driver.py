@@ -11,12 +11,16 @@ from triton.backends.compiler import GPUTarget
 from rudnn.runtime.internals import patched, private_names
 from rudnn.runtime.targets import Target
 
+_MOST_THREADS = 1024
+
 
 class StandIn:
     executes = False  # whether it can also run compiled kernels, on CPU tensors
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.utils = self
+        self._device = target.name  # Triton keeps one kernel cache per device
 
     def get_current_target(self) -> GPUTarget:
         if self.target.is_nvidia:
@@ -24,13 +28,31 @@ class StandIn:
         return GPUTarget("hip", self.target.name, 64)
 
     def get_current_device(self) -> str:
-        return self.target.name  # Triton keeps one kernel cache per device
+        return self._device
 
     def get_current_stream(self, device: Any = None) -> int:
         return 0
 
     def get_active_torch_device(self) -> torch.device:
         return torch.device("cpu")
+
+    def get_device_capability(self, device: Any = None) -> tuple[int, int]:
+        return divmod(self.target.capability, 10)
+
+    def get_device_interface(self) -> Any:
+        return torch.cuda
+
+    def get_device_properties(self, device: Any) -> dict[str, int]:
+        return {
+            "max_shared_mem": self.target.shared_memory,
+            "multiprocessor_count": self.target.multiprocessors,
+            "max_num_regs": 65_536,
+            "warpSize": 32,
+        }
+
+    def load_binary(self, *_: Any) -> tuple[None, None, int, int, int]:
+        """No module, since Triton would later ask whichever driver is active to unload it."""
+        return None, None, 1, 0, _MOST_THREADS
 
     def get_benchmarker(self) -> Callable[..., list[float]]:
         return run_once

@@ -10,10 +10,12 @@ from functools import reduce
 
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._check.batches import Batch
+from rudnn_conformance._check.environment import EnvironmentErrors
 from rudnn_conformance._check.requests import CaseRequest, SuiteRun
 from rudnn_conformance._check.results.findings import Finding, Outline
 from rudnn_conformance._check.results.tally import Tally
 from rudnn_conformance._check.search import Shrinker, search
+from rudnn_conformance._check.zero_fills import ZeroFills
 from rudnn_conformance._judging.configurations import Coverage, least_number
 from rudnn_conformance._judging.verdict import OUT_OF_TIME, Verdict
 from rudnn_conformance.history import Accuracy, Peer
@@ -32,6 +34,8 @@ class Checker:
         self._known: list[Finding] = []
         self._hung: defaultdict[SuiteRun, list[Outline]] = defaultdict(list)
         self._missed_strict: set[tuple[SuiteRun, str]] = set()
+        self._environment: defaultdict[SuiteRun, EnvironmentErrors] = defaultdict(EnvironmentErrors)
+        self._zero_fills = ZeroFills(judge)
         self._shrinking_seconds = 0.0
 
     def run(self, suite_run: SuiteRun, batch: Batch, tally: Tally | None = None) -> Tally:
@@ -70,6 +74,8 @@ class Checker:
         number = batch.first_number + tally.outcomes.total()
         case = dataclasses.replace(drawn, autotune=number) if suite_run.settings.foreign else drawn
         verdict = self._verdict(suite_run, case)
+        self._environment[suite_run].note(verdict, batch.stratum.name)
+        tally.warnings |= self._zero_fills.warnings(CaseRequest(suite_run, case), verdict, batch.stratum.name)
         tally.add(Tally.of(verdict, batch.stratum.name))
         found = _finding(suite_run, case, verdict)
         known = [one for one in self._known if found and one.explains(found)]
@@ -77,6 +83,8 @@ class Checker:
         return verdict, None if known else found
 
     def _verdict(self, suite_run: SuiteRun, case: Case) -> Verdict:
+        if hopeless := self._environment[suite_run].verdict_on_the_rest():
+            return hopeless
         hung = self._hung[suite_run]
         if len(hung) >= _MOST_HANGS and reduce(Outline.__and__, hung) <= Outline.of(case):
             return Verdict("not_run", reason=f"like the {_MOST_HANGS} or more that hung")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from rudnn.runtime import SourceLine
 from rudnn_conformance import _operations
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._check.specs import load_operation, load_subject
@@ -70,6 +71,7 @@ class CaseRequest:
     classify: bool = True
     explain: bool = True
     peer: str = ""  # judge this peer of the suite in place of the subject
+    nan_filled: tuple[SourceLine, ...] = ()  # masked loads without `other` that get NaN in place of zeros
 
 
 def judge_request(request: CaseRequest, suite: Suite, subject: Any, **options: Any) -> Verdict:
@@ -77,4 +79,5 @@ def judge_request(request: CaseRequest, suite: Suite, subject: Any, **options: A
     if request.peer:  # torch's own, which has no kernel to emulate
         subject = suite.peers[request.peer]
         settings = dataclasses.replace(settings, device="cpu") if settings.emulated else settings
+    options["nan_filled"] = request.nan_filled
     return judge(suite, request.case, settings, subject, classify=request.classify, explain=request.explain, **options)

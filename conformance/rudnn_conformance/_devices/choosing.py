@@ -9,6 +9,7 @@ import triton
 from rudnn import runtime
 from rudnn_conformance._cases.settings import DEVICES, EMULATED, RunSettings
 from rudnn_conformance._devices.emulator import Emulation, emulating
+from rudnn_conformance._devices.pretend import pretend_gpu
 from rudnn_conformance.history import Evidence
 
 
@@ -49,7 +50,17 @@ def describe(device: str) -> str:
 
 @contextmanager
 def kernels_on(settings: RunSettings, seed: int = 0) -> Iterator[Emulation]:
-    """Send Triton's launches to the run's device. What this yields stays empty unless they are emulated."""
+    """Send Triton's launches to the run's device. What this yields stays empty unless they are emulated.
+
+    Where that is not a GPU, someone else's code is shown a pretend one.
+    """
+    is_pretended = settings.foreign and settings.device != "cuda"
+    with _launches_on(settings, seed) as emulation, pretend_gpu() if is_pretended else nullcontext():
+        yield emulation
+
+
+@contextmanager
+def _launches_on(settings: RunSettings, seed: int) -> Iterator[Emulation]:
     if settings.device in EMULATED:
         # `rudnn compile` puts rudnn's own kernels through ptxas. Beside a GPU, whole builds serve both.
         with emulating(settings.device, seed=seed, assemble=settings.foreign or torch.cuda.is_available()) as emulation:

@@ -1,4 +1,4 @@
-"""What an exception from the subject means: a refusal, a gap in a simulator, no backward pass, or a failure."""
+"""What an exception from the subject means: a refusal, a gap in this machine, no backward pass, or a failure."""
 
 import dis
 import re
@@ -10,11 +10,16 @@ from typing import Any
 from rudnn import runtime
 from rudnn_conformance._devices.emulator import Emulation, NotEmulatedError
 from rudnn_conformance._judging.frames import Frame, telling_frame
-from rudnn_conformance._judging.verdict import NOT_EMULATED, NOT_INTERPRETED, Mismatch, Verdict
+from rudnn_conformance._judging.verdict import NOT_EMULATED, NOT_EQUIPPED, NOT_INTERPRETED, Mismatch, Verdict
 
 _NEVER_THEIRS = ("torch", "triton", "numpy")
 _NO_DERIVATIVE = re.compile(  # for a Function, a custom operator and a built-in one
     r"implement either the backward or vjp|no autograd formula was registered|derivative for .* is not implemented"
+)
+_NO_GPU = re.compile(  # as torch, CUDA and Triton say it
+    r"no NVIDIA driver|not compiled with CUDA|No CUDA GPUs|CUDA driver version is insufficient|no CUDA-capable device"
+    r"|0 active drivers|libcuda\.so|without ATen_cuda library|with arguments from the '(CPU|CUDA)' backend"
+    r"|does not have a kernel registered for cpu|Tried to instantiate dummy base class|not linked with support for cuda"
 )
 _DECLARE_NO_GRADIENTS = "If it has no backward pass, declare that: Supports(gradients=False), or --no-gradients."
 _NO_REFUSAL = "A NotImplementedError counts as unsupported only where a raise statement of your own code starts it."
@@ -31,9 +36,14 @@ def refusal(error: BaseException, subject: Any) -> Verdict | None:
     return Verdict("unsupported", reason=str(error) or "NotImplementedError")
 
 
-def interpreter_gap(error: BaseException) -> Verdict | None:
-    """The verdict "not run", if the interpreter met something in a kernel that it cannot do."""
+def gap_behind(error: BaseException) -> Verdict | None:
+    """The verdict "not run", if this machine lacks a package or a real GPU, or the interpreter lacks something."""
     for link in _chain(error):
+        asks_the_driver = isinstance(link, AttributeError) and isinstance(link.obj, runtime.StandIn)
+        if isinstance(link, ImportError) or asks_the_driver or _NO_GPU.search(str(link)):
+            frame, said = _telling_frame_of(error), re.split(r"\n|(?<=\.) ", str(link))[0][:200]
+            told = f"{type(link).__name__}: {said} (at {frame.place}){frame.quotation}"
+            return Verdict("not_run", reason=f"{NOT_EQUIPPED}: {told}")
         if isinstance(link, NotImplementedError) and _module_of(_origin(link)[0]) == "triton.runtime.interpreter":
             lacking = str(link).removesuffix(" not supported in interpreter mode")
             return Verdict("not_run", reason=f"{NOT_INTERPRETED} {lacking}; try --device sm_90")
@@ -61,9 +71,7 @@ def lacks_backward(error: BaseException) -> bool:
 
 
 def mismatch_of(error: BaseException, foreign: bool) -> Mismatch:
-    chain = _chain(error)
-    stack = [entry for link in chain for entry in traceback.extract_tb(link.__traceback__)]
-    frame = telling_frame([Frame(entry.filename, entry.lineno or 0, entry.name) for entry in reversed(stack)])
+    chain, frame = _chain(error), _telling_frame_of(error)
     said = f"{type(error).__name__}: {str(error)[:2000]}".removesuffix(": ")
     wording = re.sub(r"b?float|[\W\d]", "", said)  # whatever the sizes and types that it names
     check = "race" if any(isinstance(link, runtime.RaceError) for link in chain) else "exception"
@@ -73,6 +81,11 @@ def mismatch_of(error: BaseException, foreign: bool) -> Mismatch:
     hints = (_NO_REFUSAL,) if foreign and isinstance(error, NotImplementedError) else ()
     symptom = f"{wording} at {frame.place}"
     return Mismatch(check, "call", message, symptom, hints, located=True, out_of_bounds=strayed)
+
+
+def _telling_frame_of(error: BaseException) -> Frame:
+    stack = [entry for link in _chain(error) for entry in traceback.extract_tb(link.__traceback__)]
+    return telling_frame([Frame(entry.filename, entry.lineno or 0, entry.name) for entry in reversed(stack)])
 
 
 def _chain(error: BaseException) -> list[BaseException]:

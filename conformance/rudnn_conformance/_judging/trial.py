@@ -51,6 +51,7 @@ class Trial:
     watch: Callable[[], AbstractContextManager[None]] = nullcontext  # around each call of the subject
     on_attempt: Callable[[Attempt], None] | None = None  # before each autotuned launch, which may end the process
     compile_only: bool = False  # launches compile and do not run, so there is nothing to compare
+    nan_filled: tuple[runtime.SourceLine, ...] = ()  # masked loads of someone else's that get NaN, as rudnn's do
 
     def __post_init__(self) -> None:
         self.device = torch.device("cuda" if self.settings.device == "cuda" else "cpu")
@@ -61,6 +62,7 @@ class Trial:
         self._emulated_launches = self._unfinished = 0  # the second counts comparisons that an exception cut short
         self._features = {self.case.dtype}  # that the subject was sent
         self._attempts: list[Attempt] = []
+        self._zero_filled: list[set[runtime.SourceLine]] = []  # for each call
         self._backward_verdict: Verdict | None = None  # on a backward pass that is missing or declined
         self._selection = Selection(self.case.autotune, self._note_attempt)
         self._subjects_defaults = torch.empty(0)  # has the default device and type that the subject expects
@@ -136,6 +138,8 @@ class Trial:
                 stack.enter_context(poisoned_allocations())
                 stack.enter_context(selecting(self._selection))
                 emulation = stack.enter_context(kernels_on(self.settings, self.case.seed))
+            if self.settings.foreign:
+                self._zero_filled.append(stack.enter_context(runtime.zero_filling(but=self.nan_filled)))
             try:
                 with self.watch():
                     yield
@@ -276,6 +280,7 @@ class Trial:
                 raise SuiteError("the check caught an exception from the model or the comparison, and went on")
             if self.settings.emulated and self.settings.foreign and not self._emulated_launches:
                 raise NotRunError("the function launched no Triton kernel, so there was nothing to emulate")
+        verdict.zero_filled = set().union(*self._zero_filled)
         return dataclasses.replace(verdict, features=self._features, attempts=self._attempts)
 
     def _noting_calls(self, subject: Callable[..., Any]) -> Callable[..., Any]:
@@ -305,7 +310,7 @@ class Trial:
         return exceptions.refusal(error, self._unwrapped_subject) if self.settings.foreign else None
 
     def _end_on_exception(self, error: BaseException) -> NoReturn:
-        if self.settings.foreign and (unchecked := self._refusal(error) or exceptions.interpreter_gap(error)):
+        if self.settings.foreign and (unchecked := self._refusal(error) or exceptions.gap_behind(error)):
             self.verdict = unchecked
             raise TrialOverError from error
         self.fail(exceptions.mismatch_of(error, self.settings.foreign))

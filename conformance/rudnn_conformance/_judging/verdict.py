@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from rudnn.runtime import Attempt
+from rudnn.runtime import Attempt, SourceLine
 from rudnn_conformance._cases.settings import PRECISIONS
 from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance.history import Element, HeatMap, Outcome
@@ -11,8 +11,9 @@ from rudnn_conformance.history import Element, HeatMap, Outcome
 OUT_OF_TIME = "the time limit was reached"
 NOT_INTERPRETED = "the interpreter lacks"
 NOT_EMULATED = "the emulator lacks"
+NOT_EQUIPPED = "the function needs something that this machine lacks"
 TOO_WIDE = "the bounds are too wide to prove anything"
-GIVEN_UP = (OUT_OF_TIME, NOT_INTERPRETED, NOT_EMULATED, TOO_WIDE)
+GIVEN_UP = (OUT_OF_TIME, NOT_INTERPRETED, NOT_EMULATED, NOT_EQUIPPED, TOO_WIDE)
 
 
 class NotRunError(Exception):
@@ -54,3 +55,4 @@ class Verdict:
     classes: set[str] = field(default_factory=lambda: set(PRECISIONS))  # precision classes not seen to fail
     features: set[str] = field(default_factory=set)  # those that the subject was sent, whatever came of it
     attempts: list[Attempt] = field(default_factory=list)  # of the subject's autotuned kernels
+    zero_filled: set[SourceLine] = field(default_factory=set)  # its masked loads that got zeros for want of `other`

@@ -41,8 +41,14 @@ def checked_interpreter(*, whole_buffers: bool = False, end_programs: int | None
         if not _checking:
             stack.enter_context(patched([*_launch_patches(), (sys.modules[__name__], "_checking", True)]))
             if not torch.cuda.is_available():
-                stack.enter_context(driving(StandIn(target_of(torch.device("cpu")))))
+                stack.enter_context(driving(_Driver(target_of(torch.device("cpu")))))
         yield stack.enter_context(watching(whole_buffers=whole_buffers, end_programs=end_programs))
+
+
+class _Driver(StandIn):
+    def launcher_cls(self, source: Any, metadata: Any) -> Callable[..., None]:
+        """A kernel that `warmup` has compiled is interpreted too. Its arguments follow the grid and six other things."""
+        return lambda *call: run(source.fn, call[:3], call[9:], {})
 
 
 def _executor() -> ModuleType:

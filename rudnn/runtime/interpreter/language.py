@@ -15,14 +15,14 @@ from triton.runtime import interpreter as stock
 
 from rudnn.runtime.internals import Patch
 from rudnn.runtime.interpreter.arithmetic import numbers, numpy_type, rounded
+from rudnn.runtime.interpreter.masked_loads import filling
 from rudnn.runtime.interpreter.memory import CheckedBuilder
 
 
 class _Semantic(TritonSemantic):
     def load(self, pointers: Any, mask: Any, other: Any, *args: Any) -> Any:
-        """On a GPU the cells that a mask turns off are undefined without `other`, so here they are NaN."""
         if mask is not None and other is None and pointers.type.scalar.element_ty.is_floating():
-            other = self.to_tensor(float("nan"))
+            other = None if mask.handle.data.all() else self.to_tensor(filling())
         return super().load(pointers, mask, other, *args)
 
 

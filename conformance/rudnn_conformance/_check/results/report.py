@@ -166,6 +166,7 @@ class Report:
         if left_out:
             more = [f"and {len(left_out) - 10} more reasons"] if len(left_out) > 10 else []
             parts.append("\n".join(left_out[:10] + more))
+        parts += [f"warning: {warning}" for warning in sorted(total.warnings)]
         tuned = [
             f"  {key.dtype}, {summary}"
             for key, tally in self._tallies.items()

@@ -26,6 +26,7 @@ class Tally:
     features_sent: set[str] = field(default_factory=set)
     features_checked: set[str] = field(default_factory=set)
     coverage: Coverage = field(default_factory=Coverage)
+    warnings: set[str] = field(default_factory=set)
     seconds: float = 0.0
 
     @classmethod
@@ -63,6 +64,7 @@ class Tally:
         self.features_sent |= other.features_sent
         self.features_checked |= other.features_checked
         self.coverage.add(other.coverage)
+        self.warnings |= other.warnings
         self.seconds += other.seconds
 
     @property

@@ -16,8 +16,6 @@ from rudnn_conformance._devices.emulator import launching
 from rudnn_conformance._devices.emulator.errors import KernelFaultError, NotEmulatedError, sparing_the_kernel
 from rudnn_conformance._devices.emulator.ptx import with_source_at
 
-_MOST_THREADS = 1024
-
 
 @dataclass
 class Emulation:
@@ -43,19 +41,6 @@ class _Driver(runtime.CpuDriver):
     def __init__(self, target: runtime.Target, seed: int, assemble: bool) -> None:
         super().__init__(target, assemble)
         self.seed, self.emulation = seed, Emulation()
-        self.utils = self
-
-    def get_device_properties(self, device: Any) -> dict[str, int]:
-        return {
-            "max_shared_mem": self.target.shared_memory,
-            "multiprocessor_count": self.target.multiprocessors,
-            "max_num_regs": 65_536,
-            "warpSize": 32,
-        }
-
-    def load_binary(self, *_: Any) -> tuple[None, None, int, int, int]:
-        """No module, since Triton would later ask whichever driver is active to unload it."""
-        return None, None, 1, 0, _MOST_THREADS
 
     def launcher_cls(self, source: Any, metadata: Any) -> Any:
         return partial(_launch, source, metadata)

@@ -1,0 +1,28 @@
+"""A GPU that only the subject's own code can see, so that launchers written for CUDA run on CPU tensors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from rudnn import runtime
+from rudnn_conformance._devices.pretend import queries, tensors
+from rudnn_conformance._devices.pretend.audience import showing
+
+
+@contextmanager
+def pretend_gpu() -> Iterator[None]:
+    """It answers as the target that CPU launches are planned for."""
+    with showing(_ANSWERS):
+        yield
+
+
+_ANSWERS = {
+    torch: tensors.FUNCTIONS,
+    torch.Tensor: tensors.ATTRIBUTES,
+    torch.nn.Module: tensors.MODULE_METHODS,
+    torch.amp: tensors.AMP,
+    torch.cuda: queries.CUDA,
+    torch.accelerator: queries.ACCELERATOR,
+    runtime.StandIn: queries.DRIVER,
+}
