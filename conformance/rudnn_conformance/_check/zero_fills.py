@@ -1,6 +1,7 @@
 """Find the masked loads without `other` whose zeros reach a result, by running a case again with NaN in their place."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Callable
 
 from rudnn.runtime import SourceLine
@@ -8,21 +9,22 @@ from rudnn_conformance._check.requests import CaseRequest
 from rudnn_conformance._judging.frames import Frame
 from rudnn_conformance._judging.verdict import Verdict
 
-_TRIES = 2  # for each line in each stratum, since a try costs as much as a case
+_MOST_STRATA = 16  # each line is tried in one case of this many, since a try costs as much as a case
 
 
 class ZeroFills:
     def __init__(self, judge: Callable[[CaseRequest], Verdict]) -> None:
         self._judge = judge
-        self._tried: list[tuple[str, SourceLine]] = []
+        self._tried_in: defaultdict[SourceLine, set[str]] = defaultdict(set)
         self._relied_on: set[SourceLine] = set()
 
     def warnings(self, request: CaseRequest, verdict: Verdict, stratum: str) -> set[str]:
         """One for each new line at which NaN turns this pass into a failure, or this wrong result into a right one."""
-        lines = [line for line in verdict.zero_filled - self._relied_on if self._tried.count((stratum, line)) < _TRIES]
+        lines = [line for line in verdict.zero_filled - self._relied_on if self._is_due(line, stratum)]
         if not lines or not (opposite := _opposite_of(verdict)):
             return set()
-        self._tried += [(stratum, line) for line in lines]
+        for line in lines:
+            self._tried_in[line].add(stratum)
 
         def matter(*poisoned: SourceLine) -> bool:
             again = dataclasses.replace(request, classify=False, explain=False, nan_filled=poisoned)
@@ -31,6 +33,9 @@ class ZeroFills:
         found = [line for line in lines if len(lines) == 1 or matter(line)] if matter(*lines) else []
         self._relied_on.update(found)
         return {_warning(Frame(*line, "")) for line in found}
+
+    def _is_due(self, line: SourceLine, stratum: str) -> bool:
+        return stratum not in self._tried_in[line] and len(self._tried_in[line]) < _MOST_STRATA
 
 
 def _opposite_of(verdict: Verdict) -> str | None:

@@ -47,7 +47,7 @@ def checked_interpreter(*, whole_buffers: bool = False, end_programs: int | None
 
 class _Driver(StandIn):
     def launcher_cls(self, source: Any, metadata: Any) -> Callable[..., None]:
-        """A kernel that `warmup` has compiled is interpreted too. Its arguments follow the grid and six other things."""
+        """A kernel that `warmup` has compiled is interpreted too. Its arguments follow the grid and six others."""
         return lambda *call: run(source.fn, call[:3], call[9:], {})
 
 

@@ -1,6 +1,6 @@
 """What a masked load without `other` gives where its mask is off.
 
-Triton calls those cells undefined, so here they are NaN. Compiled code fills them with zeros, and many kernels rely on it.
+Triton calls those cells undefined, so here they are NaN. But compiled code gives zeros, and many kernels rely on that.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ _fillings: list[tuple[Collection[SourceLine], set[SourceLine]]] = []
 
 @contextlib.contextmanager
 def zero_filling(but: Collection[SourceLine] = ()) -> Iterator[set[SourceLine]]:
-    """Meanwhile they are zeros, except in rudnn's own code and at the lines in `but`. Yields the lines that got zeros."""
+    """Meanwhile they are zeros, except in rudnn's own code and at the lines in `but`. Yields the lines with zeros."""
     _fillings.append((but, filled := set[SourceLine]()))
     try:
         yield filled

@@ -90,7 +90,8 @@ def test_what_is_asked_for_on_the_gpu_is_made_on_the_cpu():
         made = [x.to(device, torch.float16) for device in ("cuda", "cuda:0", CUDA, 0, kept)]
         made += [torch.tensor([1], device=0), x.new_zeros(2, device="cuda"), torch.ones(2, pin_memory=True)]
         made += [torch.nn.Linear(2, 2, device=kept).cuda().to("cuda").weight]
-        made += [torch.rand(2, device=kept, generator=torch.Generator(kept))]
+        made += [torch.rand(2, device=kept, generator=torch.Generator(device)) for device in (kept, "cuda")]
+        assert isinstance(torch.default_generator, torch.Generator)
         with torch.autocast(kept.type):
             assert (x[None] @ x[:, None]).dtype == torch.float16
     assert {tensor.device for tensor in [*made, torch.ones(2, device=kept)]} == {torch.device("cpu")}
@@ -132,6 +133,15 @@ def test_nothing_stays_patched_even_after_an_exception():
         raise KeyError
     assert state() == before
     assert is_available() == torch.cuda.is_available()
+
+
+def test_a_module_that_wraps_torch_itself_still_works(monkeypatch):
+    monkeypatch.setattr(torch, "eye", torch.eye)  # to be put back
+    with kernels_on(FOREIGN):
+        stock = torch.eye
+        torch.eye = lambda size, device=None: stock(size)
+        assert torch.eye(2, device="cuda").is_cuda
+    assert torch.eye(2).shape == (2, 2)
 
 
 def test_the_model_and_rudnns_own_runs_see_no_gpu():

@@ -9,7 +9,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from rudnn import runtime
@@ -55,11 +55,13 @@ class _OfModule:
     def __init__(self, name: str, answer: Any) -> None:
         self._name, self._answer = name, answer
 
-    def __get__(self, module: ModuleType, owner: type | None = None) -> Any:
+    def __get__(self, module: ModuleType | None, owner: type | None = None) -> Any:
+        if module is None:
+            return self
+        truth = vars(module)[self._name]
         if not caller_is_deceived():
-            return vars(module)[self._name]
-        is_function = isinstance(self._answer, FunctionType)
-        return _while_showing(module, self._name, self._answer) if is_function else self._answer
+            return truth
+        return _while_showing(self._name, self._answer, truth) if inspect.isfunction(self._answer) else self._answer
 
     def __set__(self, module: ModuleType, value: Any) -> None:
         vars(module)[self._name] = value
@@ -71,11 +73,11 @@ def _module_class(base: type, answers: tuple[tuple[str, Any], ...]) -> type:
 
 
 @functools.cache
-def _while_showing(module: ModuleType, name: str, answer: Callable[..., Any]) -> Callable[..., Any]:
+def _while_showing(name: str, answer: Callable[..., Any], truth: Callable[..., Any]) -> Callable[..., Any]:
     """`from torch.cuda import is_available` keeps the function, which must tell the truth afterwards."""
 
     def function(*arguments: Any, **options: Any) -> Any:
-        return (answer if _is_showing else vars(module)[name])(*arguments, **options)
+        return (answer if _is_showing else truth)(*arguments, **options)
 
     function.__name__ = name
     return function

@@ -73,13 +73,15 @@ def _real(value: Any) -> Any:
 
 
 def _on_the_cpu(owner: Any, name: str) -> Callable[..., Any]:
+    stock = getattr(owner, name)
+
     def function(*arguments: Any, **options: Any) -> Any:
         options.pop("pin_memory", None)
         if "device" in options:
             options["device"] = _CPU if type(options["device"]) is int else _real(options["device"])
         if name == "to" and len(arguments) > 1 and type(arguments[1]) is int:
             arguments = (arguments[0], _CPU, *arguments[2:])
-        return getattr(owner, name)(*map(_real, arguments), **options)
+        return stock(*map(_real, arguments), **options)
 
     return function
 
@@ -99,8 +101,20 @@ class _Autocast(torch.autocast):
         super().__init__(device_type, dtype, *arguments, **options)
 
 
-FUNCTIONS = {name: _on_the_cpu(torch, name) for name in _TAKE_A_DEVICE.split()} | {"autocast": _Autocast}
+class _GeneratorType(type):
+    def __call__(cls, device: Any = "cpu") -> torch.Generator:
+        return torch.Generator(_real(device))
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch.Generator)
+
+
 AMP = {"autocast": _Autocast}
+FUNCTIONS = {
+    **{name: _on_the_cpu(torch, name) for name in _TAKE_A_DEVICE.split()},
+    **AMP,
+    "Generator": _GeneratorType("Generator", (), {}),
+}
 ATTRIBUTES = {
     **{name: _on_the_cpu(torch.Tensor, name) for name in ("to", *_METHODS_THAT_TAKE_A_DEVICE.split())},
     "device": _if_on_the_cpu("device", DEVICE),
