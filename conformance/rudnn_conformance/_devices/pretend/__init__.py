@@ -1,7 +1,8 @@
 """A GPU that only the subject's own code can see, so that launchers written for CUDA run on CPU tensors."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any
 
 import torch
 
@@ -9,15 +10,7 @@ from rudnn import runtime
 from rudnn_conformance._devices.pretend import queries, tensors
 from rudnn_conformance._devices.pretend.audience import showing
 
-
-@contextmanager
-def pretend_gpu() -> Iterator[None]:
-    """It answers as the target that CPU launches are planned for."""
-    with showing(_ANSWERS):
-        yield
-
-
-_ANSWERS = {
+_ANSWERS: dict[Any, Mapping[str, Any]] = {
     torch: tensors.FUNCTIONS,
     torch.Tensor: tensors.ATTRIBUTES,
     torch.nn.Module: tensors.MODULE_METHODS,
@@ -26,3 +19,8 @@ _ANSWERS = {
     torch.accelerator: queries.ACCELERATOR,
     runtime.StandIn: queries.DRIVER,
 }
+
+
+def pretend_gpu() -> AbstractContextManager[None]:
+    """It answers as the target that CPU launches are planned for."""
+    return showing(_ANSWERS)

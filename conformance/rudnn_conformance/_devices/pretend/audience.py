@@ -33,8 +33,9 @@ def showing(answers: Mapping[Any, Mapping[str, Any]]) -> Iterator[None]:
             for owner, attributes in answers.items():
                 known = {name: answer for name, answer in attributes.items() if hasattr(owner, name)}
                 if isinstance(owner, ModuleType):
-                    stack.callback(setattr, owner, "__class__", type(owner))
-                    owner.__class__ = _module_class(type(owner), tuple(known.items()))
+                    kind: type = type(owner)
+                    stack.callback(setattr, owner, "__class__", kind)
+                    owner.__class__ = _module_class(kind, tuple(known.items()))
                 else:
                     patches = [(owner, name, _OfClass(owner, name, answer)) for name, answer in known.items()]
                     stack.enter_context(runtime.patched(patches))

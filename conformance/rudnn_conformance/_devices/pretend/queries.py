@@ -77,7 +77,7 @@ _BOTH = {
     **dict.fromkeys(("synchronize", "set_stream", "empty_cache", "reset_peak_memory_stats"), _always(None)),
     **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"), _always(0)),
 }
-CUDA = {
+CUDA: dict[str, Any] = {
     **_BOTH,
     **dict.fromkeys(("is_initialized", "is_bf16_supported", "is_tf32_supported"), _always(True)),
     **dict.fromkeys(("init", "set_device"), _always(None)),
