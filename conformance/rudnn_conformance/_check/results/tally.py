@@ -28,6 +28,7 @@ class Tally:
     features_sent: set[str] = field(default_factory=set)
     features_checked: set[str] = field(default_factory=set)
     coverage: Coverage = field(default_factory=Coverage)
+    warnings: set[str] = field(default_factory=set)
     seconds: float = 0.0
     judged: list[Judged] = field(default_factory=list)
     spares: list[Draw] = field(default_factory=list)  # sent in place of refused cases
@@ -67,6 +68,7 @@ class Tally:
         self.features_sent |= other.features_sent
         self.features_checked |= other.features_checked
         self.coverage.add(other.coverage)
+        self.warnings |= other.warnings
         self.seconds += other.seconds
         self.judged += other.judged
         self.spares += other.spares
