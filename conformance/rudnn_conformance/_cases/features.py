@@ -10,6 +10,10 @@ def head_size_feature(size: int) -> str:
     return f"head size {size}"
 
 
+def page_size_feature(size: int) -> str:
+    return f"page size {size}"
+
+
 def layout_features(layout: Layout, rank: int) -> list[str]:
     innermost = layout.order[-1] if layout.order else rank - 1
     kinds = {
@@ -23,15 +27,18 @@ def layout_features(layout: Layout, rank: int) -> list[str]:
     return [f"{kind} layout" for kind, holds in kinds.items() if holds]
 
 
-def expected_features(features: Collection[str], supports: Supports, sent: Collection[str]) -> dict[str, bool]:
+def expected_features(
+    features: Collection[str], supports: Supports, sent: Collection[str], differentiable: bool = True
+) -> dict[str, bool]:
     """Those that a function is held to, among its operation's `features`, and whether each was explicit."""
     # A run sends only a sample of a long list of head sizes.
     head_sizes = [name for name in map(head_size_feature, supports.head_sizes or ()) if name in sent]
     by_field = {
         "features": [name for name in features if name in supports.features],
-        "gradients": ["gradients"] * supports.gradients,
+        "gradients": ["gradients"] * (supports.gradients and differentiable),
         "dtypes": supports.dtypes,
         "head_sizes": head_sizes,
+        "page_sizes": [name for name in map(page_size_feature, supports.page_sizes or ()) if name in sent],
         "layouts": [f"{kind} layout" for kind in supports.layouts if kind != "contiguous"],
     }
     its_own = dict.fromkeys((name for name in features if name not in FEATURES), False)  # cannot be declared

@@ -7,6 +7,7 @@ from typing import Any
 DTYPE_NAMES = ("float32", "float16", "bfloat16")
 LAYOUTS = ("contiguous", "transposed", "sliced", "strided", "broadcast", "misaligned", "huge")
 ALIGNMENTS = ("upper_left", "lower_right")
+LARGEST_PAGE = 8192  # cases hold several pages for each item
 DEFAULT_FEATURES = (
     "mask",  # attention: a boolean attn_mask
     "bias",  # attention: a floating attn_mask; linear and conv2d: the bias
@@ -23,8 +24,10 @@ DEFAULT_FEATURES = (
     "groups",
     "dim",  # softmax along another axis than the last
 )
-FEATURES = (*DEFAULT_FEATURES, "dropout")
+SERVING_FEATURES = ("window", "softcap", "alibi", "sinks", "lse", "key_lengths")
+FEATURES = (*DEFAULT_FEATURES, "dropout", *SERVING_FEATURES, "ragged")
 _ALIASES = {"attn_mask": "mask", "is_causal": "causal", "enable_gqa": "gqa", "dropout_p": "dropout"}
+_ALIASES |= {"alibi_slopes": "alibi", "return_lse": "lse"}
 
 
 @dataclass(frozen=True, init=False)
@@ -33,19 +36,21 @@ class Supports:
 
     dtypes: torch types or their names.
     head_sizes: the head sizes D and Dv; None means any from 1 to 256.
+    page_sizes: the tokens in a page of a paged cache; None means any from 1 up.
     features: optional arguments and shapes, by the names in the manual.
     gradients: whether results can be differentiated.
     layouts: kinds of memory layout, by the names in the manual. Contiguous tensors are always sent.
-    align: where a causal mask sits when Lq differs from Lk, "upper_left" or "lower_right".
+    align: where a causal mask, a window and ALiBi sit when Lq differs from Lk, "upper_left" or "lower_right".
     empty_rows: whether a row with no visible key gives zeros. If not, no such row is sent.
     tf32: whether float32 products may be computed in TF32.
 
-    A run does not pass if a type, head size, feature or layout that is listed here was never checked. The same goes
-    for gradients=True.
+    A run does not pass if a type, head size, page size, feature or layout that is listed here was never checked. The
+    same goes for gradients=True.
     """
 
     dtypes: tuple[str, ...] = DTYPE_NAMES
     head_sizes: tuple[int, ...] | None = None
+    page_sizes: tuple[int, ...] | None = None
     features: tuple[str, ...] = DEFAULT_FEATURES
     gradients: bool = True
     layouts: tuple[str, ...] = LAYOUTS
@@ -58,6 +63,7 @@ class Supports:
         *,
         dtypes: Iterable[Any] = DTYPE_NAMES,
         head_sizes: Iterable[int] | None = None,
+        page_sizes: Iterable[int] | None = None,
         features: Iterable[str] = DEFAULT_FEATURES,
         gradients: bool | None = None,
         layouts: Iterable[str] = LAYOUTS,
@@ -75,12 +81,14 @@ class Supports:
         vars(self).update(
             flags,
             dtypes=_chosen("dtypes", dtype_names, DTYPE_NAMES),
-            head_sizes=None if head_sizes is None else _head_sizes(_listed(head_sizes)),
+            head_sizes=None if head_sizes is None else _sizes("head_sizes", _listed(head_sizes), 256),
+            page_sizes=None if page_sizes is None else _sizes("page_sizes", _listed(page_sizes), LARGEST_PAGE),
             features=_chosen("features", [_ALIASES.get(name, name) for name in _listed(features)], FEATURES),
             layouts=_chosen("layouts", ["contiguous", *_listed(layouts)], LAYOUTS),
             align=_chosen("align", [align], ALIGNMENTS)[0],
         )
         given = {"dtypes": dtypes, "head_sizes": head_sizes, "features": features, "layouts": layouts}
+        given["page_sizes"] = page_sizes
         # The very objects, so that `dataclasses.replace` does not turn a default into a declaration.
         defaults = {name: value for name, value in given.items() if value is getattr(Supports, name)}
         explicit = given.keys() - defaults.keys() | ({"gradients"} if gradients else set())
@@ -103,7 +111,7 @@ def _chosen(argument: str, names: list[str], known: tuple[str, ...]) -> tuple[st
     return tuple(name for name in known if name in names)
 
 
-def _head_sizes(sizes: list[Any]) -> tuple[int, ...]:
-    if not sizes or not all(type(size) is int and 1 <= size <= 256 for size in sizes):
-        raise ValueError(f"head_sizes got {sizes!r}; accepted are one or more integers from 1 to 256, or None")
+def _sizes(argument: str, sizes: list[Any], largest: int) -> tuple[int, ...]:
+    if not sizes or not all(type(size) is int and 1 <= size <= largest for size in sizes):
+        raise ValueError(f"{argument} got {sizes!r}; accepted are one or more integers from 1 to {largest}, or None")
     return tuple(sorted(set(sizes)))

@@ -55,6 +55,7 @@ def check(
     ] = None,
     dtypes: Annotated[str | None, _declared(f"types: {', '.join(DTYPE_NAMES)}")] = None,
     head_sizes: Annotated[str | None, _declared("head sizes")] = None,
+    page_sizes: Annotated[str | None, _declared("page sizes")] = None,
     features: Annotated[str | None, _declared(f"features, or none: {', '.join(FEATURES)}")] = None,
     layouts: Annotated[str | None, _declared(f"layouts: {', '.join(LAYOUTS)}")] = None,
     align: Annotated[str, typer.Option(help="Its causal mask: upper_left or lower_right.")] = "upper_left",
@@ -81,6 +82,7 @@ def check(
     given = {key: flagged[key] for key in _KEYS} | {"operation": operation, "subject": subject}
     specs = {key: _plain_spec(spec) for key, spec in given.items() if spec is not None}
     lists = {"dtypes": dtypes, "head_sizes": head_sizes, "features": features, "layouts": layouts}
+    lists["page_sizes"] = page_sizes
     with options.bad_arguments():
         declared: dict[str, Any] = {name: _split(text) for name, text in lists.items() if text is not None}
         supports = Supports(**declared, align=align, gradients=gradients, empty_rows=empty_rows, tf32=tf32)

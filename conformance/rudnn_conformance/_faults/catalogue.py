@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from rudnn_conformance import _operations
+from rudnn_conformance._cases.supports import Supports
 from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._faults.mutants import components, kernels
 from rudnn_conformance._judging.faults import PRECISION_KIND, CallState, Function, SeededFaults
@@ -26,6 +27,8 @@ class StudySubject:
     sound: Function | None = None  # the same without the fault; None for rudnn's own kernels
     foreign: bool = True  # a torch function, which is sent what anyone's function would be
     forget: Callable[[], None] = lambda: None  # drops what a fault keeps between calls
+    supports: Supports = Supports()  # noqa: RUF009 (it is frozen)
+    eager: Function | None = None  # plain torch in the input type, with the same declarations
 
     @property
     def faulty(self) -> bool:
@@ -39,21 +42,22 @@ def every_subject() -> Iterator[StudySubject]:
                 yield StudySubject(mutation.name, kind, suite, "strict", mutation.applied, foreign=False)
     for key in _operations.REGISTERED:
         operation = _operations.operation(key)
-        if operation.faults:
-            yield from _torch_functions(key, operation.name, operation.faults)
+        for seeded in operation.faults if isinstance(operation.faults, tuple) else (operation.faults,):
+            yield from _torch_functions(seeded.title or key, operation.name, seeded)
 
 
-def _torch_functions(key: str, suite: str, seeded: SeededFaults) -> Iterator[StudySubject]:
+def _torch_functions(title: str, suite: str, seeded: SeededFaults) -> Iterator[StudySubject]:
     sound = partial(seeded.sound, CallState(fault=None, memory={}))
+    subject = partial(StudySubject, supports=seeded.supports, eager=seeded.eager)
     for kind, faults in seeded.by_kind.items():
         precision = "strict" if kind == PRECISION_KIND else "relaxed"
         for fault in faults:
             start = CallState(fault=fault, memory={})
             active = partial(nullcontext, partial(seeded.sound, start))
-            yield StudySubject(fault.name, kind, suite, precision, active, sound, forget=start.memory.clear)
-    for name, function in {f"the faults' {key}, with no fault": sound, **seeded.correct}.items():
+            yield subject(fault.name, kind, suite, precision, active, sound, forget=start.memory.clear)
+    for name, function in {f"the faults' {title}, with no fault": sound, **seeded.correct}.items():
         precision = "relaxed" if function is seeded.eager else "strict"
-        yield StudySubject(name, CORRECT, suite, precision, partial(nullcontext, function))
+        yield subject(name, CORRECT, suite, precision, partial(nullcontext, function))
 
 
 @cache

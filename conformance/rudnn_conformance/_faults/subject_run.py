@@ -12,13 +12,13 @@ import torch
 from rudnn_conformance import _operations
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._cases.supports import Supports
 from rudnn_conformance._check.batches import draw_batches
 from rudnn_conformance._devices.choosing import evidence_of
 from rudnn_conformance._faults import catalogue
 from rudnn_conformance._faults.catalogue import StudySubject
 from rudnn_conformance._faults.observation import Distances, ResultKey, observed
 from rudnn_conformance._judging.faults import Function
-from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._judging.verdict import Verdict
 from rudnn_conformance.history import Detection, Failure, Series
 
@@ -38,7 +38,8 @@ class SubjectRun:
     def settings(self) -> RunSettings:
         foreign, precision = self.subject.foreign, self.subject.precision
         device = self.device if foreign else "cpu"  # only the interpreter runs a mutation
-        return RunSettings(profile=self.profile, seed=self.seed, device=device, precision=precision, foreign=foreign)
+        settings = RunSettings(profile=self.profile, seed=self.seed, device=device, precision=precision, foreign=foreign)
+        return dataclasses.replace(settings, supports=self.subject.supports)
 
     @property
     def blank(self) -> Series:
@@ -58,8 +59,7 @@ class SubjectRun:
 def measure(run: SubjectRun) -> Series:
     torch.set_num_threads(1)  # the cases are small, and each core has a worker
     subject, settings, started = run.subject, run.settings, time.process_time()
-    suite = _operations.named(subject.suite)
-    eager = suite.faults.eager if isinstance(suite, Operation) and suite.faults else None
+    suite, eager = _operations.named(subject.suite), subject.eager
     allclose, twice_eager = False, False if eager else None  # whether each tolerance has raised an alarm so far
     subject.forget()
     checked, worst, alarm, strata, unsound = 0, 0.0, None, {}, ""
@@ -68,7 +68,7 @@ def measure(run: SubjectRun) -> Series:
             verdict, distances = observed(suite, case, settings, function)
         allclose = allclose or _rejects(Distances.not_close, distances, run, case)
         if twice_eager is False:
-            yardstick = _remembered(suite.name, case, settings.device, settings.foreign, eager, "relaxed")[1]
+            yardstick = _remembered(suite.name, case, settings.device, settings.foreign, subject.supports, eager, "relaxed")[1]
             twice_eager = _rejects(partial(Distances.past_twice, eager=yardstick), distances, run, case)
         if not alarm and verdict.outcome in ("passed", "failed"):
             checked, worst = checked + 1, max(worst, verdict.worst_ratio or 0.0)
@@ -115,13 +115,13 @@ def _cases(suite: str, settings: RunSettings) -> list[tuple[str, Case]]:
 
 @cache
 def _remembered(
-    suite: str, case: Case, device: str, foreign: bool, function: Function | None, precision: str
+    suite: str, case: Case, device: str, foreign: bool, supports: Supports, function: Function | None, precision: str
 ) -> tuple[Verdict, Distances]:
     """What comes of a function without faults on one case, which many subjects ask for."""
-    settings = RunSettings(device=device, precision=precision, foreign=foreign)
+    settings = RunSettings(device=device, precision=precision, foreign=foreign, supports=supports)
     return observed(_operations.named(suite), case, settings, function)
 
 
 def _without_fault(run: SubjectRun, case: Case) -> tuple[Verdict, Distances]:
     subject = run.subject
-    return _remembered(subject.suite, case, run.settings.device, subject.foreign, subject.sound, subject.precision)
+    return _remembered(subject.suite, case, run.settings.device, subject.foreign, subject.supports, subject.sound, subject.precision)

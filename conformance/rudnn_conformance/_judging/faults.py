@@ -8,6 +8,8 @@ from typing import Any
 
 from torch import Tensor
 
+from rudnn_conformance._cases.supports import Supports
+
 Function = Callable[..., Any]
 
 PRECISION_KIND = "precision"  # faults of this kind are judged at strict, and all others at relaxed
@@ -62,3 +64,5 @@ class SeededFaults:
     by_kind: Mapping[str, tuple[Fault, ...]]
     correct: Mapping[str, Function]  # by name; judged at strict, or at relaxed for `eager` itself
     eager: Function  # plain torch in the input type, which "twice eager's error" is measured against
+    supports: Supports = Supports()  # noqa: RUF009 (it is frozen)
+    title: str = ""  # what the study calls `sound`; by default the operation's key

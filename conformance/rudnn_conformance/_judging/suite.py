@@ -44,14 +44,17 @@ class Operation(Suite):
     check: takes a case and a `Trial`, through which it makes the tensors and calls the function.
     model: the function again, in ball arithmetic. It also takes `precision`, and `grad_out` if it has gradients.
     features: names that `check` passes to `trial.sends`. The verdict names each that no checked case had.
+    differentiable: False if the operation has no gradients, so that the verdict does not miss them.
     peers: other functions, by name, whose error is recorded beside yours in a tracked stratum.
-    faults: wrong and correct functions, on which `rudnn faults` measures `strata` and `check`.
+    faults: wrong and correct functions, on which `rudnn faults` measures `strata` and `check`. Give a tuple
+        for several sets, each with declarations of its own.
     """
 
     model: Callable[..., Any] = field()
     features: tuple[str, ...] = ()
+    differentiable: bool = True
     capture: CaptureFormat | None = None
-    faults: SeededFaults | None = None
+    faults: SeededFaults | tuple[SeededFaults, ...] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"\w[\w .-]*", self.name):

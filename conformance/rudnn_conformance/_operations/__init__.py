@@ -9,8 +9,9 @@ if TYPE_CHECKING:
 
 
 class Registration(NamedTuple):
-    folder: str  # a package in this one, which exports `OPERATION`
+    folder: str  # a package in this one
     like: str  # the function whose signature a subject has
+    export: str = "OPERATION"  # the operation's name in that package. Any other must be among its `SUITES`
 
 
 # Each key gives a flag of `rudnn check` and a `check_*` function.
@@ -19,15 +20,17 @@ REGISTERED = {
     "linear": Registration("linear", "torch.nn.functional.linear"),
     "conv2d": Registration("conv2d", "torch.nn.functional.conv2d"),
     "attention": Registration("attention", "torch.nn.functional.scaled_dot_product_attention"),
+    "varlen_attention": Registration("attention", "rudnn.varlen_attention", "VARLEN"),
+    "paged_attention": Registration("attention", "rudnn.paged_attention", "PAGED"),
 }
-# A folder may also export `SUITES`, which check rudnn's own kernels alone.
-FOLDERS = ("components", *(registration.folder for registration in REGISTERED.values()))
+# A folder may also export `SUITES`, which `rudnn check` runs on rudnn's own kernels too.
+FOLDERS = ("components", *dict.fromkeys(registration.folder for registration in REGISTERED.values()))
 
 
 def operation(key: str) -> "Operation":
     if key not in REGISTERED:
         raise ValueError(f"there is no operation named {key!r}")
-    return importlib.import_module(f"{__name__}.{REGISTERED[key].folder}").OPERATION
+    return getattr(importlib.import_module(f"{__name__}.{REGISTERED[key].folder}"), REGISTERED[key].export)
 
 
 def is_registered(wanted: "Operation") -> bool:
@@ -39,7 +42,8 @@ def key_for(inputs: str) -> str:
     for key in REGISTERED:
         if (capture := operation(key).capture) and capture.recognises(inputs):
             return key
-    raise ValueError(f"{inputs} holds the tensors of none of {', '.join(REGISTERED)}")
+    readable = [key for key in REGISTERED if operation(key).capture]
+    raise ValueError(f"{inputs} holds the tensors of none of {', '.join(readable)}")
 
 
 def select(names: Sequence[str] = ()) -> list["Suite"]:

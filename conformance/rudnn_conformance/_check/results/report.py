@@ -206,9 +206,10 @@ class Report:
         tallies = {key: tally for key, tally in self._tallies.items() if key.suite == suite}
         checked = {name for tally in tallies.values() for name in tally.features_checked}
         sent = {name for key, tally in tallies.items() if not key.tracked_case for name in tally.features_sent}
+        expected = expected_features(operation.features, settings.supports, sent, operation.differentiable)
         return {
             name: explicit
-            for name, explicit in expected_features(operation.features, settings.supports, sent).items()
+            for name, explicit in expected.items()
             if name not in checked and (name in sent or not self._is_shard)  # the rest may lie in another shard
         }
 

@@ -12,6 +12,8 @@ from rudnn_conformance.suite import Trial
 from rudnn_reference import Ball
 
 WITH_LSE = ("out", "lse")
+_FEATURE_OF = {name: name for name in ("causal", "scale", "window", "softcap", "sinks", "key_lengths")}
+_FEATURE_OF |= {"is_causal": "causal", "dropout_p": "dropout", "alibi_slopes": "alibi", "return_lse": "lse"}
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class AttentionCall(Call):
 
     def forward(self, trial: Trial, *, tracked: bool = True) -> Results:
         if trial.settings.foreign:
-            self._note_features(trial)
+            trial.sends(**self._features())
         return super().forward(trial, tracked=tracked)
 
     def hold(self, trial: Trial, got: Results, mistakes: Iterable[Mistake] = (), **options: Any) -> None:
@@ -36,21 +38,23 @@ class AttentionCall(Call):
                     got[name], positions[name] = got[name][..., rows, :], {**positions.get(name, {}), -2: rows.tolist()}
         super().hold(trial, got, mistakes, positions=positions, **options)
 
-    def _note_features(self, trial: Trial) -> None:
+    def _features(self) -> dict[str, object]:
+        q, _, v = self.arguments[:3]
+        sizes = {head_size_feature(tensor.shape[-1]): True for tensor in (q, v)}
+        given = {feature: True for name, feature in _FEATURE_OF.items() if name in self.options}
+        return {**sizes, **given, "value_size": q.shape[-1] != v.shape[-1], **self.storage_features()}
+
+    def storage_features(self) -> dict[str, object]:
+        """Those that depend on how the keys are stored. Here they are dense."""
         (q, k, v), mask = self.arguments[:3], self.options.get("attn_mask")
-        trial.sends(
-            **{head_size_feature(tensor.shape[-1]): True for tensor in (q, v)},
-            mask=mask is not None and mask.dtype == torch.bool,
-            bias=mask is not None and mask.dtype != torch.bool,
-            causal=self.options.get("is_causal"),
-            scale="scale" in self.options,
-            dropout=self.options.get("dropout_p"),
-            gqa=min(q.ndim, k.ndim) > 2 and k.shape[-3] < q.shape[-3] and self.options.get("enable_gqa"),
-            cross=q.shape[-2] != k.shape[-2],
-            value_size=q.shape[-1] != v.shape[-1],
-            ranks=any(tensor.ndim != 4 or len(tensor) != len(q) for tensor in (q, k, v)),
-            empty=not q.numel() or not k.numel(),
-        )
+        return {
+            "mask": mask is not None and mask.dtype == torch.bool,
+            "bias": mask is not None and mask.dtype != torch.bool,
+            "gqa": min(q.ndim, k.ndim) > 2 and k.shape[-3] < q.shape[-3] and self.options.get("enable_gqa"),
+            "cross": q.shape[-2] != k.shape[-2],
+            "ranks": any(tensor.ndim != 4 or len(tensor) != len(q) for tensor in (q, k, v)),
+            "empty": not q.numel() or not k.numel(),
+        }
 
 
 def hold_with_lse(trial: Trial, call: Call, got: Results, mistakes: Iterable[Mistake] = ()) -> None:
@@ -59,3 +63,9 @@ def hold_with_lse(trial: Trial, call: Call, got: Results, mistakes: Iterable[Mis
     if "lse" in got and not trial.compile_only and got["lse"].isinf().any():
         expected = replace(call, upstream={}).balls(trial, "strict")["lse"].mid
         trial.exact("lse is -inf", got["lse"].isinf(), expected.isinf())
+
+
+def hold_inferred(trial: Trial, call: Call, inferred: Results | None, got: Results) -> None:
+    """`inferred` is the same call's result without gradients, which often takes another path."""
+    if inferred and not all(torch.equal(result, got[name]) for name, result in inferred.items()):
+        hold_with_lse(trial, replace(call, upstream={}), inferred)

@@ -46,6 +46,13 @@ class AttentionCase(Case):
     mask_layout: Layout = CONTIGUOUS
     upstream_layout: Layout = CONTIGUOUS
     law: str = ""  # a key of `laws.LAWS`, checked once the results are within their bounds
+    window: tuple[int | None, int | None] | None = None
+    key_lengths: str = ""  # a regime of `options.key_lengths` or `options.valid_key_lengths`
+    softcap: float | None = None
+    alibi: str = ""  # the slopes' axes
+    sinks: str = ""  # "normal", "heavy" or "extreme"
+    lse: str = ""  # "returned", "differentiated", or "differentiated alone"
+    small_layout: Layout = CONTIGUOUS  # of lengths, block tables, slopes and sinks
 
     @property
     def heads(self) -> int:
@@ -63,6 +70,18 @@ class AttentionCase(Case):
     def has_deep_rows(self) -> bool:
         """Whether all that some row sees lies under a huge finite bias."""
         return self.bias == "depths" or (self.empty_rows and self.mask_as in ("lowest", "deep"))
+
+    @property
+    def is_served(self) -> bool:
+        """Whether it has an option that torch's signature lacks."""
+        return any((self.window, self.key_lengths, self.softcap, self.alibi, self.sinks, self.lse))
+
+    @property
+    def fewest_keys(self) -> int:
+        """With fewer, the window or the causal mask leaves some query no key."""
+        left, right = self.window or (None, None)
+        reach = left if self.align == "upper_left" else 0 if self.causal else right
+        return 1 if reach is None else max(1, self.queries - reach)
 
     def shape_of(self, axes: str) -> Shape:
         sizes = {"o": 2, "b": self.batch, "h": self.heads, "q": self.queries, "k": self.keys, "1": 1}
@@ -101,14 +120,7 @@ class SdpaCase(AttentionCase):
 class OptionsCase(AttentionCase):
     """For `rudnn.attention`."""
 
-    window: tuple[int | None, int | None] | None = None
-    key_lengths: str = ""  # "ragged", "some zero" or "out of range"
-    softcap: float | None = None
-    alibi: str = ""  # the slopes' axes
-    sinks: str = ""  # "normal" or "extreme"
-    lse: str = ""  # "returned", "differentiated", or "differentiated alone"
     bias_axes: str | None = None  # None is the mask's
-    small_layout: Layout = CONTIGUOUS  # of lengths, block tables, slopes and sinks
     prepared: bool = False  # the mask goes through prepare_mask
     unseen_nan: bool = False  # keys that the window or causality hides from every query hold NaN
 
@@ -117,7 +129,10 @@ class OptionsCase(AttentionCase):
 class VarlenCase(OptionsCase):
     """`batch` sequences, of at most `queries` queries and `keys` keys."""
 
-    sequences: str = "ragged"  # or "same" for queries and keys, "some empty", "out of range", "disordered"
+    # How the queries' lengths relate to the keys': "ragged" is not at all. Or "same", "longer keys", "reversed",
+    # "some empty", "out of range", "disordered".
+    sequences: str = "ragged"
+    lengths: str = ""  # or "equal", "at edges", "mostly one" or "some zero"
     spare_tokens: int = 0  # after the last sequence
     max_seqlens: tuple[int, int] | None = None  # the hints; None is the longest lengths plus the spare tokens
 

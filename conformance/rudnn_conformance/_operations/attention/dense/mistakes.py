@@ -16,12 +16,24 @@ _LONGEST_TELLING_ROW = 256
 
 def known_mistakes(call: Call) -> Iterator[Mistake]:
     """For a dense call, in the spelling of `scaled_dot_product_attention` or of `attention`."""
-    for family in (_causal, _mask, _bias, _scale, _heads, _lse):
+    for family in (_causal, _mask, _bias, _scale, _heads, _serving, _lse):
         yield from family(call)
     # In a long row, a few keys too many or too few move the result as little as TF32 does.
     if call.arguments[0].dtype == torch.float32 and call.arguments[1].shape[-2] <= _LONGEST_TELLING_ROW:
         sentence = "The error is small enough for float32 products computed in TF32. If that is intended, declare tf32."
         yield sentence, replace(call, tf32=True)
+
+
+def option_mistakes(call: Call, *, may_realign: bool = False) -> Iterator[Mistake]:
+    """For a call on packed or paged keys. `may_realign` if the subject can declare its alignment."""
+    if call.options.get("causal"):
+        yield "The causal mask is ignored.", call.with_options(causal=False)
+    if call.options.keys() & {"causal", "window", "alibi_slopes"}:
+        other = "upper_left" if call.for_model["align"] == "lower_right" else "lower_right"
+        advice = f" If that is intended, declare align={other!r}." if may_realign else ""
+        yield f"The queries are aligned {other.replace('_', '-')}.{advice}", call.telling_model(align=other)
+    for family in (_scale, _serving, _lse):
+        yield from family(call)
 
 
 def _given(call: Call, *names: str, floating: bool | None = None) -> str | None:
@@ -112,6 +124,22 @@ def _heads(call: Call) -> Iterator[Mistake]:
         ("Heads are grouped otherwise: every query head reads the first key head.", heads * 0),
     ):
         yield sentence, replace(call, arguments=(q, k.index_select(-3, read), v.index_select(-3, read)), upstream={})
+
+
+def _serving(call: Call) -> Iterator[Mistake]:
+    for name in ("window", "softcap", "alibi_slopes", "sinks", "key_lengths"):
+        if call.options.get(name) is not None and f"d{name}" not in call.leaves:
+            yield f"The argument {name} is ignored.", call.telling_model(**{name: None})
+    left, right = call.options.get("window") or (None, None)
+    if left:
+        sentence = "The window is one key short on the left: `left` counts the keys before the query's own."
+        yield sentence, call.with_options(window=(left - 1, right))
+    if right is not None and not _given(call, "is_causal", "causal"):
+        yield "The window's right side is ignored.", call.with_options(window=(left, None))
+    for name, what in (("alibi_slopes", "ALiBi is"), ("sinks", "The sinks are")):
+        if (given := call.options.get(name)) is not None:
+            sentence = f"{what} taken in base 2 without being multiplied by log2(e)."
+            yield sentence, call.with_options(**{name: given.detach().float() * math.log(2)})
 
 
 def _lse(call: Call) -> Iterator[Mistake]:

@@ -13,24 +13,26 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import rudnn
-import rudnn_reference
 from rudnn import runtime
 from rudnn_conformance._cases.strategies import GRID_LIMIT
-from rudnn_conformance._cases.supports import Supports
+from rudnn_conformance._cases.supports import SERVING_FEATURES, Supports
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._judging.call import Call
 from rudnn_conformance._judging.verdict import NotRunError
-from rudnn_conformance._operations.attention import dropout, strata, tensors
-from rudnn_conformance._operations.attention.calls import AttentionCall
+from rudnn_conformance._operations.attention import dropout, options, strata, tensors
+from rudnn_conformance._operations.attention.calls import AttentionCall, hold_inferred, hold_with_lse
 from rudnn_conformance._operations.attention.cases import USUAL_AXES, SdpaCase
 from rudnn_conformance._operations.attention.dense.captured import CAPTURE
 from rudnn_conformance._operations.attention.dense.laws import LAWS
 from rudnn_conformance._operations.attention.dense.mistakes import known_mistakes
-from rudnn_conformance._operations.attention.faults import FAULTS
+from rudnn_conformance._operations.attention.dense.model import sdpa_model
+from rudnn_conformance._operations.attention.faults import FAULTS, serving
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled, with_all_features
+from rudnn_conformance._operations.attention.strata.declared import only_declared
 from rudnn_conformance._operations.attention.strata.values import tracked_cases
 from rudnn_conformance.suite import Operation, RunSettings, Stratum, Trial
 
+_TORCH_FEATURES = ("mask", "bias", "causal", "scale", "dropout", "gqa", "cross", "value_size", "ranks", "empty")
 _MOST_MODELLED_SCORES = 2**18  # past this, the model takes a sample of the rows
 _TELLING_ROWS = (0, 1, 2, 3, 31, 32, 63, 64, 127, 128, 191, 192, 255, 256, 511, 512)  # the first, and at tiles' edges
 _MOST_SIMULATED = {"scores": 2**21, "length": 2**13}
@@ -47,27 +49,18 @@ def _strata(settings: RunSettings) -> Iterator[Stratum]:
 def _valid(case: SdpaCase, supports: Supports, sends_extras: bool) -> SdpaCase:
     """The nearest case that torch's math backend accepts and that the subject declares."""
     plain, features = SdpaCase(), set(supports.features)
-    fields_of = {
-        "causal": ("causal",),
-        "scale": ("scale",),
-        "gqa": ("group", "enable_gqa", "value_heads"),
-        "value_size": ("value_size",),
-        "ranks": ("axes", "value_heads"),
-        "dropout": ("dropout_p",),
-        "bias": ("bias", "mask_as"),
-    }
-    dropped = [name for feature, names in fields_of.items() if feature not in features for name in names]
-    dropped += [] if supports.gradients else ["gradients"]
-    dropped += [] if features & {"mask", "bias"} else ["mask"]
-    case = replace(case, **{name: getattr(plain, name) for name in dropped})
+    case = only_declared(case, supports)
+    if (case.window or case.key_lengths) and not supports.empty_rows:
+        case = replace(case, mask="")  # between them, they might hide all of a row
     if case.mask_as == "boolean" and (case.bias or "mask" not in features):
         case = replace(case, mask_as="-inf")
     if case.mask_as in ("boolean", "-inf") and not supports.empty_rows:
         case = replace(case, empty_rows=False)
     if not sends_extras and (case.mask or case.bias):
         case = replace(case, causal=False)  # torch's backends disagree on the pair
-    align = supports.align if case.causal else plain.align
-    overhangs = align == "lower_right" and case.queries > case.keys and not supports.empty_rows
+    align = supports.align if case.causal or case.window or case.alibi else plain.align
+    fewest_keys = replace(case, align=align).fewest_keys
+    overhangs = fewest_keys > max(case.keys, 1) and not supports.empty_rows
     if "cross" not in features or overhangs or case.aliased or "q" in case.packed:
         case = replace(case, queries=case.keys)
     if case.aliased:
@@ -100,6 +93,12 @@ def _call(trial: Trial, case: SdpaCase, values: Values) -> Call:
     matrices = ((case.queries, case.head_size), (case.keys, case.head_size), (case.keys, case.width))
     shapes = [outer + matrix for outer, matrix in zip(leading, matrices, strict=True)]
     made = dict(zip("qkv", tensors.operands(case, values, shapes, attn_mask), strict=True))
+    served = options.serving_options(trial, case, values)
+    if case.key_lengths:
+        lengths = options.valid_key_lengths(case, values, case.fewest_keys)
+        past = torch.arange(case.keys)[:, None] >= lengths[:, None, None, None]
+        made["k"], made["v"] = options.with_stale_keys(case, made["k"], made["v"], past)
+        served["key_lengths"] = trial.place("key_lengths", lengths, case.small_layout)
     packed = tensors.packed(trial, case, made)
     q, k, v = (
         packed[name] if name in packed else tensors.placed(trial, case, name, made[name], shape)
@@ -116,17 +115,18 @@ def _call(trial: Trial, case: SdpaCase, values: Values) -> Call:
     call = AttentionCall(
         trial.model,
         (q, k, v),
-        {name: value for name, value in given.items() if value is not None},
-        tensors.leaves(case, q=q, k=k, v=v, bias=bias),
+        {name: value for name, value in given.items() if value is not None} | served,
+        tensors.leaves(case, q=q, k=k, v=v, bias=bias, sinks=served.get("sinks")),
         {"out": tensors.upstream(trial, case, values, out_shape, rows)} if case.gradients else {},
         {"align": case.align, "rows": rows},
         case.seed if case.dropout_p else None,
+        options.results_of(case),
     )
     return call.telling_model(dropout_keep=dropout.kept_pattern(trial, call)) if case.dropout_p else call
 
 
 def _sampled_rows(case: SdpaCase, values: Values) -> Tensor | None:
-    if case.queries < 64 or case.batch * case.heads * case.queries * case.keys <= _MOST_MODELLED_SCORES:
+    if case.lse or case.queries < 64 or case.batch * case.heads * case.queries * case.keys <= _MOST_MODELLED_SCORES:
         return None
     anywhere = values.integers("rows", (96 if case.statistical else 12,), 0, case.queries - 1)
     last = torch.arange(case.queries - 12, case.queries)
@@ -144,9 +144,8 @@ def _check(case: SdpaCase, trial: Trial) -> None:
 
     inferred = call.forward(trial, tracked=False) if trial.settings.foreign and call.leaves else None
     got = call.run(trial)
-    call.hold(trial, got, known_mistakes(call))
-    if inferred and not torch.equal(inferred["out"], got["out"]):  # inference often takes another path
-        replace(call, upstream={}).hold(trial, inferred)
+    hold_with_lse(trial, call, got, known_mistakes(call))
+    hold_inferred(trial, call, inferred, got)
     if case.law:
         LAWS[case.law](trial, call, got, lambda: _call(trial, case, Values(case.seed + 1)))
 
@@ -177,9 +176,9 @@ def _check_ends(trial: Trial, call: Call, axis: int) -> None:
     sample.hold(trial, at_ends(got), positions={name: {axis: ends} for name in got})
 
 
-def math_backend(*arguments: Any, **options: Any) -> Tensor:
+def math_backend(*arguments: Any, **keywords: Any) -> Tensor:
     with sdpa_kernel(SDPBackend.MATH):
-        return functional.scaled_dot_product_attention(*arguments, **options)
+        return functional.scaled_dot_product_attention(*arguments, **keywords)
 
 
 SDPA = Operation(
@@ -188,9 +187,9 @@ SDPA = Operation(
     _strata,
     _check,
     subject=rudnn.scaled_dot_product_attention,
-    model=rudnn_reference.scaled_dot_product_attention,
-    features=("mask", "bias", "causal", "scale", "dropout", "gqa", "cross", "value_size", "ranks", "empty"),
+    model=sdpa_model,
+    features=(*_TORCH_FEATURES, *SERVING_FEATURES),
     capture=CAPTURE,
     peers={"torch": functional.scaled_dot_product_attention, "torch math": math_backend},
-    faults=FAULTS,
+    faults=(FAULTS, serving.DENSE),
 )

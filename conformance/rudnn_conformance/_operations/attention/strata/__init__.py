@@ -6,7 +6,7 @@ and leaves out the shortcuts.
 
 from collections.abc import Iterator
 
-from rudnn_conformance._operations.attention.strata import hiding, shapes, shortcuts, usage, values, workloads
+from rudnn_conformance._operations.attention.strata import hiding, serving, shapes, shortcuts, usage, values, workloads
 from rudnn_conformance._operations.shared.stratum_specs import StratumSpec
 from rudnn_conformance.suite import RunSettings
 
@@ -24,6 +24,7 @@ _FAMILIES = (
     usage.mixed_specs,
     workloads.workload_specs,
     shortcuts.shortcut_specs,
+    serving.serving_specs,
 )
 
 

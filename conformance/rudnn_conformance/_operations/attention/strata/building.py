@@ -9,7 +9,7 @@ from typing import Any
 from hypothesis import strategies as st
 
 from rudnn_conformance._cases import strategies
-from rudnn_conformance._cases.supports import FEATURES, Supports
+from rudnn_conformance._cases.supports import DEFAULT_FEATURES, Supports
 from rudnn_conformance._operations.attention.cases import AttentionCase
 from rudnn_conformance._operations.attention.strata.fields import EVERY_GRADIENT, SAME, head_size_near, one
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec, strata_of
@@ -75,7 +75,7 @@ def settled(case: AttentionCase) -> Any:
         case = replace(case, mask_as="boolean", empty_rows=False)
     # A bias that only hides needs no gradient, and many functions take another path when it does not.
     learned = case.bias not in ("", "depths")
-    inputs = {"q": True, "k": True, "v": True, "bias": learned, "sinks": getattr(case, "sinks", "")}
+    inputs = {"q": True, "k": True, "v": True, "bias": learned, "sinks": case.sinks}
     # Recomputed scores of this size may differ from the forward pass's by more than 1, so any gradient can result.
     steep = case.scores in ("powers", "far powers", "huge")
     steep |= case.scores == "in the thousands" and case.dtype != "float32"
@@ -106,5 +106,5 @@ def _tile_count(case: AttentionCase) -> int:
 
 def with_all_features(settings: RunSettings) -> RunSettings:
     """Dropout is not among the default features, but rudnn's own kernels have it."""
-    everything = Supports(features=FEATURES, tf32=settings.supports.tf32)
+    everything = Supports(features=(*DEFAULT_FEATURES, "dropout"), tf32=settings.supports.tf32)
     return replace(settings, supports=everything) if settings.sends_extras else settings

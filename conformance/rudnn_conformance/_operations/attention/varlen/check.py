@@ -1,6 +1,8 @@
 """One case of attention on packed sequences."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
@@ -8,27 +10,55 @@ import torch.nn.functional as functional
 from torch import Tensor
 
 import rudnn
+import rudnn_reference
 from rudnn import runtime
 from rudnn_conformance._cases.values import Values
+from rudnn_conformance._judging.call import Call
 from rudnn_conformance._operations.attention import dropout, options, tensors
-from rudnn_conformance._operations.attention.calls import AttentionCall, hold_with_lse
+from rudnn_conformance._operations.attention.calls import AttentionCall, hold_inferred, hold_with_lse
 from rudnn_conformance._operations.attention.cases import VarlenCase
+from rudnn_conformance._operations.attention.dense.laws import LAWS
+from rudnn_conformance._operations.attention.dense.mistakes import option_mistakes
+from rudnn_conformance._operations.attention.faults import serving
 from rudnn_conformance._operations.attention.strata.own import varlen_specs
-from rudnn_conformance.suite import Trial
+from rudnn_conformance._operations.attention.varlen.strata import FEATURES, foreign_strata
+from rudnn_conformance.suite import Operation, RunSettings, Stratum, Trial
 
 
-def _cumulative_lengths(case: VarlenCase, values: Values, name: str, most: int) -> Tensor:
+@dataclass(frozen=True)
+class _VarlenCall(AttentionCall):
+    def storage_features(self) -> dict[str, object]:
+        q, k, _, cu_q, cu_k, *_ = self.arguments
+        empty = (cu_q.diff() == 0).any() or (cu_k.diff() == 0).any()
+        return {"gqa": k.shape[1] < q.shape[1], "cross": not torch.equal(cu_q, cu_k), "empty": empty}
+
+
+def _lengths(case: VarlenCase, values: Values, name: str, most: int) -> Tensor:
     lengths = values.integers(name, (case.batch,), min(1, most), most)
+    if case.lengths == "equal":
+        lengths[:] = most
+    if case.lengths == "at edges":
+        lengths = ((lengths + 15) // 16 * 16 + (torch.arange(case.batch) + 1) % 3 - 1).clamp(max=most)
+    if case.lengths == "mostly one" and (name == "queries" or case.sequences == "same"):
+        lengths[torch.arange(case.batch) % 4 != 3] = min(1, most)
+    if case.lengths == "some zero":  # the first, the last, and two in a row
+        lengths[[0, case.batch // 2, (case.batch - 1) // 2, -1]] = 0
     lengths[case.seed % case.batch] = most
     if case.sequences == "some empty":
         lengths[(torch.arange(case.batch) + (name == "keys")) % 3 == 1] = 0
-    return functional.pad(lengths.cumsum(0), (1, 0)).int()
+    return lengths
 
 
-def check(case: VarlenCase, trial: Trial) -> None:
-    values = trial.values
-    cu_k = _cumulative_lengths(case, values, "keys", case.keys)
-    cu_q = cu_k.clone() if case.sequences == "same" else _cumulative_lengths(case, values, "queries", case.queries)
+def _cumulative_lengths(case: VarlenCase, values: Values) -> list[Tensor]:
+    """Of the queries and of the keys."""
+    queries, keys = _lengths(case, values, "queries", case.queries), _lengths(case, values, "keys", case.keys)
+    queries = {"same": keys, "reversed": keys.flip(0)}.get(case.sequences, queries)
+    keys = keys.maximum(queries) if case.sequences == "longer keys" else keys
+    return [functional.pad(lengths.cumsum(0), (1, 0)).int() for lengths in (queries, keys)]
+
+
+def _call(trial: Trial, case: VarlenCase, values: Values) -> Call:
+    cu_q, cu_k = _cumulative_lengths(case, values)
     used_q, used_k = int(cu_q[-1]), int(cu_k[-1])
     shapes = options.operand_shapes(case, (case.heads, used_q), (case.key_heads, used_k))
     made = tensors.operands(case, values, shapes)
@@ -48,14 +78,15 @@ def check(case: VarlenCase, trial: Trial) -> None:
         if case.sequences == "disordered":
             edges.copy_(values.integers("disorder", edges.shape, -20, 2 * int(edges[-1])).flip(0))
     given = options.score_options(trial, case, values)
-    given["dropout_p"] = case.dropout_p
+    given |= {"dropout_p": case.dropout_p} if case.dropout_p else {}
     starts = trial.place("cu_seqlens_q", cu_q, case.small_layout), trial.place("cu_seqlens_k", cu_k, case.small_layout)
-    call = AttentionCall(
+    call = _VarlenCall(
         trial.model,
         (q, k, v, *starts, *(case.max_seqlens or longest)),
         given,
         tensors.leaves(case, q=q, k=k, v=v, sinks=given.get("sinks")),
         options.upstream_with_lse(trial, case, values, grad_out),
+        {"align": case.align},
         seed=case.seed if case.dropout_p else None,
         results=options.results_of(case),
     )
@@ -65,12 +96,23 @@ def check(case: VarlenCase, trial: Trial) -> None:
         corners = zip(cu_q[:-1].tolist(), cu_k[:-1].tolist(), strict=True)
         by_sequence = [roomy[:, row : row + longest[0], col : col + longest[1]] for row, col in corners]
         call = call.telling_model(dropout_keep=torch.stack(by_sequence))
+    return call
+
+
+def check(case: VarlenCase, trial: Trial) -> None:
+    call = _call(trial, case, trial.values)
     if case.sequences == "disordered":  # sequences overlap, so there is no right answer, but it must stay in bounds
         with runtime.watching(may_race=True):
             shape = call.run(trial)["out"].shape
-        trial.require(shape == grad_out.shape, "out", f"has shape {[*shape]}", check="signature")
-    else:
-        hold_with_lse(trial, call, call.run(trial))
+        expected = (*call.arguments[0].shape[:-1], case.width)
+        trial.require(shape == expected, "out", f"has shape {[*shape]}", check="signature")
+        return
+    inferred = call.forward(trial, tracked=False) if trial.settings.foreign and call.leaves else None
+    got = call.run(trial)
+    hold_with_lse(trial, call, got, option_mistakes(call, may_realign=True))
+    hold_inferred(trial, call, inferred, got)
+    if case.law:
+        LAWS[case.law](trial, call, got, lambda: _call(trial, case, Values(case.seed + 1)))
 
 
 def _packed(dense: Tensor, spare_tokens: int) -> Tensor:
@@ -78,4 +120,17 @@ def _packed(dense: Tensor, spare_tokens: int) -> Tensor:
     return functional.pad(dense[0], (0, 0, 0, spare_tokens), value=math.nan).transpose(0, 1)
 
 
-VARLEN = options.own_suite("varlen_attention", VarlenCase, varlen_specs, check, rudnn.varlen_attention)
+def _strata(settings: RunSettings) -> Iterator[Stratum]:
+    return options.own_strata(VarlenCase, varlen_specs, settings) if settings.sends_extras else foreign_strata(settings)
+
+
+VARLEN = Operation(
+    "varlen_attention",
+    VarlenCase,
+    _strata,
+    check,
+    subject=rudnn.varlen_attention,
+    model=rudnn_reference.varlen_attention,
+    features=FEATURES,
+    faults=serving.VARLEN,
+)
