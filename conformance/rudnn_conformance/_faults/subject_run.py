@@ -38,7 +38,9 @@ class SubjectRun:
     def settings(self) -> RunSettings:
         foreign, precision = self.subject.foreign, self.subject.precision
         device = self.device if foreign else "cpu"  # only the interpreter runs a mutation
-        settings = RunSettings(profile=self.profile, seed=self.seed, device=device, precision=precision, foreign=foreign)
+        settings = RunSettings(
+            profile=self.profile, seed=self.seed, device=device, precision=precision, foreign=foreign
+        )
         return dataclasses.replace(settings, supports=self.subject.supports)
 
     @property
@@ -68,7 +70,9 @@ def measure(run: SubjectRun) -> Series:
             verdict, distances = observed(suite, case, settings, function)
         allclose = allclose or _rejects(Distances.not_close, distances, run, case)
         if twice_eager is False:
-            yardstick = _remembered(suite.name, case, settings.device, settings.foreign, subject.supports, eager, "relaxed")[1]
+            yardstick = _remembered(
+                suite.name, case, settings.device, settings.foreign, subject.supports, eager, "relaxed"
+            )[1]
             twice_eager = _rejects(partial(Distances.past_twice, eager=yardstick), distances, run, case)
         if not alarm and verdict.outcome in ("passed", "failed"):
             checked, worst = checked + 1, max(worst, verdict.worst_ratio or 0.0)
@@ -124,4 +128,6 @@ def _remembered(
 
 def _without_fault(run: SubjectRun, case: Case) -> tuple[Verdict, Distances]:
     subject = run.subject
-    return _remembered(subject.suite, case, run.settings.device, subject.foreign, subject.supports, subject.sound, subject.precision)
+    return _remembered(
+        subject.suite, case, run.settings.device, subject.foreign, subject.supports, subject.sound, subject.precision
+    )

@@ -140,7 +140,9 @@ class VarlenCase(OptionsCase):
 @dataclass(frozen=True, kw_only=True)
 class PagedCase(OptionsCase):
     page_size: int = 16
-    pages: str = "shuffled"  # or "shared" between items, "out of range", "one missing" or "freed"
+    # Or "shared" between items. For anyone's function also "in order", "almost in order", "in a large pool" and
+    # "in a wide table"; for rudnn's "out of range", "one missing" and "freed".
+    pages: str = "shuffled"
     # With `ragged`, q is (tokens, H, D) and one item has `queries` queries. The others have any number from 1
     # ("uneven"), have 1 ("decoding"), or include one with 0 ("some empty"). Bad offsets: "out of range", "disordered".
     ragged: str = ""

@@ -20,7 +20,7 @@ from rudnn_conformance._operations.shared.stratum_specs import StratumSpec
 from rudnn_conformance.suite import RunSettings, Stratum, Trial
 from rudnn_reference.parts import seen_keys
 
-_STALE_VALUE = 1024.0
+_STALE_VALUE = 64.0
 
 
 def own_strata(case_type: type, specs: Callable[[], Iterator[StratumSpec]], settings: RunSettings) -> Iterator[Stratum]:

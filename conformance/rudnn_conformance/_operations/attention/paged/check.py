@@ -1,6 +1,7 @@
 """One case of attention on a paged cache."""
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 
 import torch
@@ -8,24 +9,42 @@ import torch.nn.functional as functional
 from torch import Tensor
 
 import rudnn
+import rudnn_reference
 from rudnn import runtime
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._judging.call import Call
 from rudnn_conformance._operations.attention import options, tensors
 from rudnn_conformance._operations.attention.calls import AttentionCall, hold_with_lse
 from rudnn_conformance._operations.attention.cases import PagedCase
+from rudnn_conformance._operations.attention.dense.laws import LAWS
+from rudnn_conformance._operations.attention.dense.mistakes import option_mistakes
+from rudnn_conformance._operations.attention.faults import serving
+from rudnn_conformance._operations.attention.paged.strata import FEATURES, foreign_strata
+from rudnn_conformance._operations.attention.paged.valid_call import query_counts, valid_call
 from rudnn_conformance._operations.attention.strata.own import paged_specs
-from rudnn_conformance.suite import Trial
+from rudnn_conformance.suite import Operation, RunSettings, Stratum, Trial
 
 
 def check(case: PagedCase, trial: Trial) -> None:
+    if trial.settings.sends_extras:
+        _check_with_own_conventions(case, trial)
+        return
+    call = valid_call(trial, case, trial.values)
+    got = call.run(trial)
+    hold_with_lse(trial, call, got, option_mistakes(call))
+    if case.law:
+        LAWS[case.law](trial, call, got, lambda: valid_call(trial, case, Values(case.seed + 1)))
+
+
+def _check_with_own_conventions(case: PagedCase, trial: Trial) -> None:
+    """rudnn's function reads nothing that no query sees, and has an answer to each kind of bad input."""
     values, per_item = trial.values, math.ceil(case.keys / case.page_size)
     page_count, capacity = case.batch * per_item + 2, per_item * case.page_size
     order = values.uniform("pages", (page_count,))
     order[-1] = 0  # the last page lies furthest into the cache, so it is always read
     table = order.argsort()[:-2].reshape(case.batch, per_item)
     lengths = options.key_lengths(case, values, capacity if case.key_lengths == "out of range" else case.keys)
-    counts = _query_counts(case, values)
+    counts = query_counts(case, values)
     if case.ragged and case.key_lengths == "ragged":  # as in a server, the cache holds each query's own key
         lengths = lengths.maximum(counts.clamp(max=case.keys)).to(lengths.dtype)
     if case.pages == "shared":
@@ -55,9 +74,7 @@ def check(case: PagedCase, trial: Trial) -> None:
     by_slot = (keyed[0].masked_fill(unread[:, None], math.nan).transpose(0, 1) for keyed in dense)
     k, v = (keyed.unflatten(0, (page_count, -1)) for keyed in by_slot)
     caches = trial.place("k_cache", k, case.k_layout), trial.place("v_cache", v, case.v_layout)
-    given = options.score_options(trial, case, values)
-    if case.align == "lower_right":  # the default here, so leave it out
-        del given["align"]
+    given = options.score_options(trial, case, values, usual_align="lower_right")
     if case.ragged:
         q = functional.pad(q[0], (0, 0, 0, case.spare_tokens), value=math.nan).transpose(0, 1)
         starts = _query_starts(case, values, counts).to(lengths.dtype)
@@ -81,17 +98,6 @@ def check(case: PagedCase, trial: Trial) -> None:
     hold_with_lse(trial, call, got)
 
 
-def _query_counts(case: PagedCase, values: Values) -> Tensor:
-    if not case.ragged:
-        return torch.full((case.batch,), case.queries)
-    most = min(1, case.queries) if case.ragged == "decoding" else case.queries
-    counts = values.integers("query counts", (case.batch,), min(1, most), most)
-    if case.ragged == "some empty":
-        counts[(case.seed + 1) % case.batch] = 0
-    counts[case.seed % case.batch] = case.queries
-    return counts
-
-
 def _query_starts(case: PagedCase, values: Values, counts: Tensor) -> Tensor:
     starts = functional.pad(counts.cumsum(0), (1, 0))
     if case.ragged == "out of range":
@@ -109,4 +115,18 @@ def _require_refusal(trial: Trial, call: Call) -> None:
     trial.require(refused, "block_table", "a query sees a page out of range, and the call raised no ValueError")
 
 
-PAGED = options.own_suite("paged_attention", PagedCase, paged_specs, check, rudnn.paged_attention)
+def _strata(settings: RunSettings) -> Iterator[Stratum]:
+    return options.own_strata(PagedCase, paged_specs, settings) if settings.sends_extras else foreign_strata(settings)
+
+
+PAGED = Operation(
+    "paged_attention",
+    PagedCase,
+    _strata,
+    check,
+    subject=rudnn.paged_attention,
+    model=rudnn_reference.paged_attention,
+    features=FEATURES,
+    differentiable=False,
+    faults=serving.PAGED,
+)

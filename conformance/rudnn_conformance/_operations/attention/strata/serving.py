@@ -6,7 +6,6 @@ from itertools import combinations, product
 
 from hypothesis import strategies as st
 
-from rudnn_conformance._cases.supports import SERVING_FEATURES
 from rudnn_conformance._operations.attention.strata.fields import ALONE, SAME, head_size_near, one
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec, supported
 from rudnn_conformance.suite import Layout, RunSettings
@@ -87,7 +86,9 @@ def _joint_specs(base: StratumSpec, features: list[StratumSpec], settings: RunSe
     for size in dict.fromkeys(head_size_near(settings, size) for size in (64, 128, 256)):
         fields = every | {"head_size": size, "causal": True, "group": 2, "key_heads": 1}
         yield replace(base, each_dtype=True) | StratumSpec(f"all at once, head size {size}", fields)
-    yield base | StratumSpec("strided lengths, slopes and sinks", every | {"small_layout": Layout(step=2)}, ("strided",))
+    yield base | StratumSpec(
+        "strided lengths, slopes and sinks", every | {"small_layout": Layout(step=2)}, ("strided",)
+    )
 
 
 def _strategy(value: object) -> st.SearchStrategy[object]:
