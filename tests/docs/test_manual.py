@@ -11,7 +11,7 @@ from rudnn_conformance import Supports, check_attention
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["library.md", "numerics.md", "operations.md"])
+@pytest.mark.parametrize("page", ["library.md", "numerics.md", "operations.md", "serving.md"])
 def test_examples_run(page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     assert examples

@@ -26,6 +26,9 @@ DEFAULT_FEATURES = (
 )
 SERVING_FEATURES = ("window", "softcap", "alibi", "sinks", "lse", "key_lengths")
 FEATURES = (*DEFAULT_FEATURES, "dropout", *SERVING_FEATURES, "ragged")
+SIGNATURES = ("flash_attn",)  # beside each operation's own
+_FLASH_DEFAULTS = ("causal", "scale", "gqa", "cross")
+_NOT_IN_FLASH = ("mask", "bias", "ranks", "sinks", "ragged")
 _ALIASES = {"attn_mask": "mask", "is_causal": "causal", "enable_gqa": "gqa", "dropout_p": "dropout"}
 _ALIASES |= {"alibi_slopes": "alibi", "return_lse": "lse"}
 
@@ -43,6 +46,8 @@ class Supports:
     align: where a causal mask, a window and ALiBi sit when Lq differs from Lk, "upper_left" or "lower_right".
     empty_rows: whether a row with no visible key gives zeros. If not, no such row is sent.
     tf32: whether float32 products may be computed in TF32.
+    signature: "flash_attn" if an attention function has FlashAttention 2's arguments and conventions. It is then
+        aligned lower-right, and the default features are causal, scale, gqa and cross.
 
     A run does not pass if a type, head size, page size, feature or layout that is listed here was never checked. The
     same goes for gradients=True.
@@ -57,6 +62,7 @@ class Supports:
     align: str = "upper_left"
     empty_rows: bool = True
     tf32: bool = False
+    signature: str | None = None
 
     def __init__(
         self,
@@ -70,6 +76,7 @@ class Supports:
         align: str = "upper_left",
         empty_rows: bool = True,
         tf32: bool = False,
+        signature: str | None = None,
     ) -> None:
         flags = {"gradients": True if gradients is None else gradients, "empty_rows": empty_rows, "tf32": tf32}
         for name, flag in flags.items():
@@ -92,7 +99,17 @@ class Supports:
         # The very objects, so that `dataclasses.replace` does not turn a default into a declaration.
         defaults = {name: value for name, value in given.items() if value is getattr(Supports, name)}
         explicit = given.keys() - defaults.keys() | ({"gradients"} if gradients else set())
-        vars(self).update(defaults, _explicit=frozenset(explicit))
+        vars(self).update(defaults, _explicit=frozenset(explicit), signature=signature)
+        if signature is not None:
+            _chosen("signature", [signature], SIGNATURES)
+            self._adopt_flash_conventions(usual=features is DEFAULT_FEATURES or features is _FLASH_DEFAULTS)
+
+    def _adopt_flash_conventions(self, usual: bool) -> None:
+        vars(self)["align"] = "lower_right"
+        if usual:
+            vars(self).update(features=_FLASH_DEFAULTS, _explicit=self.explicit - {"features"})
+        if lacking := [name for name in self.features if name in _NOT_IN_FLASH]:
+            raise ValueError(f"features got {lacking[0]!r}, which the signature flash_attn has no way to send")
 
     @property
     def explicit(self) -> frozenset[str]:

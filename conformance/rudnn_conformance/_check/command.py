@@ -41,6 +41,11 @@ def suite_runs_of(
 ) -> dict[str, SuiteRun]:
     """`specs` holds the SPEC given with each flag: registered operations, or else "operation" and "subject"."""
     folder = str(Path.cwd())
+    if signature := settings.supports.signature:
+        if inputs or "operation" in specs:
+            raise ValueError("--signature does not go with --inputs or --operation")
+        for key in specs:
+            _operations.operation(key).require_signature(signature)
     if "operation" in specs:
         run = SuiteRun.of_operation(specs["operation"], settings, specs["subject"], folder)
         return {run.suite: run}

@@ -1,5 +1,6 @@
 """Run a suite in this process: the Python entry points."""
 
+import dataclasses
 import inspect
 import os
 import threading
@@ -34,12 +35,14 @@ def check(
     seed: int = 0,
     device: str = "auto",
     supports: Supports = _EVERYTHING,
+    signature: str | None = None,
 ) -> Report:
     """Hold `fn` to the exact model of an operation.
 
     profile: "quick", "ci" or "nightly". precision: the class required, "strict" or "relaxed".
     device: "auto", "cpu" or "cuda"; or "sm_90" or "sm_80", to compile for that GPU and emulate it on the CPU.
     supports: what `fn` declares; it is sent nothing else.
+    signature: "flash_attn" for an attention function with the arguments and conventions of FlashAttention 2.
     Returns a report with `.passed` and a readable `str()`. Under pytest, one that did not pass is also printed.
     """
     if not isinstance(operation, Operation):
@@ -48,6 +51,8 @@ def check(
         raise TypeError(f"fn must be a function that computes {operation.name}, got {type(fn).__name__}")
     if not isinstance(supports, Supports):
         raise TypeError(f"supports must be a rudnn_conformance.Supports, got {type(supports).__name__}")
+    supports = supports if signature is None else dataclasses.replace(supports, signature=signature)
+    operation.require_signature(supports.signature)
     device = resolve_device(device, own_kernels=False)
     settings = RunSettings(
         profile=profile, seed=seed, device=device, precision=precision, supports=supports, foreign=True

@@ -20,6 +20,7 @@ from rudnn_conformance._workers.processes import start_server
 _KEYS = sorted(REGISTERED)
 _SUITES = f"{', '.join(FOLDERS)}, or one suite of the table. Default: all."
 _WORKERS = "Worker processes. Default: up to 4 if emulating or interpreting all suites, else 1."
+_SIGNATURE = "Your attention function has the arguments and conventions of FlashAttention 2."
 _INPUTS = "Check on tensors from your model (safetensors)."
 
 
@@ -64,6 +65,7 @@ def check(
     ] = None,
     empty_rows: Annotated[bool, typer.Option(help="Whether it takes rows with no visible key.")] = True,
     tf32: Annotated[bool, typer.Option(help="Whether it may compute float32 products in TF32.")] = False,
+    signature: Annotated[str | None, typer.Option(metavar="flash_attn", help=_SIGNATURE)] = None,
     device: options.CheckDeviceOption = options.CheckDevice.auto,
     profile: options.ProfileOption = options.Profile.quick,
     seed: options.SeedOption = 0,
@@ -85,6 +87,7 @@ def check(
     lists["page_sizes"] = page_sizes
     with options.bad_arguments():
         declared: dict[str, Any] = {name: _split(text) for name, text in lists.items() if text is not None}
+        declared["signature"] = signature
         supports = Supports(**declared, align=align, gradients=gradients, empty_rows=empty_rows, tf32=tf32)
     _refuse_conflicts(suites or [], specs, inputs, supports)
     part = _parse_shard(shard)

@@ -45,6 +45,7 @@ class Operation(Suite):
     model: the function again, in ball arithmetic. It also takes `precision`, and `grad_out` if it has gradients.
     features: names that `check` passes to `trial.sends`. The verdict names each that no checked case had.
     differentiable: False if the operation has no gradients, so that the verdict does not miss them.
+    signatures: the values of `Supports.signature` in which `check` can call a function, beside its usual way.
     peers: other functions, by name, whose error is recorded beside yours in a tracked stratum.
     faults: wrong and correct functions, on which `rudnn faults` measures `strata` and `check`. Give a tuple
         for several sets, each with declarations of its own.
@@ -53,8 +54,13 @@ class Operation(Suite):
     model: Callable[..., Any] = field()
     features: tuple[str, ...] = ()
     differentiable: bool = True
+    signatures: tuple[str, ...] = ()
     capture: CaptureFormat | None = None
     faults: SeededFaults | tuple[SeededFaults, ...] = ()
+
+    def require_signature(self, signature: str | None) -> None:
+        if signature is not None and signature not in self.signatures:
+            raise ValueError(f"the signature {signature} does not apply to {self.name}")
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"\w[\w .-]*", self.name):

@@ -40,7 +40,7 @@ def capture_of(operation):
 
 
 def recognising(path):
-    return [key for key in _operations.REGISTERED if capture_of(key).recognises(path)]
+    return [key for key in _operations.REGISTERED if capture_of(key) and capture_of(key).recognises(path)]
 
 
 def outcomes(operation, path, function, settings=SETTINGS):

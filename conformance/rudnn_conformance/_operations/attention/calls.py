@@ -1,13 +1,15 @@
 """What attention adds to a Call: its LSE, its features, and a model that may take only a sample of the queries."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 import torch
 
 from rudnn_conformance._cases.features import head_size_feature
 from rudnn_conformance._judging.call import Call, Mistake, Results
+from rudnn_conformance._operations.attention import flash_attn
 from rudnn_conformance.suite import Trial
 from rudnn_reference import Ball
 
@@ -20,6 +22,7 @@ _FEATURE_OF |= {"is_causal": "causal", "dropout_p": "dropout", "alibi_slopes": "
 class AttentionCall(Call):
     dtypes: Mapping[str, torch.dtype] = field(default_factory=lambda: {"lse": torch.float32})
     retain_graph: bool = True
+    as_flash_attn: ClassVar[Callable[..., Any]] = flash_attn.dense
 
     def balls(self, trial: Trial, precision: str) -> Mapping[str, Ball]:
         """The classes differ in half precision only."""
@@ -28,6 +31,8 @@ class AttentionCall(Call):
     def forward(self, trial: Trial, *, tracked: bool = True) -> Results:
         if trial.settings.foreign:
             trial.sends(**self._features())
+        if trial.settings.supports.signature and not self.adapter:
+            return replace(self, adapter=partial(type(self).as_flash_attn, trial)).forward(trial, tracked=tracked)
         return super().forward(trial, tracked=tracked)
 
     def hold(self, trial: Trial, got: Results, mistakes: Iterable[Mistake] = (), **options: Any) -> None:

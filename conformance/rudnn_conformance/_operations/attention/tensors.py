@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._operations.attention import masks, regimes
 from rudnn_conformance._operations.attention.cases import AttentionCase, SdpaCase, Shape
@@ -18,12 +20,19 @@ def at_rank_4(shape: Shape) -> Shape:
     return (math.prod(padded[:-3]), *padded[-3:])
 
 
+def place_operand(trial: Trial, name: str, values: Tensor, layout: Layout = CONTIGUOUS, **options: Any) -> Tensor:
+    """As `trial.place`, for (B, H, L, D). The layout is that of the subject's view, which may be (B, L, H, D)."""
+    if not trial.settings.supports.signature:
+        return trial.place(name, values, layout, **options)
+    return trial.place(name, values.transpose(1, 2), layout, **options).transpose(1, 2).detach()
+
+
 def placed(
     trial: Trial, case: AttentionCase, name: str, values: Tensor, shape: Shape, dtype: torch.dtype | None = None
 ) -> Tensor:
     layout: Layout = getattr(case, f"{'mask' if name == 'bias' else name}_layout")
     overwritten = case.law == "overwrite" or (name == "mask" and getattr(case, "prepared", False))
-    tensor = trial.place(name, values, layout, dtype=dtype, writable=overwritten)
+    tensor = place_operand(trial, name, values, layout, dtype=dtype, writable=overwritten)
     return tensor if tensor.shape == shape else tensor.view(shape).detach()
 
 
@@ -32,7 +41,7 @@ def packed(trial: Trial, case: SdpaCase, operands: Mapping[str, Tensor]) -> dict
     if not case.packed:
         return {}
     parts, axis = [operands[name] for name in case.packed], case.packed_axis
-    buffer = trial.place(case.packed, torch.cat(parts, axis), case.k_layout)
+    buffer = place_operand(trial, case.packed, torch.cat(parts, axis), case.k_layout)
     views = buffer.split([part.shape[axis] for part in parts], axis)
     # With gradients, each role needs a leaf of its own.
     return {name: view.detach() if case.gradients else view for name, view in zip(case.packed, views, strict=True)}

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rudnn_conformance._judging.call import Call, Results
 from rudnn_conformance._judging.placed import same_bits
-from rudnn_conformance._operations.attention import dropout
+from rudnn_conformance._operations.attention import dropout, tensors
 from rudnn_conformance.suite import Trial
 from rudnn_reference import Ball, Precision
 
@@ -73,7 +73,7 @@ def _grow(trial: Trial, call: Call, got: Results, another: Another, *, in_place:
     """
     q, k, v = call.arguments
     empty = {"k cache": k.new_full(k.shape, math.nan), "v cache": v.new_full(v.shape, math.nan)}
-    caches = [trial.place(name, tensor, writable=True) for name, tensor in empty.items()]
+    caches = [tensors.place_operand(trial, name, tensor, writable=True) for name, tensor in empty.items()]
     for step, (short, new) in enumerate(_GROWTH):
         length = max(1, k.shape[-2] - short)
         first_new = max(0, length - (new or length))

@@ -28,7 +28,7 @@ from rudnn_conformance._operations.attention.dense.mistakes import known_mistake
 from rudnn_conformance._operations.attention.dense.model import sdpa_model
 from rudnn_conformance._operations.attention.faults import FAULTS, serving
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled, with_all_features
-from rudnn_conformance._operations.attention.strata.declared import only_declared
+from rudnn_conformance._operations.attention.strata.declared import among, only_declared
 from rudnn_conformance._operations.attention.strata.values import tracked_cases
 from rudnn_conformance.suite import Operation, RunSettings, Stratum, Trial
 
@@ -40,6 +40,8 @@ _MOST_SIMULATED = {"scores": 2**21, "length": 2**13}
 
 def _strata(settings: RunSettings) -> Iterator[Stratum]:
     settings = with_all_features(settings)
+    if settings.supports.signature:  # flash_attn_func takes no lengths
+        settings = among([name for name in settings.supports.features if name != "key_lengths"], settings)
     settle = partial(_valid, supports=settings.supports, sends_extras=settings.sends_extras)
     yield from attention_strata(strata.sdpa_specs(settings), settings, SdpaCase, settle)
     for name, case in tracked_cases(settings):
@@ -189,6 +191,7 @@ SDPA = Operation(
     subject=rudnn.scaled_dot_product_attention,
     model=sdpa_model,
     features=(*_TORCH_FEATURES, *SERVING_FEATURES),
+    signatures=("flash_attn",),
     capture=CAPTURE,
     peers={"torch": functional.scaled_dot_product_attention, "torch math": math_backend},
     faults=(FAULTS, serving.DENSE),

@@ -128,5 +128,6 @@ PAGED = Operation(
     model=rudnn_reference.paged_attention,
     features=FEATURES,
     differentiable=False,
+    signatures=("flash_attn",),
     faults=serving.PAGED,
 )

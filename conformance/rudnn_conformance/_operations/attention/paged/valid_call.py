@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rudnn_conformance._cases.features import page_size_feature
 from rudnn_conformance._cases.values import Values
-from rudnn_conformance._operations.attention import options, tensors
+from rudnn_conformance._operations.attention import flash_attn, options, tensors
 from rudnn_conformance._operations.attention.calls import AttentionCall
 from rudnn_conformance._operations.attention.cases import PagedCase
 from rudnn_conformance.suite import Layout, Trial
@@ -19,6 +19,8 @@ _LARGE_POOL = {"pages": 70_000, "elements": 2**21}  # whichever is fewer
 
 @dataclass(frozen=True)
 class _PagedCall(AttentionCall):
+    as_flash_attn = flash_attn.paged
+
     def storage_features(self) -> dict[str, object]:
         (q, k_cache, _, _, lengths), starts = self.arguments, self.options.get("cu_seqlens_q")
         return {
@@ -51,7 +53,7 @@ def valid_call(trial: Trial, case: PagedCase, values: Values) -> AttentionCall:
         q, starts = q.transpose(0, 1), functional.pad(counts.cumsum(0), (1, 0)).int()
         given |= {"cu_seqlens_q": place("cu_seqlens_q", starts, case.small_layout), "max_seqlen_q": case.queries}
     arguments = (
-        place("q", q, case.q_layout),
+        tensors.place_operand(trial, "q", q, case.q_layout, writable=case.law == "overwrite"),
         place("k_cache", k_cache, case.k_layout),
         place("v_cache", v_cache, case.v_layout),
         place("block_table", table.int(), case.small_layout),

@@ -14,7 +14,7 @@ import rudnn_reference
 from rudnn import runtime
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._judging.call import Call
-from rudnn_conformance._operations.attention import dropout, options, tensors
+from rudnn_conformance._operations.attention import dropout, flash_attn, options, tensors
 from rudnn_conformance._operations.attention.calls import AttentionCall, hold_inferred, hold_with_lse
 from rudnn_conformance._operations.attention.cases import VarlenCase
 from rudnn_conformance._operations.attention.dense.laws import LAWS
@@ -27,6 +27,8 @@ from rudnn_conformance.suite import Operation, RunSettings, Stratum, Trial
 
 @dataclass(frozen=True)
 class _VarlenCall(AttentionCall):
+    as_flash_attn = flash_attn.packed
+
     def storage_features(self) -> dict[str, object]:
         q, k, _, cu_q, cu_k, *_ = self.arguments
         empty = (cu_q.diff() == 0).any() or (cu_k.diff() == 0).any()
@@ -109,7 +111,7 @@ def check(case: VarlenCase, trial: Trial) -> None:
         return
     inferred = call.forward(trial, tracked=False) if trial.settings.foreign and call.leaves else None
     got = call.run(trial)
-    hold_with_lse(trial, call, got, option_mistakes(call, may_realign=True))
+    hold_with_lse(trial, call, got, option_mistakes(call, may_realign=not trial.settings.supports.signature))
     hold_inferred(trial, call, inferred, got)
     if case.law:
         LAWS[case.law](trial, call, got, lambda: _call(trial, case, Values(case.seed + 1)))
@@ -132,5 +134,6 @@ VARLEN = Operation(
     subject=rudnn.varlen_attention,
     model=rudnn_reference.varlen_attention,
     features=FEATURES,
+    signatures=("flash_attn",),
     faults=serving.VARLEN,
 )

@@ -40,6 +40,10 @@ def _reads_a_tile_of_entries(table: Tensor, call: CallState) -> Tensor:
     return table
 
 
+def _with_unused_keys(shift: Tensor, call: CallState) -> Tensor:
+    return shift.maximum(call.unmasked.detach().where(call.col >= call.lengths, -INF).amax(-1, keepdim=True))
+
+
 def _as_runs(table: Tensor, _: CallState) -> Tensor:
     run = table[:, :1] + positions(table, -1)
     return torch.where(run[:, -1:] == table[:, -1:], run, table)
@@ -135,12 +139,10 @@ _KEY_LENGTHS = (
     Fault("lengths are rounded up to 16", "lengths", lambda lengths, _: (lengths + 15) // 16 * 16),
     Fault("all items take the first one's length", "lengths", lambda lengths, _: lengths[:1].expand_as(lengths)),
     Fault("a length of 0 counts as 1", "lengths", lambda lengths, _: lengths.clamp(min=1)),
-    Fault("lengths are read with a stride of 1", "lengths", lambda lengths, call: common.with_unit_stride(
-        lengths, call).clamp(max=10_000)),
+    Fault("lengths are read with a stride of 1", "lengths",
+          lambda lengths, call: common.with_unit_stride(lengths, call).clamp(max=10_000)),
     Fault("positions ignore the lengths", "position", lambda _, call: call.row + call.keys - call.queries),
-    Fault("the maximum takes in keys past the length", "shift",
-          lambda shift, call: shift.maximum(call.unmasked.detach().where(call.col >= call.lengths, -INF).amax(-1, True)),
-          lambda call: call.keys),
+    Fault("the maximum takes in keys past the length", "shift", _with_unused_keys, lambda call: call.keys),
 )
 _RAGGED_QUERIES = (
     Fault("positions come from max_seqlen_q", "position", lambda _, call: call.row + call.lengths - call.longest_q,
