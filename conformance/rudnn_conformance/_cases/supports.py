@@ -1,7 +1,7 @@
 """What a subject declares that it can do."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 DTYPE_NAMES = ("float32", "float16", "bfloat16")
@@ -103,6 +103,11 @@ class Supports:
         if signature is not None:
             _chosen("signature", [signature], SIGNATURES)
             self._adopt_flash_conventions(usual=features is DEFAULT_FEATURES or features is _FLASH_DEFAULTS)
+
+    def with_signature(self, signature: str) -> "Supports":
+        """It declares nothing else anew, whereas `replace` alone would make gradients=True explicit."""
+        gradients: Any = None if self.gradients and "gradients" not in self.explicit else self.gradients
+        return replace(self, signature=signature, gradients=gradients)
 
     def _adopt_flash_conventions(self, usual: bool) -> None:
         vars(self)["align"] = "lower_right"

@@ -1,6 +1,5 @@
 """Run a suite in this process: the Python entry points."""
 
-import dataclasses
 import inspect
 import os
 import threading
@@ -51,7 +50,7 @@ def check(
         raise TypeError(f"fn must be a function that computes {operation.name}, got {type(fn).__name__}")
     if not isinstance(supports, Supports):
         raise TypeError(f"supports must be a rudnn_conformance.Supports, got {type(supports).__name__}")
-    supports = supports if signature is None else dataclasses.replace(supports, signature=signature)
+    supports = supports if signature is None else supports.with_signature(signature)
     operation.require_signature(supports.signature)
     device = resolve_device(device, own_kernels=False)
     settings = RunSettings(

@@ -36,13 +36,15 @@ def settings_of(**declared):
 
 
 @functools.cache
-def drawn(key, settings):
-    batches = draw_batches(_operations.operation(key), settings)
+def drawn(key, settings, stratum=""):
+    operation = _operations.operation(key)
+    chosen = [each for each in operation.strata(settings) if stratum in each.name]
+    batches = draw_batches(dataclasses.replace(operation, strata=lambda _: chosen), settings)
     return [(batch.stratum.name, draw.case) for batch in batches for draw in batch.draws]
 
 
 def small_cases(key, settings, stratum=""):
-    found = [case for name, case in drawn(key, settings) if stratum in name]
+    found = [case for _, case in drawn(key, settings, stratum)]
     return [case for case in found if case.batch * case.heads * case.queries * case.keys < 12_000 and case.batch < 9]
 
 
@@ -69,7 +71,7 @@ def failures(key, function, settings, cases):
 @pytest.mark.parametrize(
     ("key", "features", "keywords"),
     [
-        (DENSE, ["sinks", "key_lengths"], {"sinks", "key_lengths"}),
+        (DENSE, ["sinks", "key_lengths", "cross"], {"sinks", "key_lengths"}),
         (PACKED, ["window", "lse", "mask", "key_lengths"], {"window", "return_lse"}),
         (PAGED, ["alibi", "softcap", "dropout"], {"alibi_slopes", "softcap"}),
     ],
@@ -135,8 +137,8 @@ def test_no_row_is_empty_unless_that_is_declared(key):
 def test_a_stratum_catches_its_fault_and_passes_the_sound_function(name, stratum):
     subject = catalogue.by_name()[name]
     key = subject.suite.removeprefix("scaled_dot_product_")
-    settings = RunSettings(foreign=True, supports=dataclasses.replace(subject.supports, dtypes="float32"))
-    cases = [case for name, case in drawn(key, settings) if stratum in name]
+    settings = RunSettings(foreign=True, supports=dataclasses.replace(subject.supports, **SMALL))
+    cases = [case for _, case in drawn(key, settings, stratum)]
     with subject.active() as function:
         assert failures(key, function, settings, cases)
     assert not failures(key, subject.sound, settings, cases)
@@ -213,17 +215,17 @@ def test_flash_attention_needs_no_adapter(key, function):
     features = ["causal", "scale", "gqa", "cross", "window", "softcap", "alibi", "lse", "key_lengths"]
     settings = settings_of(features=features, signature="flash_attn")
     cases = [case for part in ("all at once", "lse, rows", "overwritten") for case in small_cases(key, settings, part)]
-    cases += [case for name, case in drawn(key, settings) if "grows" in name]
+    cases += [case for _, case in drawn(key, settings, "grows")]
     assert not failures(key, function, settings, cases)
     assert failures(key, wider_window, settings, small_cases(key, settings, "window, causal")[:1])
 
 
 def test_a_case_file_keeps_the_signature_and_page_sizes(tmp_path):
-    supports = Supports(signature="flash_attn", page_sizes=[256])
+    supports = Supports(page_sizes=[256]).with_signature("flash_attn")
     run = SuiteRun(PACKED, RunSettings(foreign=True, supports=supports), "kernels:attention")
     (path := tmp_path / "case.json").write_text(json.dumps(document(run, VarlenCase())))
     assert read_case(str(path), "cpu")[0].settings.supports == supports
-    assert (supports.align, dataclasses.replace(supports).explicit) == ("lower_right", {"page_sizes"})
+    assert (supports.align, supports.explicit) == ("lower_right", {"page_sizes"})
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,9 @@ def _call(trial: Trial, case: SdpaCase, values: Values) -> Call:
     made = dict(zip("qkv", tensors.operands(case, values, shapes, attn_mask), strict=True))
     served = options.serving_options(trial, case, values)
     if case.key_lengths:
-        lengths = options.valid_key_lengths(case, values, case.fewest_keys)
+        # Rows keep their keys, unless that would leave the lengths little room to differ.
+        is_cramped = trial.settings.supports.empty_rows and 3 * case.fewest_keys > 2 * case.keys
+        lengths = options.valid_key_lengths(case, values, 1 if is_cramped else case.fewest_keys)
         past = torch.arange(case.keys)[:, None] >= lengths[:, None, None, None]
         made["k"], made["v"] = options.with_stale_keys(case, made["k"], made["v"], past)
         served["key_lengths"] = trial.place("key_lengths", lengths, case.small_layout)
