@@ -15,7 +15,7 @@ from rudnn_conformance._operations.attention.strata.declared import among, only_
 from rudnn_conformance._operations.attention.strata.fields import COUNTING, head_size_near, one
 from rudnn_conformance._operations.attention.strata.shapes import BY_TOKEN
 from rudnn_conformance._operations.attention.strata.stored import stored_specs
-from rudnn_conformance._operations.shared.stratum_specs import StratumSpec
+from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
 from rudnn_conformance.suite import Layout, RunSettings, Stratum
 from rudnn_conformance.suite.strategies import between
 
@@ -69,8 +69,8 @@ def _page_specs(settings: RunSettings, sizes: Sequence[int]) -> Iterator[Stratum
             window = {"window": st.tuples(between(size // 2 + 1, size + 20), st.just(0)), "queries": queries}
             yield StratumSpec(f"pages of {size}, a window, {name}", several | window, ("window",))
         # The last item fills a table that is no multiple of any tile, so a tile of keys reaches past its end.
-        for pages in (1, 3, 5):
-            yield StratumSpec(f"{pages} full pages of {size}", step | {"page_size": size, "keys": pages * size})
+        for count in (1, 3, 5):
+            yield StratumSpec(f"{count} full pages of {size}", step | {"page_size": size, "keys": count * size})
     small = min(sizes, key=lambda size: abs(size - 16))
     several = step | {"page_size": small, "keys": between(6 * small + 1, 8 * small), "queries": one(1, 5)}
     for pages in ("shared", "in order", "almost in order", "in a wide table"):
@@ -107,7 +107,7 @@ def _ragged_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     uneven = base | StratumSpec("uneven", {"ragged": "uneven", "causal": True})
     yield uneven | StratumSpec("new prompts beside cached ones", {"key_lengths": "far apart"})
     for group in (5, 7, 16, 20):  # a tile's rows are shared out among a group's heads
-        fields = {"group": group, "queries": between(5, 20), "keys": between(21, 40)}
+        fields: Fields = {"group": group, "queries": between(5, 20), "keys": between(21, 40)}
         yield replace(uneven, each_dtype=False) | StratumSpec(f"groups of {group}", fields, ("gqa",))
     small = {"queries": between(3, 12), "keys": between(20, 40), "key_heads": 2}
     for kind in ("transposed", "sliced", "strided", "broadcast", "misaligned"):

@@ -34,4 +34,4 @@ def only_declared(case: AnyCase, supports: Supports) -> AnyCase:
 def among(features: Collection[str], settings: RunSettings, inherent: Collection[str] = ()) -> RunSettings:
     """Without the features that an operation lacks, and with those that all of its calls have."""
     kept = [name for name in settings.supports.features if name in features]
-    return replace(settings, supports=replace(settings.supports, features=[*kept, *inherent]))
+    return replace(settings, supports=replace(settings.supports, features=(*kept, *inherent)))

@@ -17,8 +17,8 @@ from rudnn_conformance._operations.shared.stratum_specs import StratumSpec
 from rudnn_conformance.suite import RunSettings, Stratum
 from rudnn_conformance.suite.strategies import between
 
-FEATURES = ("causal", "scale", "dropout", "gqa", "cross", "value_size", "empty")
-FEATURES += ("window", "softcap", "alibi", "sinks", "lse")
+_SERVING = ("window", "softcap", "alibi", "sinks", "lse")
+FEATURES = ("causal", "scale", "dropout", "gqa", "cross", "value_size", "empty", *_SERVING)
 
 
 def foreign_strata(settings: RunSettings) -> Iterator[Stratum]:

@@ -20,7 +20,8 @@ def dense(start: CallState, q: Tensor, k: Tensor, v: Tensor, key_lengths: Tensor
     call = _begin(start, q, k, v, options)
     given = call.at("lengths", key_lengths)
     lengths = torch.full((len(q),), k.shape[2], device=q.device) if given is None else given
-    return _finish(call, *_attend(call, *map(call.read, "qkv"), lengths, call.slopes))
+    q, k, v = map(call.read, "qkv")
+    return _finish(call, *_attend(call, q, k, v, lengths, call.slopes))
 
 
 def packed(
