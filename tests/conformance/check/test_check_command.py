@@ -136,7 +136,7 @@ def test_shards_and_workers_give_the_verdicts_of_a_whole_run(rudnn, softmax_file
         ("--softmax torch:softmax linear", "does not go with a SPEC"),
         ("--dtypes float16", "needs a function"),
         ("--shard 3/2", "accepted is I/N"),
-        ("mine.py:softmax", "put --attention, --conv2d, --linear or --softmax before"),
+        ("mine.py:softmax", "--linear, --paged-attention, --softmax or --varlen-attention before"),
         ("sofmtax", "choose from components"),
     ],
 )
