@@ -42,7 +42,7 @@ def every_subject() -> Iterator[StudySubject]:
                 yield StudySubject(mutation.name, kind, suite, "strict", mutation.applied, foreign=False)
     for key in _operations.REGISTERED:
         operation = _operations.operation(key)
-        for seeded in operation.faults if isinstance(operation.faults, tuple) else (operation.faults,):
+        for seeded in filter(None, (operation.faults, *operation.more_faults)):
             yield from _torch_functions(seeded.title or key, operation.name, seeded)
 
 

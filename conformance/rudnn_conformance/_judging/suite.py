@@ -47,8 +47,8 @@ class Operation(Suite):
     differentiable: False if the operation has no gradients, so that the verdict does not miss them.
     signatures: the values of `Supports.signature` in which `check` can call a function, beside its usual way.
     peers: other functions, by name, whose error is recorded beside yours in a tracked stratum.
-    faults: wrong and correct functions, on which `rudnn faults` measures `strata` and `check`. Give a tuple
-        for several sets, each with declarations of its own.
+    faults: wrong and correct functions, on which `rudnn faults` measures `strata` and `check`.
+    more_faults: further sets of those, for functions with other declarations.
     """
 
     model: Callable[..., Any] = field()
@@ -56,7 +56,8 @@ class Operation(Suite):
     differentiable: bool = True
     signatures: tuple[str, ...] = ()
     capture: CaptureFormat | None = None
-    faults: SeededFaults | tuple[SeededFaults, ...] = ()
+    faults: SeededFaults | None = None
+    more_faults: tuple[SeededFaults, ...] = ()
 
     def require_signature(self, signature: str | None) -> None:
         if signature is not None and signature not in self.signatures:

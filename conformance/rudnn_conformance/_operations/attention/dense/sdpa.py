@@ -196,5 +196,6 @@ SDPA = Operation(
     signatures=("flash_attn",),
     capture=CAPTURE,
     peers={"torch": functional.scaled_dot_product_attention, "torch math": math_backend},
-    faults=(FAULTS, serving.DENSE),
+    faults=FAULTS,
+    more_faults=(serving.DENSE,),
 )
