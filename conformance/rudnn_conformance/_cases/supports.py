@@ -1,12 +1,13 @@
 """What a subject declares that it can do."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 DTYPE_NAMES = ("float32", "float16", "bfloat16")
 LAYOUTS = ("contiguous", "transposed", "sliced", "strided", "broadcast", "misaligned", "huge")
 ALIGNMENTS = ("upper_left", "lower_right")
+LARGEST_PAGE = 8192  # cases hold several pages for each item
 DEFAULT_FEATURES = (
     "mask",  # attention: a boolean attn_mask
     "bias",  # attention: a floating attn_mask; linear and conv2d: the bias
@@ -23,8 +24,13 @@ DEFAULT_FEATURES = (
     "groups",
     "dim",  # softmax along another axis than the last
 )
-FEATURES = (*DEFAULT_FEATURES, "dropout")
+SERVING_FEATURES = ("window", "softcap", "alibi", "sinks", "lse", "key_lengths")
+FEATURES = (*DEFAULT_FEATURES, "dropout", *SERVING_FEATURES, "ragged")
+SIGNATURES = ("flash_attn",)  # beside each operation's own
+_FLASH_DEFAULTS = ("causal", "scale", "gqa", "cross")
+_NOT_IN_FLASH = ("mask", "bias", "ranks", "sinks", "ragged")
 _ALIASES = {"attn_mask": "mask", "is_causal": "causal", "enable_gqa": "gqa", "dropout_p": "dropout"}
+_ALIASES |= {"alibi_slopes": "alibi", "return_lse": "lse"}
 
 
 @dataclass(frozen=True, init=False)
@@ -33,37 +39,44 @@ class Supports:
 
     dtypes: torch types or their names.
     head_sizes: the head sizes D and Dv; None means any from 1 to 256.
+    page_sizes: the tokens in a page of a paged cache; None means any from 1 up.
     features: optional arguments and shapes, by the names in the manual.
     gradients: whether results can be differentiated.
     layouts: kinds of memory layout, by the names in the manual. Contiguous tensors are always sent.
-    align: where a causal mask sits when Lq differs from Lk, "upper_left" or "lower_right".
+    align: where a causal mask, a window and ALiBi sit when Lq differs from Lk, "upper_left" or "lower_right".
     empty_rows: whether a row with no visible key gives zeros. If not, no such row is sent.
     tf32: whether float32 products may be computed in TF32.
+    signature: "flash_attn" if an attention function has FlashAttention 2's arguments and conventions. It is then
+        aligned lower-right, and the default features are causal, scale, gqa and cross.
 
-    A run does not pass if a type, head size, feature or layout that is listed here was never checked. The same goes
-    for gradients=True.
+    A run does not pass if a type, head size, page size, feature or layout that is listed here was never checked. The
+    same goes for gradients=True.
     """
 
     dtypes: tuple[str, ...] = DTYPE_NAMES
     head_sizes: tuple[int, ...] | None = None
+    page_sizes: tuple[int, ...] | None = None
     features: tuple[str, ...] = DEFAULT_FEATURES
     gradients: bool = True
     layouts: tuple[str, ...] = LAYOUTS
     align: str = "upper_left"
     empty_rows: bool = True
     tf32: bool = False
+    signature: str | None = None
 
     def __init__(
         self,
         *,
         dtypes: Iterable[Any] = DTYPE_NAMES,
         head_sizes: Iterable[int] | None = None,
+        page_sizes: Iterable[int] | None = None,
         features: Iterable[str] = DEFAULT_FEATURES,
         gradients: bool | None = None,
         layouts: Iterable[str] = LAYOUTS,
         align: str = "upper_left",
         empty_rows: bool = True,
         tf32: bool = False,
+        signature: str | None = None,
     ) -> None:
         flags = {"gradients": True if gradients is None else gradients, "empty_rows": empty_rows, "tf32": tf32}
         for name, flag in flags.items():
@@ -75,16 +88,33 @@ class Supports:
         vars(self).update(
             flags,
             dtypes=_chosen("dtypes", dtype_names, DTYPE_NAMES),
-            head_sizes=None if head_sizes is None else _head_sizes(_listed(head_sizes)),
+            head_sizes=None if head_sizes is None else _sizes("head_sizes", _listed(head_sizes), 256),
+            page_sizes=None if page_sizes is None else _sizes("page_sizes", _listed(page_sizes), LARGEST_PAGE),
             features=_chosen("features", [_ALIASES.get(name, name) for name in _listed(features)], FEATURES),
             layouts=_chosen("layouts", ["contiguous", *_listed(layouts)], LAYOUTS),
             align=_chosen("align", [align], ALIGNMENTS)[0],
         )
         given = {"dtypes": dtypes, "head_sizes": head_sizes, "features": features, "layouts": layouts}
+        given["page_sizes"] = page_sizes
         # The very objects, so that `dataclasses.replace` does not turn a default into a declaration.
         defaults = {name: value for name, value in given.items() if value is getattr(Supports, name)}
         explicit = given.keys() - defaults.keys() | ({"gradients"} if gradients else set())
-        vars(self).update(defaults, _explicit=frozenset(explicit))
+        vars(self).update(defaults, _explicit=frozenset(explicit), signature=signature)
+        if signature is not None:
+            _chosen("signature", [signature], SIGNATURES)
+            self._adopt_flash_conventions(usual=features is DEFAULT_FEATURES or features is _FLASH_DEFAULTS)
+
+    def with_signature(self, signature: str) -> "Supports":
+        """It declares nothing else anew, whereas `replace` alone would make gradients=True explicit."""
+        gradients: Any = None if self.gradients and "gradients" not in self.explicit else self.gradients
+        return replace(self, signature=signature, gradients=gradients)
+
+    def _adopt_flash_conventions(self, usual: bool) -> None:
+        vars(self)["align"] = "lower_right"
+        if usual:
+            vars(self).update(features=_FLASH_DEFAULTS, _explicit=self.explicit - {"features"})
+        if lacking := [name for name in self.features if name in _NOT_IN_FLASH]:
+            raise ValueError(f"features got {lacking[0]!r}, which the signature flash_attn has no way to send")
 
     @property
     def explicit(self) -> frozenset[str]:
@@ -103,7 +133,7 @@ def _chosen(argument: str, names: list[str], known: tuple[str, ...]) -> tuple[st
     return tuple(name for name in known if name in names)
 
 
-def _head_sizes(sizes: list[Any]) -> tuple[int, ...]:
-    if not sizes or not all(type(size) is int and 1 <= size <= 256 for size in sizes):
-        raise ValueError(f"head_sizes got {sizes!r}; accepted are one or more integers from 1 to 256, or None")
+def _sizes(argument: str, sizes: list[Any], largest: int) -> tuple[int, ...]:
+    if not sizes or not all(type(size) is int and 1 <= size <= largest for size in sizes):
+        raise ValueError(f"{argument} got {sizes!r}; accepted are one or more integers from 1 to {largest}, or None")
     return tuple(sorted(set(sizes)))

@@ -20,6 +20,7 @@ from rudnn_conformance._workers.processes import start_server
 _KEYS = sorted(REGISTERED)
 _SUITES = f"{', '.join(FOLDERS)}, or one suite of the table. Default: all."
 _WORKERS = "Worker processes. Default: up to 4 if emulating or interpreting all suites, else 1."
+_SIGNATURE = "Your attention function has the arguments and conventions of FlashAttention 2."
 _INPUTS = "Check on tensors from your model (safetensors)."
 _KNOWN = "Accept the failures that this file lists."
 _WRITE_KNOWN = "As --known, and then add this run's new failures to the file."
@@ -57,6 +58,7 @@ def check(
     ] = None,
     dtypes: Annotated[str | None, _declared(f"types: {', '.join(DTYPE_NAMES)}")] = None,
     head_sizes: Annotated[str | None, _declared("head sizes")] = None,
+    page_sizes: Annotated[str | None, _declared("page sizes")] = None,
     features: Annotated[str | None, _declared(f"features, or none: {', '.join(FEATURES)}")] = None,
     layouts: Annotated[str | None, _declared(f"layouts: {', '.join(LAYOUTS)}")] = None,
     align: Annotated[str, typer.Option(help="Its causal mask: upper_left or lower_right.")] = "upper_left",
@@ -65,6 +67,7 @@ def check(
     ] = None,
     empty_rows: Annotated[bool, typer.Option(help="Whether it takes rows with no visible key.")] = True,
     tf32: Annotated[bool, typer.Option(help="Whether it may compute float32 products in TF32.")] = False,
+    signature: Annotated[str | None, typer.Option(metavar="flash_attn", help=_SIGNATURE)] = None,
     device: options.CheckDeviceOption = options.CheckDevice.auto,
     profile: options.ProfileOption = options.Profile.quick,
     seed: options.SeedOption = 0,
@@ -86,8 +89,10 @@ def check(
     given = {key: flagged[key] for key in _KEYS} | {"operation": operation, "subject": subject}
     specs = {key: _plain_spec(spec) for key, spec in given.items() if spec is not None}
     lists = {"dtypes": dtypes, "head_sizes": head_sizes, "features": features, "layouts": layouts}
+    lists["page_sizes"] = page_sizes
     with options.bad_arguments():
         declared: dict[str, Any] = {name: _split(text) for name, text in lists.items() if text is not None}
+        declared["signature"] = signature
         supports = Supports(**declared, align=align, gradients=gradients, empty_rows=empty_rows, tf32=tf32)
     _refuse_conflicts(suites or [], specs, inputs, supports)
     part = _parse_shard(shard)
