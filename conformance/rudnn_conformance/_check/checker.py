@@ -11,16 +11,19 @@ from functools import reduce
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._check.batches import Batch
 from rudnn_conformance._check.requests import CaseRequest, SuiteRun
+from rudnn_conformance._check.results.causes import Evidence
 from rudnn_conformance._check.results.findings import Finding, Outline
+from rudnn_conformance._check.results.sightings import Sighting
 from rudnn_conformance._check.results.tally import Tally
 from rudnn_conformance._check.search import Shrinker, search
 from rudnn_conformance._judging.configurations import Coverage, least_number
-from rudnn_conformance._judging.verdict import OUT_OF_TIME, Verdict
+from rudnn_conformance._judging.verdict import OUT_OF_TIME, Mismatch, Verdict
 from rudnn_conformance.history import Accuracy, Peer
 
 _SHRINK_SECONDS = 20.0  # for one failure at most
 _ALL_SHRINKS_SECONDS = 60.0  # after which each further failure gets only _BRIEF_SHRINK_SECONDS
 _BRIEF_SHRINK_SECONDS = 2.0
+_MOST_STEPS_BACK = 6  # along a shrink that went from one fault to another
 _MOST_HANGS = 8  # each costs a timeout, so after these a case that has all that they share is not run
 
 
@@ -30,6 +33,7 @@ class Checker:
     def __init__(self, judge: Callable[[CaseRequest], Verdict], deadline: float = math.inf) -> None:
         self._judge, self._deadline = judge, deadline
         self._known: list[Finding] = []
+        self._sightings: list[Sighting] = []
         self._hung: defaultdict[SuiteRun, list[Outline]] = defaultdict(list)
         self._missed_strict: set[tuple[SuiteRun, str]] = set()
         self._shrinking_seconds = 0.0
@@ -73,8 +77,22 @@ class Checker:
         tally.add(Tally.of(verdict, batch.stratum.name))
         found = _finding(suite_run, case, verdict)
         known = [one for one in self._known if found and one.explains(found)]
-        tally.add(Tally(findings=known[:1]))
-        return verdict, None if known else found
+        is_news = found is not None and not known
+        set_aside = found is not None and is_news and self._seems_known(found)
+        if verdict.outcome in ("passed", "failed"):
+            self._sightings.append(Sighting.of(suite_run, case, verdict, found if set_aside else None))
+            tally.add(Tally(findings=known[:1], sightings=self._sightings[-1:]))
+        return verdict, found if is_news and not set_aside else None
+
+    def _seems_known(self, found: Finding) -> bool:
+        """Whether shrinking it would only repeat a finding. The report decides that again, on all the evidence."""
+        evidence = Evidence(self._sightings)
+        plainer = [one for one in self._known if len(one.outline.traits) <= len(found.outline.traits)]
+        return any(
+            evidence.same_cause(one, found, self._known) or not set(one.mismatch.hints).isdisjoint(found.mismatch.hints)
+            for one in plainer
+            if one.suite_run == found.suite_run and found.mismatch.suspects.elements
+        )
 
     def _verdict(self, suite_run: SuiteRun, case: Case) -> Verdict:
         hung = self._hung[suite_run]
@@ -120,13 +138,30 @@ class Checker:
         started = time.monotonic()
         yield (shrinker := Shrinker(drawn, fails_alike, min(started + allowed, self._deadline)))
         self._shrinking_seconds += time.monotonic() - started
-        shrunk = alike[shrinker.simplest]
-        # The hints are those of the case as drawn: a tiny case fits too many mistakes by chance.
-        finding = dataclasses.replace(shrunk, mismatch=dataclasses.replace(shrunk.mismatch, hints=found.mismatch.hints))
+        finding = self._with_hints(found, [*alike.values()][: [*alike].index(shrinker.simplest) + 1])
         self._known.append(finding)
         tally.add(Tally(findings=[finding]))
+
+    def _with_hints(self, found: Finding, steps: list[Finding]) -> Finding:
+        """The last step of a shrink that still fits a mistake that `found` fits, if it fits any."""
+        if not found.mismatch.suspects.tried:
+            return steps[-1]
+        hints, stride = found.mismatch.hints, math.ceil(len(steps) / _MOST_STEPS_BACK)
+        for step in steps[:0:-stride]:
+            verdict = self._judge(CaseRequest(found.suite_run, step.case, classify=False))
+            if not verdict.mismatch or verdict.mismatch.kind != step.mismatch.kind:  # out of time, or it fails by luck
+                return dataclasses.replace(step, mismatch=_hinted(step.mismatch, found.mismatch, hints))
+            # A tiny case fits more mistakes by chance.
+            shared = tuple(hint for hint in verdict.mismatch.hints if hint in hints)
+            if shared or not hints:
+                return dataclasses.replace(step, mismatch=_hinted(step.mismatch, verdict.mismatch, shared))
+        return found
+
+
+def _hinted(mismatch: Mismatch, diagnosed: Mismatch, hints: tuple[str, ...]) -> Mismatch:
+    return dataclasses.replace(mismatch, hints=hints, suspects=diagnosed.suspects)
 
 
 def _finding(suite_run: SuiteRun, case: Case, verdict: Verdict) -> Finding | None:
     plainest = dataclasses.replace(case, autotune=least_number(case.autotune, verdict.attempts))
-    return Finding(suite_run, plainest, verdict.mismatch) if verdict.mismatch else None
+    return Finding(suite_run, plainest, verdict.mismatch, frozenset(verdict.features)) if verdict.mismatch else None

@@ -8,14 +8,20 @@ from rudnn_conformance._cases.case import Case
 from rudnn_conformance._check.case_file import document
 from rudnn_conformance._check.isolation import Isolated
 from rudnn_conformance._check.requests import CaseRequest, SuiteRun
+from rudnn_conformance._check.results.causes import Evidence
 from rudnn_conformance._check.results.findings import Finding
+from rudnn_conformance._check.results.sightings import Sighting
+from rudnn_conformance._check.script.writing import write_script
 from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._reporting import terminal
 from rudnn_conformance._reporting.status import Status
 from rudnn_conformance._workers.pool import JobError, Worker
+from rudnn_conformance.history import printable
 
 
-def replay_case(suite_run: SuiteRun, case: Case, save: Path | None, timeout: float | None) -> Status:
+def replay_case(
+    suite_run: SuiteRun, case: Case, save: Path | None, timeout: float | None, script: Path | None = None
+) -> Status:
     if save:
         try:
             save.write_text(json.dumps(document(suite_run, case), indent=2) + "\n", encoding="utf-8")
@@ -27,14 +33,20 @@ def replay_case(suite_run: SuiteRun, case: Case, save: Path | None, timeout: flo
     terminal.show(f"Replaying {suite_run.suite} on {suite_run.subject_name} ({where}, {settings.precision})")
     with closing(Worker()) as worker:
         try:
-            verdict = Isolated(worker, timeout).judge(CaseRequest(suite_run, case))
+            verdict = Isolated(worker, timeout).judge(CaseRequest(suite_run, case, scripted=script is not None))
         except JobError as error:
             raise CannotRunError(f"this case describes no call that the suite can make: {error}") from error
     if verdict.mismatch:
-        terminal.show(Status.FAILED.line(str(Finding(suite_run, case, verdict.mismatch))))
+        evidence = Evidence([Sighting.of(suite_run, case, verdict)])
+        terminal.show(Status.FAILED.line(str(evidence.vetted(Finding(suite_run, case, verdict.mismatch)))))
+        if script:
+            ending = write_script(script, suite_run, verdict)
+            terminal.show(f"Wrote {script}. Run here without rudnn, it ends with:\n  {printable(ending)}")
         return Status.FAILED
     if verdict.outcome != "passed":
         raise CannotRunError(f"the case was {verdict.outcome.replace('_', ' ')}: {verdict.reason}")
     figure = "exact" if verdict.worst_ratio is None else f"error / bound {verdict.worst_ratio:.2f}"
     terminal.show(Status.PASSED.line(f"{figure}\n  case: {case}"))
+    if script:
+        raise CannotRunError("no script was written: the case passes, so there is no failure to show")
     return Status.PASSED

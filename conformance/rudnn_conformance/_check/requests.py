@@ -8,6 +8,7 @@ from typing import Any
 
 from rudnn_conformance import _operations
 from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._check.script.recording import ScriptedTrial
 from rudnn_conformance._check.specs import load_operation, load_subject
 from rudnn_conformance._devices.choosing import kernels_on
 from rudnn_conformance._errors import CannotRunError
@@ -70,6 +71,7 @@ class CaseRequest:
     classify: bool = True
     explain: bool = True
     peer: str = ""  # judge this peer of the suite in place of the subject
+    scripted: bool = False  # also put a failure into a script
 
 
 def judge_request(request: CaseRequest, suite: Suite, subject: Any, **options: Any) -> Verdict:
@@ -77,4 +79,6 @@ def judge_request(request: CaseRequest, suite: Suite, subject: Any, **options: A
     if request.peer:  # torch's own, which has no kernel to emulate
         subject = suite.peers[request.peer]
         settings = dataclasses.replace(settings, device="cpu") if settings.emulated else settings
+    if request.scripted:
+        options["trial_type"] = ScriptedTrial
     return judge(suite, request.case, settings, subject, classify=request.classify, explain=request.explain, **options)

@@ -116,7 +116,7 @@ def check(
 
 
 def replay(
-    case: Annotated[str, typer.Argument(metavar="CASE", help="The token that a report printed, or a file with one.")],
+    case: Annotated[str, typer.Argument(metavar="CASE", help="A failure's name or token, or a file with a case.")],
     subject: Annotated[
         str | None, typer.Option(metavar="SPEC", help="Run it on this function, not on the one that it names.")
     ] = None,
@@ -124,6 +124,10 @@ def replay(
         str | None, typer.Option(metavar="SPEC", help="Where an operation of your own is now, if it has moved.")
     ] = None,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the case as editable JSON.")] = None,
+    script: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a program that shows the failure without rudnn.")
+    ] = None,
+    history: options.HistoryOption = options.DEFAULT_HISTORY,
     device: options.CheckDeviceOption = options.CheckDevice.auto,
     timeout: options.TimeoutOption = None,
 ) -> None:
@@ -131,11 +135,16 @@ def replay(
     start_server()
 
     from rudnn_conformance._check.case_file import read_case
+    from rudnn_conformance._check.names import look_up
     from rudnn_conformance._check.replay import replay_case
 
+    if recorded := look_up(case, history):
+        case, timeout = recorded.token, timeout or recorded.timeout
+        if recorded.emulated and device == options.CheckDevice.auto:
+            device = options.CheckDevice(recorded.emulated)
     suite_run, description = read_case(case, options.chosen_device(device, own_kernels=False), subject, operation)
     options.chosen_device(device, own_kernels=not suite_run.settings.foreign)
-    raise typer.Exit(replay_case(suite_run, description, save, timeout))
+    raise typer.Exit(replay_case(suite_run, description, save, timeout, script))
 
 
 def _flag(key: str) -> str:

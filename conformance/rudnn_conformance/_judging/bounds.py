@@ -1,14 +1,14 @@
 """Results against a model's balls: the first that is outside, the figures of the rest, and the mistakes that fit."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from rudnn_conformance._cases.settings import PRECISIONS
 from rudnn_conformance._judging import comparisons
 from rudnn_conformance._judging.statistics import statistical_mismatch
-from rudnn_conformance._judging.verdict import Mismatch, SuiteError, Verdict
+from rudnn_conformance._judging.verdict import Mismatch, SuiteError, Suspects, Verdict
 from rudnn_reference import Ball
 
 Model = Callable[[str], Mapping[str, Ball]]  # from "strict" or "relaxed" to the ball of each result
@@ -56,11 +56,27 @@ class Held:
             return next(filter(None, found), None)
         return None
 
-    def fitting(self, name: str, mistakes: Mapping[str, Model]) -> tuple[str, ...]:
-        """The sentences of the mistaken models that the result of that name meets."""
-        alone = Held({name: self.got[name]}, self.check, self.statistical, {})
-        candidates = ((sentence, model(PRECISIONS[-1])) for sentence, model in mistakes.items())
-        return tuple(sentence for sentence, balls in candidates if name in balls and not alone.first_mismatch(balls))
+    def diagnosed(self, mismatch: Mismatch, right: Mapping[str, Ball], mistakes: Mapping[str, Model]) -> Mismatch:
+        """With the mistaken models that its result meets as hints. One case may meet several, or one by chance."""
+        name, got = mismatch.output, self.got[mismatch.output]
+
+        def fails(result: torch.Tensor, balls: Mapping[str, Ball]) -> bool:
+            if (comparisons.error_ratios(result, balls[name]) > 1).any():
+                return True
+            return self.statistical and statistical_mismatch(name, result, balls[name]) is not None
+
+        tried, fitting, harmful = [], [], []
+        for sentence, model in mistakes.items():
+            if name not in (balls := model(PRECISIONS[-1])):
+                continue
+            tried.append(sentence)
+            if not fails(got, balls):
+                fitting.append(sentence)
+            mistaken = balls[name].mid.to(got.dtype)
+            # A mistake that leaves every value finite cannot account for a NaN.
+            if fails(mistaken, right) and not (mismatch.symptom == "not finite" and mistaken.isfinite().all()):
+                harmful.append(sentence)
+        return replace(mismatch, hints=tuple(fitting), suspects=Suspects(tuple(tried), tuple(harmful), got.numel()))
 
 
 def _measure(verdict: Verdict, name: str, result: torch.Tensor, ball: Ball, ratios: torch.Tensor) -> None:

@@ -220,8 +220,8 @@ class Trial:
         """Hold each result in `got` to the model's ball of that name, and in a statistical case to its σ as well.
 
         `model` takes "strict" or "relaxed". Results have the case's type unless `dtypes` names another. `mistakes` maps
-        a sentence, such as "The mask is inverted.", to a model with that mistake; a failure's report quotes those that
-        the result fits. If only part of a result is held, `positions` lets the report give an index in the whole.
+        a sentence, such as "The mask is inverted.", to a model with that mistake; a failure's report quotes one that
+        the results fit. If only part of a result is held, `positions` lets the report give an index in the whole.
         """
         self._compared |= bool(got)
         if self.compile_only:
@@ -244,15 +244,16 @@ class Trial:
         if mismatch and hopeful:
             self.verdict = figures_so_far
             self.verdict.classes.discard("strict")
-            mismatch = held.first_mismatch(balls_of(model, required, got), self.verdict)
+            mismatch = held.first_mismatch(balls := balls_of(model, required, got), self.verdict)
         if mismatch and demotes_only:
             self.verdict.classes.discard("strict")
         elif mismatch:
             only_relaxed = required == "strict" and self.classify
             if only_relaxed and not self.case.strict_only():
                 only_relaxed = not held.first_mismatch(balls_of(model, "relaxed", got))
-            hints = held.fitting(mismatch.output, dict(mistakes)) if self.explain and not only_relaxed else ()
-            self.fail(dataclasses.replace(mismatch, hints=hints), still_meets=("relaxed",) if only_relaxed else ())
+            if self.explain and not only_relaxed:
+                mismatch = held.diagnosed(mismatch, balls, dict(mistakes))
+            self.fail(mismatch, still_meets=("relaxed",) if only_relaxed else ())
         self._unfinished -= 1
 
     def fail(self, mismatch: Mismatch, still_meets: tuple[str, ...] = ()) -> NoReturn:

@@ -24,6 +24,15 @@ class SuiteError(CannotRunError):
 
 
 @dataclass(frozen=True)
+class Suspects:
+    """The known mistakes that a wrong result was compared with, each by its sentence. Those that fit are its hints."""
+
+    tried: tuple[str, ...] = ()
+    harmful: tuple[str, ...] = ()  # each of these alone would make the result fail, whether or not it fits
+    elements: int = 0  # of the result
+
+
+@dataclass(frozen=True)
 class Mismatch:
     check: str  # exact, bound, statistics, law, signature, memory, exception, crash, hang, or an emulator's fault
     output: str  # the result or input that it concerns
@@ -35,6 +44,7 @@ class Mismatch:
     timeout: float | None = None  # of a hang: the seconds that its replay should wait
     located: bool = False  # the symptom names a source line, which says enough to tell it from other failures
     out_of_bounds: bool = False  # of an exception: a kernel went outside its tensors, which is no way to decline
+    suspects: Suspects = Suspects()
 
     @property
     def kind(self) -> tuple[str, str, str]:
@@ -54,3 +64,4 @@ class Verdict:
     classes: set[str] = field(default_factory=lambda: set(PRECISIONS))  # precision classes not seen to fail
     features: set[str] = field(default_factory=set)  # those that the subject was sent, whatever came of it
     attempts: list[Attempt] = field(default_factory=list)  # of the subject's autotuned kernels
+    script: str = ""  # where one was asked for, the statements that repeat the failure; if empty, `reason` says why

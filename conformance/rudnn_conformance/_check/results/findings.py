@@ -1,12 +1,13 @@
-"""Distinct failures: which failing cases are one fault seen again, and which are news."""
+"""A failing case, as a report shows it."""
 
 import bisect
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._check.case_file import replay_command
+from rudnn_conformance._check.names import name_of
 from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._judging.verdict import Mismatch
 from rudnn_conformance.history import Failure
@@ -18,6 +19,16 @@ _DECLARE = (
 )
 
 
+def sizes_of(case: Case) -> dict[str, int]:
+    """The largest integer in each field that has one."""
+    sizes = {}
+    for name, value in vars(case).items():
+        numbers = [item for item in (value if isinstance(value, tuple) else (value,)) if type(item) is int]
+        if numbers and name not in ("seed", "autotune"):
+            sizes[name] = max(numbers)
+    return sizes
+
+
 @dataclass(frozen=True)
 class Outline:
     """A case with its details left out: its traits, and how large each of its sizes roughly is."""
@@ -27,11 +38,7 @@ class Outline:
 
     @classmethod
     def of(cls, case: Case) -> "Outline":
-        sizes: Counter[str] = Counter()
-        for name, value in vars(case).items():
-            numbers = [item for item in (value if isinstance(value, tuple) else (value,)) if type(item) is int]
-            if numbers and name not in ("seed", "autotune"):
-                sizes[name] = bisect.bisect_left(_SIZE_CLASSES, max(numbers))
+        sizes = Counter({name: bisect.bisect_left(_SIZE_CLASSES, size) for name, size in sizes_of(case).items()})
         # The two half types count as one, since shrinking turns one into the other.
         return cls(frozenset(trait.replace("bfloat16", "float16") for trait in case.traits()), sizes)
 
@@ -47,6 +54,7 @@ class Finding:
     suite_run: SuiteRun
     case: Case
     mismatch: Mismatch
+    features: frozenset[str] = field(default=frozenset(), compare=False)  # that the subject was sent
 
     def explains(self, other: "Finding") -> bool:
         """Whether `other` fails in the same way, on a case that has everything that this one needed."""
@@ -54,8 +62,22 @@ class Finding:
         return (
             (self.suite_run, self.mismatch.kind) == (other.suite_run, other.mismatch.kind)
             and (not hints or not hints.isdisjoint(self.mismatch.hints))
-            and (self.mismatch.located or Outline.of(self.case) <= Outline.of(other.case))
+            and (self.mismatch.located or self.outline <= other.outline)
+            and not self._spares(other)
         )
+
+    def _spares(self, other: "Finding") -> bool:
+        """Whether the mistakes that fit this one are known to leave the other case right."""
+        # A mistake such as TF32 only widens a bound, so its model does not show which cases it reaches.
+        mistakes, theirs = set(self.mismatch.hints) & set(self.mismatch.suspects.harmful), other.mismatch.suspects
+        if not mistakes or not theirs.elements or not mistakes.isdisjoint((*theirs.harmful, *other.mismatch.hints)):
+            return False
+        # Where a mistake was not modelled, only traits can tell that it applies.
+        return mistakes <= set(theirs.tried) or not self.outline.traits
+
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline.of(self.case)
 
     def as_failure(self) -> Failure:
         mismatch = self.mismatch
@@ -78,18 +100,4 @@ class Finding:
         lines.append(f"  case: {failure.case}")
         if failure.diagnosis:
             lines.append(f"  hint: {failure.diagnosis}")
-        return "\n".join([*lines, f"  {failure.replay}"])
-
-
-def distinct(findings: Iterable[Finding]) -> list[Finding]:
-    """The simplest finding of each fault."""
-    kept: list[Finding] = []
-    for finding in sorted(findings, key=_simplicity):
-        if not any(known.explains(finding) for known in kept):
-            kept.append(finding)
-    return kept
-
-
-def _simplicity(finding: Finding) -> tuple[object, ...]:
-    outline, spelt = Outline.of(finding.case), str(finding.case)
-    return len(outline.traits), outline.sizes.total(), not finding.mismatch.hints, len(spelt), spelt
+        return "\n".join([*lines, f"  name: {name_of(failure)}", f"  {failure.replay}"])

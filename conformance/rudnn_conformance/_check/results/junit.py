@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from rudnn_conformance._check.batches import Batch
+from rudnn_conformance._check.results.findings import Finding
 from rudnn_conformance._check.results.report import Report
 from rudnn_conformance._check.results.tally import Tally
 from rudnn_conformance._reporting.junit import Entry
@@ -15,16 +16,16 @@ def entries_of(report: Report, planned: Sequence[Batch], errors: Sequence[str]) 
     """One for each batch. A run that neither passed nor failed has an error too, since skipped tests look green."""
     reached = Counter(name for name, _ in report.batches)
     unreached = Counter(batch.name for batch in planned) - reached
-    entries = [_entry(name, tally) for name, tally in report.batches]
+    entries = [_entry(name, tally, report.failures_in(tally)) for name, tally in report.batches]
     entries += [Entry(_GROUP, _test_name(name), skipped="not run: not reached") for name in unreached.elements()]
     if errors or (planned and not report.passed and not report.failures):
         entries.append(Entry(_GROUP, "verdict", error="\n".join([report.verdict(), *errors[:1]])))
     return entries
 
 
-def _entry(name: str, tally: Tally) -> Entry:
-    is_skipped = not tally.findings and (not tally.checked or tally.given_up)
-    failures = ["\n\n".join(map(str, tally.findings))] if tally.findings else []
+def _entry(name: str, tally: Tally, findings: Sequence[Finding]) -> Entry:
+    is_skipped = not findings and (not tally.checked or tally.given_up)
+    failures = ["\n\n".join(map(str, findings))] if findings else []
     skipped = tally.why_unchecked if is_skipped else None
     return Entry(_GROUP, _test_name(name), failures, skipped=skipped, seconds=tally.seconds)
 

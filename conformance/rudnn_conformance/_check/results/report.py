@@ -8,7 +8,8 @@ from rudnn_conformance._cases.features import expected_features
 from rudnn_conformance._cases.supports import DTYPE_NAMES
 from rudnn_conformance._check.batches import Batch, SeriesKey
 from rudnn_conformance._check.requests import SuiteRun
-from rudnn_conformance._check.results.findings import Finding, distinct
+from rudnn_conformance._check.results.causes import Causes
+from rudnn_conformance._check.results.findings import Finding
 from rudnn_conformance._check.results.tally import Tally
 from rudnn_conformance._devices.choosing import evidence_of
 from rudnn_conformance._judging.configurations import Configuration, Offer
@@ -32,12 +33,14 @@ class Report:
             self._planned[batch.series] += batch.size
         self._tallies = {key: Tally() for key in self._planned}
         self.batches: list[tuple[str, Tally]] = []  # those that have run, with their names
+        self._grouped: Causes | None = None
 
     def add(self, batch: Batch, tally: Tally) -> None:
         if batch.searches:  # it ends early on a failure, or where its strata hold few cases
             self._planned[batch.series] += tally.outcomes.total() - batch.size
         self._tallies[batch.series].add(tally)
         self.batches.append((batch.name, tally))
+        self._grouped = None
 
     def added_batches(self) -> Iterator[Batch]:
         """Further cases, until each autotune configuration has had one in each type. Run each before the next."""
@@ -77,7 +80,11 @@ class Report:
 
     @property
     def failures(self) -> list[Finding]:
-        return distinct(self.total().findings)
+        return self._causes().distinct
+
+    def failures_in(self, tally: Tally) -> list[Finding]:
+        """Those of `failures` that a part of the run met."""
+        return self._causes().behind(tally.findings, tally.sightings)
 
     def total(self, keys: Iterable[SeriesKey] | None = None) -> Tally:
         total = Tally()
@@ -120,7 +127,7 @@ class Report:
             worst_share=None if key.tracked_case else tally.worst_ratio,
             accuracy=tally.accuracy,
             peers=tally.peers,
-            failures=tuple(finding.as_failure() for finding in distinct(tally.findings)),
+            failures=tuple(finding.as_failure() for finding in self.failures_in(tally)),
             strata=dict(sorted(tally.strata.items())),
             figures=figures,
             notes=notes,
@@ -182,6 +189,12 @@ class Report:
         return f"{aligned([HEADINGS, *self.rows()])}\n\n{self.conclusion()}"
 
     __repr__ = __str__  # so that a prompt or a notebook shows it
+
+    def _causes(self) -> Causes:
+        if self._grouped is None:
+            total = self.total()
+            self._grouped = Causes(total.findings, total.sightings)
+        return self._grouped
 
     def _outcome(self, keys: list[SeriesKey]) -> Outcome:
         outcome = self.total(keys).outcome

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from rudnn_conformance._cases.settings import PRECISIONS
 from rudnn_conformance._check.results.findings import Finding
+from rudnn_conformance._check.results.sightings import Sighting
 from rudnn_conformance._judging.configurations import Coverage
 from rudnn_conformance._judging.verdict import GIVEN_UP, Verdict
 from rudnn_conformance.history import Accuracy, Outcome, Peer
@@ -21,6 +22,7 @@ class Tally:
     wide_excess: Counter[str] = field(default_factory=Counter)  # by result: its wide elements, less its others
     classes: set[str] = field(default_factory=lambda: set(PRECISIONS))
     findings: list[Finding] = field(default_factory=list)
+    sightings: list[Sighting] = field(default_factory=list)  # one for each case of a subject that was checked
     accuracy: Accuracy | None = None  # of a tracked case
     peers: dict[str, Peer] = field(default_factory=dict)
     features_sent: set[str] = field(default_factory=set)
@@ -58,6 +60,7 @@ class Tally:
         self.wide_excess.update(other.wide_excess)
         self.classes &= other.classes
         self.findings += [finding for finding in other.findings if finding not in self.findings]
+        self.sightings += other.sightings
         self.accuracy = self.accuracy or other.accuracy
         self.peers |= other.peers
         self.features_sent |= other.features_sent

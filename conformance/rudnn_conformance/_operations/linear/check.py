@@ -33,9 +33,11 @@ def check(case: LinearCase, trial: Trial) -> None:
 
 def _mistakes(case: LinearCase, call: Call) -> Iterator[Mistake]:
     input, weight, *_ = call.arguments
-    for tail in {case.depth % tile for tile in TILES if tile < case.depth} - {0}:
-        shortened = functional.pad(input[..., :-tail], (0, tail))
-        yield f"The last {tail} terms of each sum are left out.", mistaken(call, {0: shortened})
+    for tile in TILES:
+        if tile < case.depth and (tail := case.depth % tile):
+            shortened = functional.pad(input[..., :-tail], (0, tail))
+            sentence = f"The last terms of each sum are left out: those after its last whole tile of {tile}."
+            yield sentence, mistaken(call, {0: shortened})
     if case.cols == case.depth > 1:
         yield "The weight is read as (in, out), where torch's is (out, in).", mistaken(call, {1: weight.T})
     if case.bias and not case.scalar_bias and case.rows == (case.cols,) != (1,):

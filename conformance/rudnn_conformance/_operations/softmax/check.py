@@ -118,7 +118,8 @@ def _mistakes(call: Call) -> Iterator[Mistake]:
     yield "The exponentials are in base 2.", mistaken(call, scale=scale * math.log(2))
     for axis in range(x.ndim):
         if axis != dim % x.ndim:
-            yield f"The softmax is taken along axis {axis}.", mistaken(call, dim=axis)
+            named = -1 if axis == x.ndim - 1 else axis  # the same sentence at every rank
+            yield f"The softmax is taken along axis {named}.", mistaken(call, dim=axis)
     if "scale" in options:
         yield "The scale is ignored.", mistaken(call, scale=1.0)
         if scale:
@@ -128,7 +129,9 @@ def _mistakes(call: Call) -> Iterator[Mistake]:
         yield "The mask is ignored.", mistaken(call, mask=None)
     elif x.ndim:
         length = x.shape[dim]
-        for count in {-length % tile for tile in (16, 32, 64, 128, 1 << (length - 1).bit_length())} - {0}:
-            padded = mistaken(call, {0: functional.pad(x.movedim(dim, -1), (0, count))}, dim=-1)
-            sentence = f"The row is padded with {count} zeros, which count in the sum."
-            yield sentence, rearranged(padded, lambda out: out[..., :length].movedim(-1, dim))
+        tiles = {f"a multiple of {tile}": tile for tile in (16, 32, 64, 128)}
+        for words, tile in (tiles | {"a power of two": 1 << (length - 1).bit_length()}).items():
+            if count := -length % tile:
+                padded = mistaken(call, {0: functional.pad(x.movedim(dim, -1), (0, count))}, dim=-1)
+                sentence = f"The row is padded to {words} with zeros, which count in the sum."
+                yield sentence, rearranged(padded, lambda out: out[..., :length].movedim(-1, dim))

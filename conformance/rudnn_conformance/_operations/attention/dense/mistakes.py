@@ -16,7 +16,7 @@ _LONGEST_TELLING_ROW = 256
 
 def known_mistakes(call: Call) -> Iterator[Mistake]:
     """For a dense call, in the spelling of `scaled_dot_product_attention` or of `attention`."""
-    for family in (_causal, _mask, _bias, _scale, _heads, _lse):
+    for family in (_causal, _mask, _bias, _scale, _heads, _strides, _lse):
         yield from family(call)
     # In a long row, a few keys too many or too few move the result as little as TF32 does.
     if call.arguments[0].dtype == torch.float32 and call.arguments[1].shape[-2] <= _LONGEST_TELLING_ROW:
@@ -47,12 +47,17 @@ def _causal(call: Call) -> Iterator[Mistake]:
     if not _given(call, "attn_mask", "mask", "key_lengths"):
         every = torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool, device=q.device)
         offset = k.shape[-2] - q.shape[-2] if lower_right else 0
+        spelling = "attn_mask" if name == "is_causal" else "mask"
         for sentence, keep in (
             ("The causal mask is off by one: it hides a query's own key.", every.tril(offset - 1)),
             ("The causal mask is off by one: a query sees the key after its own.", every.tril(offset + 1)),
             ("The causal mask is transposed: a query sees the keys after its own.", every.triu(offset)),
         ):
-            yield sentence, ignored.with_options(**{"attn_mask" if name == "is_causal" else "mask": keep})
+            yield sentence, ignored.with_options(**{spelling: keep})
+        if offset > 0:
+            uncached = every.tril(offset) & (torch.arange(k.shape[-2], device=q.device) >= offset)
+            sentence = "The cached keys are skipped: no query sees the first Lk - Lq keys."
+            yield sentence, ignored.with_options(**{spelling: uncached})
 
 
 def _mask(call: Call) -> Iterator[Mistake]:
@@ -112,6 +117,32 @@ def _heads(call: Call) -> Iterator[Mistake]:
         ("Heads are grouped otherwise: every query head reads the first key head.", heads * 0),
     ):
         yield sentence, replace(call, arguments=(q, k.index_select(-3, read), v.index_select(-3, read)), upstream={})
+
+
+def _strides(call: Call) -> Iterator[Mistake]:
+    q, k, v = (tensor.detach() for tensor in call.arguments)
+    if k.ndim != v.ndim or k.stride() == v.stride() or not k.numel() or not v.numel():
+        return
+    at_offset = k.stride()[:-2] + v.stride()[-2:]
+    for sentence, k_strides, v_strides in (
+        ("V is read at K's offset: its item and head are found with K's strides.", k.stride(), at_offset),
+        ("V is read with all of K's strides.", k.stride(), k.stride()),
+        ("K's and V's strides are swapped.", v.stride(), k.stride()),
+    ):
+        if v_strides != v.stride():
+            yield (
+                sentence,
+                replace(call, arguments=(q, _read_with(k, k_strides), _read_with(v, v_strides)), upstream={}),
+            )
+
+
+def _read_with(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
+    """Past the end of its storage this reads the last element, which is poison."""
+    length = tensor.untyped_storage().nbytes() // tensor.element_size()
+    offsets = torch.tensor(tensor.storage_offset(), device=tensor.device)
+    for size, stride in zip(tensor.shape, strides, strict=True):
+        offsets = offsets[..., None] + stride * torch.arange(size, device=tensor.device)
+    return tensor.as_strided((length,), (1,), 0)[offsets.clamp(max=length - 1)]
 
 
 def _lse(call: Call) -> Iterator[Mistake]:

@@ -1,0 +1,1 @@
+"""`rudnn replay --script`: a failure as a program that needs only torch and the kernel."""

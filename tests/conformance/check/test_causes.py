@@ -1,0 +1,92 @@
+"""One cause is one finding, two causes are two, and a hint holds for the whole run."""
+
+import dataclasses
+import math
+
+import pytest
+import torch
+
+from rudnn_conformance import Supports, _operations, check
+from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._cases.stratum import Stratum
+from rudnn_conformance._check.functions import run_suite
+from rudnn_conformance._check.results.junit import entries_of
+
+FOREIGN = RunSettings(foreign=True)
+
+
+def attention_with(*faults):
+    def attention(q, k, v, attn_mask=None, is_causal=False):
+        if "V at K's offset" in faults:
+            offsets = torch.tensor(v.storage_offset())
+            for size, stride in zip(v.shape, k.stride()[:2] + v.stride()[2:], strict=True):
+                offsets = offsets[..., None] + stride * torch.arange(size)
+            memory = v.as_strided((v.untyped_storage().nbytes() // 4,), (1,), 0)
+            v = memory[offsets.clamp(max=len(memory) - 1)]
+        scores = q @ k.mT * q.shape[-1] ** -0.5
+        queries, keys = scores.shape[-2:]
+        if attn_mask is not None and attn_mask.dtype == torch.bool:
+            keep = ~attn_mask if "inverted" in faults else attn_mask.roll(1, -1) if "rolled" in faults else attn_mask
+            scores = scores.masked_fill(~keep, -math.inf)
+        elif attn_mask is not None:
+            scores = scores + attn_mask * (math.log(2) if "log2(e)" in faults else 1)
+        if is_causal:
+            keep = torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries)
+            if "cached keys" in faults:
+                keep[:, : max(0, keys - queries)] = False
+            scores = scores.masked_fill(~keep, -math.inf)
+        empty = (scores == -math.inf).all(-1, keepdim=True)
+        out = scores.masked_fill(empty, 0).softmax(-1).masked_fill(empty, 0) @ v
+        return out * (1.01 if is_causal and "inflated" in faults else 1)
+
+    return attention
+
+
+def report_on(features, *faults, layouts="contiguous"):
+    supports = Supports(
+        dtypes=["float32"], head_sizes=[16], features=features, layouts=layouts, gradients=False, align="lower_right"
+    )
+    return check(_operations.operation("attention"), attention_with(*faults), supports=supports, device="cpu")
+
+
+def test_known_mistakes_at_once_are_each_listed_once_with_one_hint():
+    faults = ("inverted", "log2(e)", "cached keys", "V at K's offset")
+    report = report_on(["mask", "bias", "causal", "cross"], *faults, layouts=["transposed", "sliced"])
+    hints = [finding.mismatch.hints for finding in report.failures]
+    assert [len(some) for some in hints] == [1] * 4, report
+    assert all(any(fault.removeprefix("V ") in hint for (hint,) in hints) for fault in faults), report
+
+    listed = {finding.as_failure() for finding in report.failures}
+    assert {failure for series in report.all_series() for failure in series.failures} == listed
+    entries = entries_of(report, [], [])
+    assert [bool(entry.failures) for entry in entries] == [tally.outcome == "failed" for _, tally in report.batches]
+    assert not any("is ignored" in text for entry in entries for text in entry.failures)
+
+
+def test_faults_that_are_no_known_mistake_are_each_listed_once_without_a_hint():
+    report = report_on(["mask", "causal", "cross"], "rolled", "inflated")
+    assert sorted((finding.case.causal, bool(finding.case.mask)) for finding in report.failures) == [
+        (False, True),
+        (True, False),
+    ], report
+    assert "hint:" not in str(report)
+
+
+def test_a_mistake_that_fits_only_small_cases_is_no_hint(toy_suite):
+    report = run_suite(toy_suite, FOREIGN, lambda x, y: x * y * (-1 if x.numel() < 100 else 2))
+    assert [finding.mismatch.hints for finding in report.failures] == [()]
+
+
+@pytest.mark.parametrize(("rows", "hints"), [(2, ()), (64, ("The sign is flipped.",))])
+def test_one_case_alone_gives_a_hint_only_if_it_is_large(toy_suite, rows, hints):
+    only = Stratum.fixed("only", toy_suite.case_type(rows=rows, cols=16))
+    (finding,) = run_suite(
+        dataclasses.replace(toy_suite, strata=lambda _: [only]), FOREIGN, lambda x, y: -x * y
+    ).failures
+    assert finding.mismatch.hints == hints
+
+
+def test_a_nan_is_not_put_down_to_a_mistake_that_makes_none(toy_suite):
+    report = run_suite(toy_suite, FOREIGN, lambda x, y: x * y * (math.nan if x.data_ptr() % 16 else -1))
+    found = [(finding.mismatch.symptom, finding.mismatch.hints) for finding in report.failures]
+    assert found == [("", ("The sign is flipped.",)), ("not finite", ())]
