@@ -18,6 +18,7 @@ from rudnn_conformance._check.names import look_up, name_of
 from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._check.script import writing
 from rudnn_conformance._check.script.recording import ScriptedTrial
+from rudnn_conformance._devices.conditions import torch_conditions
 from rudnn_conformance._judging.judge import judge
 from rudnn_conformance.history import Failure, Recorder, Series, start_run
 from rudnn_conformance.suite import Case, Operation
@@ -51,12 +52,10 @@ def scripted(folder, monkeypatch):
         def run(function):
             monkeypatch.setattr(sys, "scripted_function", function, raising=False)
             monkeypatch.setenv("TRITON_INTERPRET", os.environ.get("TRITON_INTERPRET", "0"))
-            for flags in (torch.backends.cuda.matmul, torch.backends.cudnn):
-                monkeypatch.setattr(flags, "allow_tf32", flags.allow_tf32)
             path, suite_run = folder / "script.py", SuiteRun(suite.name, FOREIGN, "sys:scripted_function")
             path.write_text(writing._program(path, suite_run, verdict))
             try:
-                with torch.enable_grad():
+                with torch_conditions(torch.empty(0), tf32=False):
                     runpy.run_path(str(path))
             except SystemExit as exit:
                 return exit.code
@@ -202,7 +201,7 @@ def test_a_failure_replays_by_its_name(rudnn, softmax_file, folder):
 
 def test_a_name_brings_the_device_and_the_timeout_of_its_command(folder):
     failure = Failure("hang", "stuck", replay="rudnn replay case-abc --device sm_90 --timeout 2.5")
-    recorder = Recorder(folder, start_run("check", "quick", 0))
+    recorder = Recorder(folder, start_run("check"))
     recorder.add(Series("attention", "emulator", "failed", failures=(failure,)))
     recorder.finish(complete=True)
     assert look_up(name_of(failure), folder) == ("case-abc", "sm_90", 2.5)

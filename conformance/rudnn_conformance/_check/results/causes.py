@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from rudnn_conformance._check.requests import SuiteRun
-from rudnn_conformance._check.results.findings import Finding, Outline
+from rudnn_conformance._check.results.findings import Finding
 from rudnn_conformance._check.results.hints import confirmed_mistakes
 from rudnn_conformance._check.results.sightings import Sighting, facts_of
 from rudnn_conformance._judging.verdict import Mismatch
@@ -47,16 +47,16 @@ class Evidence:
         """Whether cases fail alike that have only what these two share. Those that a finding covers prove nothing."""
         if not _alike(known.mismatch, other.mismatch):
             return False
-        shared = _facts(known) & _facts(other)
-        covered = [one.outline for one in (other, known, *all_known) if _alike(one.mismatch, known.mismatch)]
+        shared = facts_of(known.case, known.features) & facts_of(other.case, other.features)
+        covered = [facts_of(one.case) for one in (other, known, *all_known) if _alike(one.mismatch, known.mismatch)]
         witnesses = [
             one
             for one in self._sightings[known.suite_run]
             if shared <= one.facts
             and (one.mismatch is None or _alike(one.mismatch, known.mismatch))
-            and not any(outline <= one.facts for outline in covered)
+            and not any(facts <= one.facts for facts in covered)
         ]
-        failed = [one.mismatch is not None for one in sorted(witnesses, key=lambda one: len(one.facts.traits))]
+        failed = [one.mismatch is not None for one in sorted(witnesses, key=lambda one: one.traits)]
         plainest = failed[:_FEWEST_WITNESSES]
         enough = len(failed) >= _FEWEST_WITNESSES
         return enough and all(sum(some) >= _FAILING_SHARE * len(some) for some in (failed, plainest))
@@ -94,10 +94,6 @@ def _set_aside(sightings: Sequence[Sighting]) -> list[Finding]:
 
 def _key(finding: Finding) -> object:
     return finding.suite_run, finding.case, finding.mismatch.kind, finding.mismatch.hints
-
-
-def _facts(finding: Finding) -> Outline:
-    return facts_of(finding.case, finding.features)
 
 
 def _alike(first: Mismatch, second: Mismatch) -> bool:
