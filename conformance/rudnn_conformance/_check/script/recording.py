@@ -39,24 +39,10 @@ class ScriptedTrial(Trial):
             self.subject = self._recording(self.subject)
 
     def gradients(self, results: Any, upstream: Any, inputs: Mapping[str, Tensor], **options: Any) -> dict[str, Tensor]:
-        outputs = [results] if isinstance(results, Tensor) else list(results)
-        arriving = list(upstream) if isinstance(upstream, list | tuple) else [upstream]
-        noted = next((one for one in reversed(self._noted) if _expression(one, outputs[0])), None)
-        if noted is None:
-            for one in self._noted[-1:]:
-                one.obstacle = "the check differentiates something other than what the function returns"
-            return super().gradients(results, upstream, inputs, **options)
-        try:
-            spelt = [_expression(noted, output) or "" for output in outputs]
-            if not all(spelt):
-                raise NoScriptError("the check differentiates something other than what the function returns")
-            rest = f"{noted.source.spell([*inputs.values()])}, {noted.source.spell(arriving)}"
-            made = f"torch.autograd.grad([{', '.join(spelt)}], {rest}, retain_graph=True, materialize_grads=True)"
-            noted.statements.append(f"gradients = {made}")
-        except NoScriptError as error:
-            noted.obstacle = str(error)
+        noted = next((one for one in reversed(self._noted) if _note_backward(one, results, upstream, inputs)), None)
         found = super().gradients(results, upstream, inputs, **options)
-        noted.results |= {f"gradients[{number}]": one for number, one in enumerate(found.values())}
+        if noted:
+            noted.results |= {f"gradients[{number}]": one for number, one in enumerate(found.values())}
         return found
 
     def bounded(self, got: Mapping[str, Any], model: Model, **options: Any) -> None:
@@ -128,6 +114,21 @@ class ScriptedTrial(Trial):
                 remark = "# The exact result, and how far rounding may move each element."
                 return _joined(noted, "", remark, table, bounds, judged)
         raise NoScriptError(f"the check holds a sample of {mismatch.output}, or something worked out from it")
+
+
+def _note_backward(noted: _Noted, results: Any, upstream: Any, inputs: Mapping[str, Tensor]) -> bool:
+    """False unless these are the call's own results and arguments. The script then has only the forward pass."""
+    outputs = [_expression(noted, one) or "" for one in ([results] if isinstance(results, Tensor) else results)]
+    leaves = [noted.source.expression_of(one) or "" for one in inputs.values()]
+    if not all([*outputs, *leaves]):
+        return False
+    try:
+        arriving = noted.source.spell(upstream)
+    except NoScriptError:
+        return False
+    lists = f"[{', '.join(outputs)}], [{', '.join(leaves)}], {arriving}"
+    noted.statements.append(f"gradients = torch.autograd.grad({lists}, retain_graph=True, materialize_grads=True)")
+    return True
 
 
 def _expression(noted: _Noted, tensor: Any) -> str | None:
