@@ -77,11 +77,22 @@ def _bias(call: Call) -> Iterator[Mistake]:
     if not (name := _given(call, "attn_mask", "bias", floating=True)):
         return
     bias = call.options[name].detach().float()
+
+    def times(factor: float) -> Call:
+        return replace(call.with_options(**{name: bias * factor}), model=partial(_with_dbias_times, factor, call))
+
     yield "The bias is ignored.", call.with_options(**{name: torch.zeros_like(bias)})
     if _scale_of(call) > 0:
-        yield "The bias is added before the scale, not after.", call.with_options(**{name: bias * _scale_of(call)})
+        yield "The bias is added before the scale, not after.", times(_scale_of(call))
     sentence = "The bias is added to scores in base 2 without being multiplied by log2(e)."
-    yield sentence, call.with_options(**{name: bias * math.log(2)})
+    yield sentence, times(math.log(2))
+
+
+def _with_dbias_times(factor: float, call: Call, *arguments: Any, **options: Any) -> dict[str, Ball]:
+    """The factor reaches the gradient too, even of a bias of zeros."""
+    return {
+        name: ball * factor if name == "dbias" else ball for name, ball in call.model(*arguments, **options).items()
+    }
 
 
 def _scale_of(call: Call) -> float:
