@@ -9,6 +9,7 @@ from typing import Any
 from rudnn.runtime import SourceLine
 from rudnn_conformance import _operations
 from rudnn_conformance._cases.settings import RunSettings
+from rudnn_conformance._check.script.recording import ScriptedTrial
 from rudnn_conformance._check.specs import load_operation, load_subject
 from rudnn_conformance._devices.choosing import kernels_on
 from rudnn_conformance._errors import CannotRunError
@@ -72,6 +73,7 @@ class CaseRequest:
     explain: bool = True
     peer: str = ""  # judge this peer of the suite in place of the subject
     nan_filled: tuple[SourceLine, ...] = ()  # masked loads without `other` that get NaN in place of zeros
+    scripted: bool = False  # also put a failure into a script
 
 
 def judge_request(request: CaseRequest, suite: Suite, subject: Any, **options: Any) -> Verdict:
@@ -80,4 +82,6 @@ def judge_request(request: CaseRequest, suite: Suite, subject: Any, **options: A
         subject = suite.peers[request.peer]
         settings = dataclasses.replace(settings, device="cpu") if settings.emulated else settings
     options["nan_filled"] = request.nan_filled
+    if request.scripted:
+        options["trial_type"] = ScriptedTrial
     return judge(suite, request.case, settings, subject, classify=request.classify, explain=request.explain, **options)

@@ -25,6 +25,15 @@ class SuiteError(CannotRunError):
 
 
 @dataclass(frozen=True)
+class Suspects:
+    """The known mistakes that a wrong result was compared with, each by its sentence. Those that fit are its hints."""
+
+    tried: tuple[str, ...] = ()
+    harmful: tuple[str, ...] = ()  # each of these alone would make the result fail, whether or not it fits
+    elements: int = 0  # of the result
+
+
+@dataclass(frozen=True)
 class Mismatch:
     check: str  # exact, bound, statistics, law, signature, memory, exception, crash, hang, or an emulator's fault
     output: str  # the result or input that it concerns
@@ -37,6 +46,7 @@ class Mismatch:
     located: bool = False  # the symptom names a source line, which says enough to tell it from other failures
     out_of_bounds: bool = False  # of an exception: a kernel went outside its tensors, which is no way to decline
     place: str = ""  # of a crash: the source line, which its symptom leaves out
+    suspects: Suspects = Suspects()
 
     @property
     def kind(self) -> tuple[str, str, str]:
@@ -57,3 +67,4 @@ class Verdict:
     features: set[str] = field(default_factory=set)  # those that the subject was sent, whatever came of it
     attempts: list[Attempt] = field(default_factory=list)  # of the subject's autotuned kernels
     zero_filled: set[SourceLine] = field(default_factory=set)  # its masked loads that got zeros for want of `other`
+    script: str = ""  # where one was asked for, the statements that repeat the failure; if empty, `reason` says why

@@ -9,7 +9,8 @@ from rudnn_conformance._cases.supports import DTYPE_NAMES
 from rudnn_conformance._check.batches import Batch, SeriesKey
 from rudnn_conformance._check.known.entries import Known, KnownFailure
 from rudnn_conformance._check.requests import SuiteRun
-from rudnn_conformance._check.results.findings import Finding, distinct
+from rudnn_conformance._check.results.causes import Causes
+from rudnn_conformance._check.results.findings import Finding
 from rudnn_conformance._check.results.tally import Tally
 from rudnn_conformance._devices.choosing import evidence_of
 from rudnn_conformance._judging.configurations import Configuration, Offer
@@ -40,6 +41,7 @@ class Report:
             self._planned[batch.series] += batch.size
         self._tallies = {key: Tally() for key in self._planned}
         self.batches: list[tuple[str, Tally]] = []  # those that have run, with their names
+        self._grouped: Causes | None = None
 
     def add(self, batch: Batch, tally: Tally) -> None:
         if batch.searches:  # it ends early on a failure, or where its strata hold few cases
@@ -49,6 +51,7 @@ class Report:
             self._drawn.append(dataclasses.replace(batch, draws=tuple(tally.spares)))
         self._tallies[batch.series].add(tally)
         self.batches.append((batch.name, tally))
+        self._grouped = None
 
     def added_batches(self) -> Iterator[Batch]:
         """Further cases, until each autotune configuration has had one in each type. Run each before the next."""
@@ -92,7 +95,11 @@ class Report:
 
     @property
     def failures(self) -> list[Finding]:
-        return distinct(self.total().findings)
+        return self._causes().distinct
+
+    def failures_in(self, tally: Tally) -> list[Finding]:
+        """Those of `failures` that a part of the run met."""
+        return self._causes().behind(tally.findings, tally.sightings)
 
     def total(self, keys: Iterable[SeriesKey] | None = None) -> Tally:
         total = Tally()
@@ -141,7 +148,7 @@ class Report:
             worst_share=None if key.tracked_case else tally.worst_ratio,
             accuracy=tally.accuracy,
             peers=tally.peers,
-            failures=(*(one.as_failure() for one in distinct(tally.findings)), *self._known_failures(suite_run, tally)),
+            failures=(*(one.as_failure() for one in self.failures_in(tally)), *self._known_failures(suite_run, tally)),
             strata=dict(sorted(tally.strata.items())),
             figures=figures,
             notes=notes,
@@ -218,6 +225,12 @@ class Report:
                 message = f"Known failure ({self.known.title(entry)}): {failure.message}"
                 failures[entry] = dataclasses.replace(failure, message=message)
         return failures.values()
+
+    def _causes(self) -> Causes:
+        if self._grouped is None:
+            total = self.total()
+            self._grouped = Causes(total.findings, total.sightings)
+        return self._grouped
 
     def _outcome(self, keys: list[SeriesKey]) -> Outcome:
         outcome = self.total(keys).outcome
