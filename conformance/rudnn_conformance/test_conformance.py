@@ -39,7 +39,8 @@ def checker(pytestconfig: pytest.Config) -> Iterator[Checker]:
 
 def test_conforms(batch: Batch, checker: Checker) -> None:
     tally = checker.run(_job().suite_runs[batch.suite.name], batch)
-    if tally.findings:
-        pytest.fail("\n\n".join(map(str, tally.findings)), pytrace=False)
+    if tally.outcome == "failed":
+        unshrunk = [one.set_aside for one in tally.sightings if one.set_aside]
+        pytest.fail("\n\n".join(map(str, [*tally.findings, *unshrunk])), pytrace=False)
     if not tally.checked:
         pytest.skip(tally.why_unchecked)

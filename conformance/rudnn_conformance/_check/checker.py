@@ -185,7 +185,9 @@ class Checker:
     def _with_hints(self, found: Finding, steps: list[Finding]) -> Finding:
         """The last step of a shrink that still fits a mistake that `found` fits, if it fits any."""
         if not found.mismatch.suspects.tried:
-            return steps[-1]
+            return dataclasses.replace(
+                steps[-1], mismatch=_hinted(steps[-1].mismatch, found.mismatch, found.mismatch.hints)
+            )
         hints, stride = found.mismatch.hints, math.ceil(len(steps) / _MOST_STEPS_BACK)
         for step in steps[:0:-stride]:
             verdict = self._judge(CaseRequest(found.suite_run, step.case, classify=False))

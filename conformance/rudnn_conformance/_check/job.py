@@ -99,7 +99,7 @@ class CheckJob:
             batch, tally, error = done.get()
             if error and not isinstance(error, JobError):
                 raise error
-            if tally.findings or not error:
+            if tally.unaccepted or not error:
                 on_batch(batch, tally)
             if isinstance(error, JobError):
                 on_batch(batch, error)

@@ -31,7 +31,7 @@ def _entry(name: str, tally: Tally, findings: Sequence[Finding], known: Known) -
     is_skipped = not findings and (not tally.checked or tally.given_up)
     failures = ["\n\n".join(map(str, findings))] if findings else []
     skipped = tally.why_unchecked if is_skipped else None
-    if tally.accepted and not tally.findings:  # as pytest shows an expected failure
+    if tally.accepted and not findings:  # as pytest shows an expected failure
         skipped = "\n".join(f"known failure: {known.summary(entry)}" for entry in tally.accepted)
     return Entry(_GROUP, _test_name(name), failures, skipped=skipped, seconds=tally.seconds)
 

@@ -80,7 +80,7 @@ class Report:
     def status(self) -> Status:
         """Known failures do not count against it."""
         total = self.total()
-        if total.findings:
+        if total.unaccepted:
             return Status.FAILED
         has_gaps = self.missed() or any(map(self._unmet, self._suite_runs)) or any(map(self._too_wide, self._tallies))
         return Status.INCOMPLETE if has_gaps or total.unaccepted or not total.checked else Status.PASSED
