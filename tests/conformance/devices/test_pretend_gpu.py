@@ -188,3 +188,19 @@ def test_torch_compile_still_traces_a_whole_function():
 
     verdict = verdict_on(torch.compile(softmax, backend="eager", fullgraph=True))
     assert (verdict.mismatch, verdict.outcome) == (None, "passed")
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("has_fallback", [False, True])
+@pytest.mark.parametrize(("factor", "outcome"), [(1, "passed"), (0, "failed")])
+def test_a_custom_operator_runs_its_cuda_kernel(has_fallback, factor, outcome):
+    @torch.library.custom_op(f"pretended::softmax_{factor}_{has_fallback}", mutates_args=(), device_types="cuda")
+    def operator(x: torch.Tensor, dim: int) -> torch.Tensor:
+        return launcher(x, dim) * factor
+
+    if has_fallback:
+        operator.register_kernel("cpu")(lambda x, dim: x + 1)
+    for _ in range(2):
+        assert verdict_on(lambda x, dim: operator(x, dim)).outcome == outcome
+    if has_fallback:
+        assert operator(torch.zeros(1), 0).item() == 1

@@ -125,7 +125,7 @@ def _ending_of(text: str) -> str:
             raise NoScriptError(f"it did not end within {_SECONDS} s") from error
     if run.returncode == 0:
         raise NoScriptError(
-            "the call passes when it is made alone and without rudnn. The failure may need an earlier call, "
+            "the call passes when it is made alone and without rudnn. The failure may need a GPU, an earlier call, "
             "one autotune configuration, or rudnn's interpreter or emulator"
         )
     return (run.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {run.returncode}"])[-1]

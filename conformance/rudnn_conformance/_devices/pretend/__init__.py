@@ -1,7 +1,7 @@
 """A GPU that only the subject's own code can see, so that launchers written for CUDA run on CPU tensors."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ import torch
 from rudnn import runtime
 from rudnn_conformance._devices.pretend import queries, tensors
 from rudnn_conformance._devices.pretend.audience import showing
+from rudnn_conformance._devices.pretend.operators import cuda_kernels_on_the_cpu
 
 _ANSWERS: dict[Any, Mapping[str, Any]] = {
     torch: tensors.FUNCTIONS,
@@ -21,6 +22,8 @@ _ANSWERS: dict[Any, Mapping[str, Any]] = {
 }
 
 
-def pretend_gpu() -> AbstractContextManager[None]:
+@contextmanager
+def pretend_gpu() -> Iterator[None]:
     """It answers as the target that CPU launches are planned for."""
-    return showing(_ANSWERS)
+    with cuda_kernels_on_the_cpu(), showing(_ANSWERS):
+        yield

@@ -60,5 +60,6 @@ def _results(
         return out(returned) if isinstance(returned, Tensor) else returned
     match returned:
         case (Tensor() as output, Tensor() as sums, *_):
-            return out(output), lse(sums.masked_fill(sums == math.inf, -math.inf))  # +inf marks a row without keys
+            empty = sums == math.inf  # a row without keys
+            return out(output), lse(sums.masked_fill(empty, -math.inf) if empty.any() else sums)
     return returned
