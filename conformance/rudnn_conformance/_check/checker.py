@@ -13,7 +13,7 @@ from rudnn_conformance._check.batches import Batch
 from rudnn_conformance._check.environment import EnvironmentErrors
 from rudnn_conformance._check.known.entries import Judged, Known
 from rudnn_conformance._check.requests import CaseRequest, SuiteRun
-from rudnn_conformance._check.results.causes import Evidence
+from rudnn_conformance._check.results.causes import RunEvidence
 from rudnn_conformance._check.results.findings import Finding, Outline
 from rudnn_conformance._check.results.sightings import Sighting
 from rudnn_conformance._check.results.tally import Tally
@@ -122,7 +122,7 @@ class Checker:
 
     def _seems_known(self, found: Finding) -> bool:
         """Whether shrinking it would only repeat a finding. The report decides that again, on all the evidence."""
-        evidence = Evidence(self._sightings)
+        evidence = RunEvidence(self._sightings)
         plainer = [one for one in self._known if len(one.outline.traits) <= len(found.outline.traits)]
         return any(
             evidence.same_cause(one, found, self._known) or not set(one.mismatch.hints).isdisjoint(found.mismatch.hints)

@@ -19,7 +19,7 @@ from rudnn_conformance._cases.values import GENERATOR_VERSION
 from rudnn_conformance._check.batches import Batch, SeriesKey
 from rudnn_conformance._check.job import CheckJob
 from rudnn_conformance._check.known.describing import entries_for
-from rudnn_conformance._check.known.entries import NEVER_ACCEPTED, KnownFailure, Scope
+from rudnn_conformance._check.known.entries import NEVER_ACCEPTED, KnownFailure, RunIdentity
 from rudnn_conformance._check.known.file import add_known
 from rudnn_conformance._check.precompile import precompile
 from rudnn_conformance._check.requests import CAPTURED_PREFIX, SuiteRun
@@ -113,7 +113,7 @@ def _write_known(path: Path, job: CheckJob, report: Report) -> str:
     failures = report.failures
     for name, suite_run in job.suite_runs.items():
         shrunk = [finding.case for finding in failures if finding.suite_run == suite_run]
-        entries |= entries_for(Scope.of(suite_run), report.total_of(name).judged, shrunk)
+        entries |= entries_for(RunIdentity.of(suite_run), report.total_of(name).judged, shrunk)
     add_known(path, entries)
     hung = any(finding.mismatch.check == NEVER_ACCEPTED for finding in failures)
     return f"Entries added to {path}: {len(entries)}." + " A hang cannot be accepted." * hung

@@ -8,7 +8,7 @@ from rudnn_conformance._cases.case import Case
 from rudnn_conformance._check.case_file import document
 from rudnn_conformance._check.isolation import Isolated
 from rudnn_conformance._check.requests import CaseRequest, SuiteRun
-from rudnn_conformance._check.results.causes import Evidence
+from rudnn_conformance._check.results.causes import RunEvidence
 from rudnn_conformance._check.results.findings import Finding
 from rudnn_conformance._check.results.sightings import Sighting
 from rudnn_conformance._check.script.writing import write_script
@@ -37,7 +37,7 @@ def replay_case(
         except JobError as error:
             raise CannotRunError(f"this case describes no call that the suite can make: {error}") from error
     if verdict.mismatch:
-        evidence = Evidence([Sighting.of(suite_run, case, verdict)])
+        evidence = RunEvidence([Sighting.of(suite_run, case, verdict)])
         terminal.show(Status.FAILED.line(str(evidence.vetted(Finding(suite_run, case, verdict.mismatch)))))
         if script:
             ending = write_script(script, suite_run, verdict)

@@ -10,7 +10,7 @@ from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._check.batches import draw_batches
 from rudnn_conformance._check.checker import Checker
 from rudnn_conformance._check.known.describing import entries_for
-from rudnn_conformance._check.known.entries import Known, Scope
+from rudnn_conformance._check.known.entries import Known, RunIdentity
 from rudnn_conformance._check.known.file import add_known, read_known
 from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._check.results.report import Report
@@ -50,7 +50,7 @@ def written(run, tmp_path):
     def write(verdict_of, profile="ci"):
         report, path = run(verdict_of, profile=profile), tmp_path / "known.toml"
         shrunk = [finding.case for finding in report.failures]
-        add_known(path, entries_for(Scope.of(report.failures[0].suite_run), report.total().judged, shrunk))
+        add_known(path, entries_for(RunIdentity.of(report.failures[0].suite_run), report.total().judged, shrunk))
         return path
 
     return write

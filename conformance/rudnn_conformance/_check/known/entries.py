@@ -15,7 +15,7 @@ from rudnn_conformance._plain import from_plain, require_known_keys, to_plain
 NEVER_ACCEPTED = "hang"  # after some hangs, cases are skipped on the grounds that the run has failed
 
 
-class Scope(NamedTuple):
+class RunIdentity(NamedTuple):
     """The runs that an entry is for. In any other, its case may be invalid or its failure mean something else."""
 
     suite: str
@@ -25,7 +25,7 @@ class Scope(NamedTuple):
     supports: dict[str, Any]
 
     @classmethod
-    def of(cls, run: SuiteRun) -> "Scope":
+    def of(cls, run: SuiteRun) -> "RunIdentity":
         settings = run.settings
         return cls(run.suite, run.subject_name, settings.device, settings.precision, to_plain(settings.supports))
 
@@ -45,7 +45,7 @@ class Way(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class KnownFailure:
-    scope: Scope
+    scope: RunIdentity
     way: Way
     hint: str  # empty for a failure that has none
     when: When
@@ -77,7 +77,7 @@ class Known:
         """Of the entries for this run. Raises CannotRunError for one that does not fit the suite."""
         cases = {}
         for entry in self.entries:
-            if entry.scope == Scope.of(suite_run):
+            if entry.scope == RunIdentity.of(suite_run):
                 try:
                     cases[entry] = case = from_plain(case_type, entry.case)
                     require_known_keys(entry.when, list(fields_of(case)))
@@ -89,10 +89,10 @@ class Known:
 
     def confirm(self, suite_run: SuiteRun, case_type: type[Case], judge: Callable[[CaseRequest], Verdict]) -> None:
         """Once its own case is mended, whatever else an entry describes is another fault."""
-        ours = Scope.of(suite_run)
+        ours = RunIdentity.of(suite_run)
         for entry in self.entries:
             differing = [
-                name for name, one, other in zip(Scope._fields, entry.scope, ours, strict=True) if one != other
+                name for name, one, other in zip(RunIdentity._fields, entry.scope, ours, strict=True) if one != other
             ]
             if differing and "suite" not in differing:
                 self._unused[entry] = f"it differs from this run in its {' and '.join(differing)}"

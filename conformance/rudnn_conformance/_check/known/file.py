@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rudnn_conformance._check.known.conditions import Condition, Value
-from rudnn_conformance._check.known.entries import NEVER_ACCEPTED, Known, KnownFailure, Scope, Way
+from rudnn_conformance._check.known.entries import NEVER_ACCEPTED, Known, KnownFailure, RunIdentity, Way
 from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._plain import require_known_keys
 
@@ -82,7 +82,9 @@ def _entry_in(table: dict[str, Any]) -> KnownFailure:
         raise ValueError("it lacks the table [failure.when]; an empty one stands for every case")
     if table["check"] == NEVER_ACCEPTED:
         raise ValueError("a hang cannot be accepted; raise NotImplementedError for such input")
-    scope = Scope(table["suite"], table["subject"], table["device"], table["precision"], _object(table, "supports"))
+    scope = RunIdentity(
+        table["suite"], table["subject"], table["device"], table["precision"], _object(table, "supports")
+    )
     when = {name: _condition(name, given) for name, given in table["when"].items()}
     way = Way(table["check"], table["result"], table["symptom"])
     return KnownFailure(scope, way, table["hint"], when, _object(table, "case"), table["reason"])

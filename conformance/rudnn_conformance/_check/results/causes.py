@@ -15,7 +15,7 @@ _FEWEST_WITNESSES = 4
 _FAILING_SHARE = 0.75  # not all, since some inputs hide any fault, as equal values hide a wrong mask
 
 
-class Evidence:
+class RunEvidence:
     """What the cases of a run say about its failures. It calls no subject."""
 
     def __init__(self, sightings: Iterable[Sighting]) -> None:
@@ -66,7 +66,7 @@ class Causes:
     """`distinct` holds the simplest finding of each fault in a run."""
 
     def __init__(self, findings: Sequence[Finding], sightings: Sequence[Sighting]) -> None:
-        evidence = Evidence(sightings)
+        evidence = RunEvidence(sightings)
         self.distinct: list[Finding] = []
         self._cause_of: dict[object, Finding] = {}
         # Those with a mistake go first, since they can account for cases that have two faults at once.

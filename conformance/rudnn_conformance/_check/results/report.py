@@ -83,7 +83,7 @@ class Report:
         if total.unaccepted:
             return Status.FAILED
         has_gaps = self.missed() or any(map(self._unmet, self._suite_runs)) or any(map(self._too_wide, self._tallies))
-        return Status.INCOMPLETE if has_gaps or total.unaccepted or not total.checked else Status.PASSED
+        return Status.INCOMPLETE if has_gaps or not total.checked else Status.PASSED
 
     def __bool__(self) -> bool:
         return self.passed
