@@ -50,7 +50,8 @@ substitute: ContextVar[Callable[[PlanChoice], Plan] | None] = ContextVar("substi
 def planner(kernel: str) -> Callable[[Callable[[Problem, Target], Plan]], Callable[[Problem, Target], Plan]]:
     """Declare a pure function of a problem and a target to be `kernel`'s planner. Tuned and forced fields overrule it.
 
-    The problem's repr is its key in the tuned table, so it should hold only coarse, bucketed facts.
+    The problem is a named tuple whose fields make its key in the tuned table, so it should hold only coarse, bucketed
+    facts. A field that is added later needs a default, which stands for the problems that stored tables describe.
     """
 
     def decorate(default_plan: Callable[[Problem, Target], Plan]) -> Callable[[Problem, Target], Plan]:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 import tempfile
 from collections import ChainMap
 from collections.abc import Iterator
@@ -25,7 +26,20 @@ def table_path() -> Path:
 
 
 def table_key(kernel: str, problem: Any, target: Target) -> str:
-    return f"{target.name}/{target.multiprocessors} {kernel} {problem!r}"
+    """`problem` is a named tuple. Fields at their defaults are left out, so that a new one changes no stored key."""
+    defaults = problem._field_defaults
+    facts = {name: value for name, value in problem._asdict().items() if (name, value) not in defaults.items()}
+    return _spelled(f"{target.name}/{target.multiprocessors} {kernel}", facts)
+
+
+def _spelled(place: str, facts: dict[str, Any]) -> str:
+    return " ".join([place, *(f"{name}={facts[name]}" for name in sorted(facts))])
+
+
+def _respelled(key: str) -> str:
+    """A stored key may also give its facts as a call: `sm_90/132 softmax Rows(rows=8, loads='vectors')`."""
+    call = re.fullmatch(r"(\S+ \S+) \w+\((.*)\)", key)
+    return _spelled(call[1], dict(re.findall(r"(\w+)='?(\w+)", call[2]))) if call else key
 
 
 def read_table(path: Path) -> Table:
@@ -41,7 +55,7 @@ def read_table(path: Path) -> Table:
                     raise ValueError(f"{name}={value!r} is not part of a plan")
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is not a table of tuned plans ({error}). Delete it, or set RUDNN_PLANS.") from error
-    return document["plans"]
+    return {_respelled(key): fields for key, fields in document["plans"].items()}
 
 
 def extend_table(path: Path, plans: Table) -> None:

@@ -1,11 +1,13 @@
 """One kernel source, interpreted or compiled; and the plans that it is launched with."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -13,7 +15,17 @@ import triton
 import triton.language as tl
 
 import rudnn
-from rudnn.runtime import TARGETS, Plan, compile_only, forced_plan, launch, overlaid_plans, planner, tuned
+from rudnn.runtime import (
+    TARGETS,
+    Plan,
+    compile_only,
+    forced_plan,
+    launch,
+    overlaid_plans,
+    planner,
+    recorded_plans,
+    tuned,
+)
 
 pytestmark = pytest.mark.kernels
 
@@ -129,50 +141,91 @@ def table(tmp_path, monkeypatch):
     tuned.loaded_table.cache_clear()
 
 
+class Square(NamedTuple):
+    size: int
+
+
 @planner("example")
-def example_plan(size, target):
-    return Plan(size, size)
+def example_plan(problem, target):
+    return Plan(problem.size, problem.size)
 
 
 def test_forced_fields_overrule_tuned_ones_which_overrule_the_planner(table):
     hopper = TARGETS["sm_90"]
-    tuned.extend_table(table, {tuned.table_key("example", 64, hopper): {"rows": 32, "warps": 8}})
-    assert example_plan(64, hopper) == Plan(32, 64, warps=8)
-    assert example_plan(64, TARGETS["sm_80"]) == Plan(64, 64)
+    tuned.extend_table(table, {tuned.table_key("example", Square(64), hopper): {"rows": 32, "warps": 8}})
+    assert example_plan(Square(64), hopper) == Plan(32, 64, warps=8)
+    assert example_plan(Square(64), TARGETS["sm_80"]) == Plan(64, 64)
     with forced_plan(rows=16):
-        assert example_plan(64, hopper) == Plan(16, 64, warps=8)
+        assert example_plan(Square(64), hopper) == Plan(16, 64, warps=8)
 
 
 def test_overlaid_plans_replace_tuned_entries_for_their_block_only(table):
     hopper = TARGETS["sm_90"]
-    small, large = (tuned.table_key("example", size, hopper) for size in (32, 64))
+    small, large = (tuned.table_key("example", Square(size), hopper) for size in (32, 64))
     tuned.extend_table(table, {small: {"stages": 5}, large: {"rows": 32, "warps": 8}})
     stored = table.read_text()
     with overlaid_plans({large: {"cols": 16}}):
-        assert [example_plan(size, hopper) for size in (32, 64)] == [Plan(32, 32, stages=5), Plan(64, 16)]
+        assert [example_plan(Square(size), hopper) for size in (32, 64)] == [Plan(32, 32, stages=5), Plan(64, 16)]
         with pytest.raises(ZeroDivisionError), overlaid_plans({large: {"cols": 128}}):
-            assert example_plan(64, hopper) == Plan(64, 128)
+            assert example_plan(Square(64), hopper) == Plan(64, 128)
             raise ZeroDivisionError
         with forced_plan(cols=32):
-            assert example_plan(64, hopper) == Plan(64, 32)
+            assert example_plan(Square(64), hopper) == Plan(64, 32)
         with ThreadPoolExecutor(1) as pool:
-            assert pool.submit(example_plan, 64, hopper).result() == Plan(64, 16)
-    assert example_plan(64, hopper) == Plan(32, 64, warps=8)
+            assert pool.submit(example_plan, Square(64), hopper).result() == Plan(64, 16)
+    assert example_plan(Square(64), hopper) == Plan(32, 64, warps=8)
     assert table.read_text() == stored
 
 
 def test_overlaid_plans_need_no_table_and_outlast_a_change_of_it(table):
     hopper = TARGETS["sm_90"]
-    key = tuned.table_key("example", 64, hopper)
+    key = tuned.table_key("example", Square(64), hopper)
     with overlaid_plans({key: {"cols": 16}}):
-        assert example_plan(64, hopper) == Plan(64, 16)
+        assert example_plan(Square(64), hopper) == Plan(64, 16)
         tuned.extend_table(table, {key: {"cols": 32}})
-        assert example_plan(64, hopper) == Plan(64, 16)
-    assert example_plan(64, hopper) == Plan(64, 32)
+        assert example_plan(Square(64), hopper) == Plan(64, 16)
+    assert example_plan(Square(64), hopper) == Plan(64, 32)
 
 
 @pytest.mark.parametrize("text", ["{", "[]", '{"version": 2, "plans": {}}', '{"version": 1, "plans": {"a": {"b": 1}}}'])
 def test_a_damaged_table_is_named(table, text):
     table.write_text(text)
     with pytest.raises(ValueError, match=r"plans\.json is not a table of tuned plans"):
-        example_plan(64, TARGETS["sm_90"])
+        example_plan(Square(64), TARGETS["sm_90"])
+
+
+def test_a_key_survives_a_new_name_a_new_order_and_a_new_field():
+    class Before(NamedTuple):
+        rows: int
+        loads: str
+
+    class After(NamedTuple):
+        loads: str
+        rows: int
+        scaled: bool = False
+
+    problems = Before(8, "wide"), After("wide", 8), After("wide", 8, True)
+    before, after, scaled = (tuned.table_key("example", problem, TARGETS["sm_90"]) for problem in problems)
+    assert before == after == "sm_90/132 example loads=wide rows=8" != scaled
+
+
+def test_a_table_of_the_first_release_still_applies_and_can_be_extended(table):
+    attention = (
+        "Problem(precision='half', head_size=64, value_size=64, queries=128, keys=128, key_heads=4, group=1, "
+        "causal=True, masked=False, mask_aligned=True, paged=False, ragged=False, bias_bytes=0, "
+        "extra_score_work=False, aligned=True)"
+    )
+    stored = {f"attention_{kernel}": attention for kernel in ("forward", "backward_queries", "backward_keys")} | {
+        "product": "Product(groups=1, m=128, n=128, k=64, arithmetic='half', loads='matrices')",
+        "softmax": "Rows(rows=512, length=64, bytes_per_cell=2, loads='vectors')",
+    }
+    plans = {f"sm_90/132 {kernel} {problem}": {"stages": 7} for kernel, problem in stored.items()}
+    table.write_text(json.dumps({"version": 1, "plans": plans}))
+    q = torch.empty(1, 4, 128, 64, dtype=torch.bfloat16, requires_grad=True)
+    for _ in range(2):
+        with compile_only("sm_90", dry_run=True), recorded_plans() as choices:
+            rudnn.attention(q, q, q, causal=True).backward(q)
+            rudnn.linear(q[0, 0], q[0, 0])
+            rudnn.softmax(q)
+        assert {choice.kernel: choice.plan.stages for choice in choices} == dict.fromkeys(stored, 7)
+        tuned.extend_table(table, {"sm_90/132 example size=1": {"rows": 16}})
