@@ -49,7 +49,7 @@ def browsing(height: int = 900) -> Iterator[Page]:
         raise RuntimeError("This needs `chromium` on the PATH.")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=_QUIET)
-        page = browser.new_page(viewport={"width": 1440, "height": height})
+        page = browser.new_page(viewport={"width": 1280, "height": height})
         page.set_default_timeout(_PATIENCE * 1000)
         yield page
         browser.close()

@@ -1,6 +1,6 @@
 """Simulate the speed gate: how often it cries wolf, and how often it catches a step at once.
 
-python -m dashboard_tools.gate_study [--trials 5000]
+python -m dashboard_tools.gate_study [--trials 2000] [--series 300] [--earlier 20]
 """
 
 import argparse
@@ -8,12 +8,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rudnn_conformance.history.analysis import FULL_HISTORY, expect
+from rudnn_conformance.history.analysis import FULL_HISTORY, judge_last
 
 SERIES = 300
 STEP = 0.15
 
-Noise = Callable[[np.random.Generator, tuple[int, int]], np.ndarray]
+Scenario = Callable[[np.random.Generator, tuple[int, int]], np.ndarray]
 
 
 def _after_a_speedup(draw: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
@@ -22,7 +22,7 @@ def _after_a_speedup(draw: np.random.Generator, shape: tuple[int, int]) -> np.nd
     return noise
 
 
-SCENARIOS: dict[str, Noise] = {
+SCENARIOS: dict[str, Scenario] = {
     "2% noise": lambda draw, shape: draw.normal(0, 0.02, shape),
     "0.5% to 4% noise, by series": lambda draw, shape: draw.normal(0, np.geomspace(0.005, 0.04, shape[1]), shape),
     "2% noise, three series at 10%": lambda draw, shape: draw.normal(
@@ -33,26 +33,30 @@ SCENARIOS: dict[str, Noise] = {
 }
 
 
-def simulate(noise: Noise, trials: int, earlier: int = FULL_HISTORY, seed: int = 0) -> tuple[float, float]:
-    """The share of runs with a false alarm, and of series in which a step in the same run would be caught."""
+def simulate(
+    scenario: Scenario, trials: int, earlier: int = FULL_HISTORY, seed: int = 0, series: int = SERIES
+) -> tuple[float, float]:
+    """The share of runs with a false alarm, and of series in which a step in the same run is caught."""
     draw = np.random.default_rng(seed)
-    alarms = caught = 0.0
-    for _ in range(trials):
-        times = np.log1p(noise(draw, (earlier + 1, SERIES)))
-        expected = expect(times[:-1])
-        excess = times[-1] - expected.level - expected.limit
-        alarms += (excess > 0).any()
-        caught += (excess + np.log1p(STEP) > 0).mean()
-    return alarms / trials, caught / trials
+    alarms, caught = [], []
+    for trial in range(trials):
+        times = np.log1p(scenario(draw, (earlier + 1, series)))
+        alarms.append(judge_last(times).slower.any())
+        if trial % 5 == 0:  # each of these gives a verdict for every series, so fewer will do
+            times[-1] += np.log1p(STEP)
+            caught.append(judge_last(times).slower.mean())
+    return float(np.mean(alarms)), float(np.mean(caught))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=5000)
-    trials = parser.parse_args().trials
-    print(f"{SERIES} series, {FULL_HISTORY} earlier runs, {trials} trials")
-    for name, noise in SCENARIOS.items():
-        alarms, caught = simulate(noise, trials)
+    parser.add_argument("--trials", type=int, default=2000)
+    parser.add_argument("--series", type=int, default=SERIES)
+    parser.add_argument("--earlier", type=int, default=FULL_HISTORY)
+    arguments = parser.parse_args()
+    print(f"{arguments.series} series, {arguments.earlier} earlier commits, {arguments.trials} trials")
+    for name, scenario in SCENARIOS.items():
+        alarms, caught = simulate(scenario, arguments.trials, arguments.earlier, series=arguments.series)
         print(f"{name:<42} false alarm in {alarms:6.2%} of runs, {STEP:.0%} step caught {caught:6.1%}", flush=True)
 
 

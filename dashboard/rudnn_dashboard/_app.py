@@ -2,8 +2,9 @@
 
 import streamlit as st
 
+from rudnn_dashboard._filters import linked_filters
 from rudnn_dashboard._source import history_folders, newest_history, read_the_rest
-from rudnn_dashboard._style import BLUE
+from rudnn_dashboard._style import BLUE, HTML_STYLE
 
 PAGES = {
     "overview": "Overview",
@@ -24,14 +25,15 @@ _STYLE = """<style>
 </style>"""
 
 st.set_page_config(page_title="rudnn", layout="wide")
-st.html(_STYLE)
+st.html(_STYLE + HTML_STYLE)
 st.logo(_LOGO, size="large")
 page = st.navigation([st.Page(f"_pages/{name}.py", title=title) for name, title in PAGES.items()], position="top")
 
 history = st.session_state["history"] = newest_history()
 problems, notice = st.container(), st.empty()
 if history.runs:
-    page.run()
+    with linked_filters(history):
+        page.run()
 else:
     st.header("No runs yet")
     st.info("`rudnn check` records a run, and so do `rudnn bench`, `rudnn compile` and `rudnn faults`. Then reload.")
@@ -39,5 +41,5 @@ else:
 
 if history.warnings:
     problems.warning(f"Files that could not be used: {len(history.warnings)}. The rest of the history is shown.")
-    problems.expander("Which, and why", expanded=len(history.warnings) <= 3).text("\n".join(history.warnings))
+    problems.expander("Which, and why", expanded=len(history.warnings) <= 3).text("\n".join(history.warnings[:200]))
 read_the_rest(notice, history)

@@ -1,22 +1,22 @@
 """Vega-Lite charts. Text from records reaches them only as data or as JSON strings, never as code or field names."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history.analysis import Step
-from rudnn_dashboard._style import BLUE, GREEN, GREY, PEER_COLOURS, RED
+from rudnn_conformance.history import figure
+from rudnn_dashboard._style import BLUE, GREY, PEER_COLOURS, RED
 
 Spec = dict[str, Any]
 
-_HEIGHT = 340
+_HEIGHT = 320
+_SHOWN = {"field": "shown", "title": "value"}
 _OWN_IS_LARGER = {"condition": {"test": "datum.own", "value": 120}, "value": 40}  # so that equal values both show
 _VALUE_AXIS = {
-    "labelExpr": "format(datum.value, datum.value > 0 && datum.value < 1e-3 ? '.2~e' : ',.6~r')",
+    "labelExpr": "format(datum.value, datum.value > 0 && datum.value < 1e-3 ? '.2~e' : ',.9~r')",
     "grid": True,
     "tickCount": 5,
 }
@@ -26,13 +26,14 @@ def time_chart(
     points: pd.DataFrame,
     column: str,
     title: str,
+    marks: pd.DataFrame,
     *,
     band: tuple[str, str] | None = None,
-    steps: Sequence[Step] = (),
     rule: float | None = None,
     stepped: bool = False,
 ) -> None:
-    """One line for the subject and one for each peer, run by run. Runs that did not pass are marked at the foot."""
+    """One line for the subject and one for each peer, commit by commit. Those that did not pass are marked."""
+    points = _one_to_a_commit(points, column)
     runs = points.drop_duplicates("position").sort_values("position")
     data = points.assign(value=points[column].where(np.isfinite(points[column])))
     few = len(runs) <= 40
@@ -42,8 +43,8 @@ def time_chart(
     up = {"field": "value", "type": "quantitative", "title": None, "scale": scale, "axis": _VALUE_AXIS}
     colour = _colour(data[data["value"].notna()])
     about = [{"field": name} for name in ("who", "outcome", "commit", "commit subject", "time")]
-    tooltip = [{"field": "value", "type": "quantitative", "format": ".4~g"}, *about]
-    line = {"type": "line", "interpolate": "step-after" if stepped else "linear", "invalid": "filter"}
+    tooltip = [_SHOWN, *about]
+    line = {"type": "line", "interpolate": "step" if stepped else "linear", "invalid": "filter"}
     width = {"condition": {"test": "datum.own", "value": 2.4 if few else 1.8}, "value": 1.2}
     layers: list[Spec] = [
         {"mark": line, "encoding": {"x": across, "y": up, "color": colour, "strokeWidth": width}},
@@ -64,7 +65,7 @@ def time_chart(
         )
     if rule is not None:
         layers.insert(0, _level(rule))
-    layers += _step_marks(steps, runs, across)
+    layers += _step_marks(marks, across) if len(marks) else []
     fields = ["position", "value", "own", *(band or ()), *(entry["field"] for entry in about)]
     _show(data[fields], {"layer": layers}, title)
 
@@ -81,7 +82,7 @@ def scaling_chart(points: pd.DataFrame, title: str) -> None:
         },
         "y": {"field": "value", "type": "quantitative", "title": None},
         "color": _colour(points),
-        "tooltip": [{"field": "who"}, {"field": "length"}, {"field": "value", "format": ".4~g"}],
+        "tooltip": [{"field": "who"}, {"field": "length"}, _SHOWN],
     }
     _show(points, {"mark": {"type": "line", "point": {"size": 55}}, "encoding": encoding}, title)
 
@@ -101,7 +102,7 @@ def case_chart(points: pd.DataFrame, title: str, *, rule: float | None = None, l
         },
         "color": _colour(points),
         "size": _OWN_IS_LARGER,
-        "tooltip": [{"field": "case"}, {"field": "who"}, {"field": "value", "format": ".3~g"}],
+        "tooltip": [{"field": "case"}, {"field": "who"}, _SHOWN],
     }
     layers = [{"mark": {"type": "circle", "opacity": 0.9}, "encoding": encoding}]
     marks = [_level(rule, "x")] if rule is not None else []
@@ -128,7 +129,7 @@ def share_chart(shares: pd.DataFrame, title: str) -> None:
 
 def _show(data: pd.DataFrame, spec: Spec, title: str, height: int = _HEIGHT) -> None:
     st.markdown(f"**{title}**")
-    st.vega_lite_chart(data, {**spec, "height": height}, width="stretch")
+    st.vega_lite_chart(data.assign(shown=data["value"].map(figure)), {**spec, "height": height}, width="stretch")
 
 
 def _if(test: str, then: object, otherwise: object) -> Spec:
@@ -145,7 +146,7 @@ def _colour(points: pd.DataFrame) -> Spec:
 
 
 def _run_axis(runs: pd.DataFrame) -> Spec:
-    """Runs at even spacing, with a few of them named by commit and day."""
+    """Commits at even spacing, with a few of them named by commit and day."""
     named = runs.iloc[np.unique(np.linspace(0, len(runs) - 1, min(len(runs), 4)).round().astype(int))]
     one_day = named["time"].str[:10].nunique() == 1
     when = named["time"].str[11:] if one_day else named["time"].str[:10]
@@ -168,31 +169,24 @@ def _level(value: float, channel: str = "y") -> Spec:
     return {"data": {"values": [{"value": value}]}, "mark": mark, "encoding": encoding}
 
 
-def _step_marks(steps: Sequence[Step], runs: pd.DataFrame, across: Spec) -> list[Spec]:
-    positions = dict(zip(runs["run"], runs["position"], strict=True))
-    rows = [
-        {
-            "position": positions[step.first_after.number] - 0.5,
-            "label": step.first_after.commit,
-            "change": f"{step.measure} {step.factor:.2f}×",
-            "commits": step.commits,
-            "worse": step.factor > 1,
-        }
-        for step in steps
-    ]
+def _step_marks(marks: pd.DataFrame, across: Spec) -> list[Spec]:
+    data, colour = {"values": marks.to_dict("records")}, {"field": "colour", "scale": None}
     tooltip = [{"field": "change"}, {"field": "commits"}]
-    colour = _if("datum.worse", RED, GREEN)
     rule = {"type": "rule", "strokeDash": [5, 4], "strokeWidth": 1.5}
     label = {"type": "text", "y": "height", "angle": 270, "align": "left", "dx": 22, "dy": -8}
-    return (
-        [
-            {"data": {"values": rows}, "mark": rule, "encoding": {"x": across, "stroke": colour, "tooltip": tooltip}},
-            {
-                "data": {"values": rows},
-                "mark": label,
-                "encoding": {"x": across, "fill": colour, "text": {"field": "label"}},
-            },
-        ]
-        if rows
-        else []
-    )
+    return [
+        {"data": data, "mark": rule, "encoding": {"x": across, "stroke": colour, "tooltip": tooltip}},
+        {"data": data, "mark": label, "encoding": {"x": across, "fill": colour, "text": {"field": "label"}}},
+    ]
+
+
+def _one_to_a_commit(points: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Of a commit's reruns, the middle one among those with the most telling outcome."""
+    if not points.duplicated(["position", "who"]).any():
+        return points
+    points = points[points["rank"] == points.groupby(["position", "who"])["rank"].transform("max")]
+    points = points.sort_values(["position", column], na_position="first")
+    groups = points.groupby(["position", "who"])
+    return points[
+        groups.cumcount() == groups[column].transform("size") - 1 - (groups[column].transform("count") - 1).clip(0) // 2
+    ]

@@ -1,80 +1,79 @@
 """Filters whose state is the page's URL, so that a link shows what its sender saw."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from urllib.parse import urlencode
 
-import numpy as np
-import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history.analysis import History, RecordedRun
+from rudnn_conformance.history import printable
+from rudnn_conformance.history.analysis import History, State, revisions_of, state_of
+from rudnn_dashboard._names import shortened
 
-_SPANS = {"30": "Last 30", "200": "Last 200", "all": "All"}
-_NARROWING = {  # column: its label and relative width
-    "hardware": ("Evidence and hardware", 3.2),
-    "command": ("Command", 1.1),
-    "subject": ("Subject", 2),
-    "suite": ("Suite", 1.7),
-    "case": ("Case", 3.2),
-    "dtype": ("Type", 1.1),
-}
+_UNNAMED = "(no branch recorded)"
 
 
-def choose(label: str, parameter: str, options: Mapping[str, str], default: str | None = None) -> str:
-    """A select box of `options`, which maps what the URL says to what people read."""
+@contextmanager
+def linked_filters(history: History) -> Iterator[None]:
+    """Around a page. Afterwards its URL holds every filter, or a notice says what the link named in vain."""
+    notice = st.container()
+    chosen, gone = st.session_state["chosen"], st.session_state["gone"] = {}, []
+    # After a change of filter, the filters that depend on it may well lose their values.
+    is_changed = st.session_state.pop("filter changed", False)
+    yield
+    if history.partial:
+        return  # what the link names may be in the files that are still to be read
+    gone += [f"{name}: {value}" for name, value in st.query_params.items() if name not in chosen]
+    if gone and not is_changed:
+        notice.warning("**This is not the view that the link names.** These are not in this history, or not together:")
+        notice.text("\n".join(printable(line)[:200] for line in gone))
+    elif chosen != st.query_params.to_dict():
+        st.query_params.from_dict(chosen)
+
+
+def choose(
+    label: str,
+    parameter: str,
+    options: Mapping[str, str],
+    default: str | None = None,
+    *,
+    width: int = 60,
+    shown: bool = True,
+) -> str:
+    """A select box of `options`, which maps what the URL says to what people read, in about `width` characters."""
     wanted = st.query_params.get(parameter, default)
-    st.session_state[parameter] = next(option for option in (wanted, default, *options) if option in options)
+    value = next(option for option in (wanted, default, *options) if option is not None and option in options)
+    st.session_state["chosen"][parameter] = value
+    if parameter in st.query_params and wanted != value:
+        st.session_state["gone"].append(f"{label}: {wanted}")
 
     def remember() -> None:
         st.query_params[parameter] = st.session_state[parameter]
+        st.session_state["filter changed"] = True
 
-    st.selectbox(label, list(options), format_func=options.__getitem__, key=parameter, on_change=remember)
-    return st.session_state[parameter]
-
-
-def choose_run(label: str, parameter: str, runs: Sequence[RecordedRun], default: RecordedRun) -> RecordedRun:
-    by_id = {run.run_id: run for run in reversed(runs)}
-    return by_id[choose(label, parameter, {name: run.label for name, run in by_id.items()}, default.run_id)]
-
-
-@dataclass(frozen=True)
-class View:
-    """What a page of figures over time is looking at."""
-
-    series: pd.Series  # the chosen row of the history's series
-    family: pd.DataFrame  # its suite's series on the same hardware, itself among them
-    runs: list[RecordedRun]  # those in the chosen span that have any of the family
-
-    @property
-    def number(self) -> int:
-        return int(self.series["number"])
+    if shown:
+        st.session_state[parameter] = value
+        labels = dict(zip(options, shortened(list(options.values()), width), strict=True))
+        st.selectbox(label, list(options), format_func=labels.__getitem__, key=parameter, on_change=remember)
+    return value
 
 
-def choose_series(history: History, figures: list[str]) -> View | None:
-    """Narrow down to one series that has any of these figures. Hardware comes first: unlike kinds never mix."""
-    measured = history.series.loc[np.unique(np.concatenate([history.series_with(name) for name in figures]))]
-    if measured.empty:
-        return None
-    lengths = ["" if pd.isna(length) else f" · length {length:.0f}" for length in measured["length"]]
-    table = measured.assign(
-        number=measured.index,
-        hardware=measured["evidence"] + " · " + measured["hardware"],
-        case=measured["case"].replace("", "drawn cases") + lengths,
-    )
-    # Open on a GPU, or else on the target that the plans are tuned for, and on check rather than bench.
-    table["minor"] = (measured["evidence"] != "gpu").astype(int) * (1 + (measured["hardware"] != "sm_90"))
-    table = table.sort_values(["suite", "dtype"]).sort_values(["minor", "command"], ascending=[True, False])
-    # Command and subject are offered only where there is a choice.
-    columns = [name for name in _NARROWING if name not in ("command", "subject") or table[name].nunique() > 1]
-    *places, last = st.columns([*(_NARROWING[name][1] for name in columns), 1.1])
-    for column, place in zip(columns, places, strict=True):
-        with place:
-            options = {value: value or "any" for value in table[column].unique()}
-            table = table[table[column] == choose(_NARROWING[column][0], column, options)]
-        if column == "suite":
-            family = table
-    with last:
-        span = choose("Runs", "runs", _SPANS, "200")
-    present = history.results["run"][history.results["series"].isin(family.index)].unique()
-    runs = [history.runs[number] for number in (present if span == "all" else present[-int(span) :])]
-    return View(history.series.assign(number=history.series.index).loc[table.index[0]], family, runs)
+def choose_branch(history: History) -> tuple[str, State]:
+    """The trunk, unless the link names another branch or a run of one."""
+    revisions = revisions_of(history)
+    named = (run for run in history.runs if run.run_id == st.query_params.get("run"))
+    default = next((revisions.branch_of(revisions.of(run)) for run in named), revisions.trunk)
+    branch = choose("Branch", "branch", {name: name or _UNNAMED for name in revisions.branches}, default, width=30)
+    return branch, state_of(history, revisions.tip_of(branch), branch)
+
+
+def heading_with_branch(history: History, title: str) -> tuple[str, State]:
+    left, right = st.columns([3, 1], vertical_alignment="bottom")
+    left.header(title, anchor=False)
+    with right:
+        return choose_branch(history)
+
+
+def link_to(page: str, **filters: str) -> str:
+    """Relative, so that it holds behind a proxy. The Overview's page is the empty one."""
+    return f"./{page}?{urlencode(filters)}"

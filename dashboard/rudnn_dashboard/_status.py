@@ -1,114 +1,132 @@
 """The Overview's cards and its grid of component × type × evidence, as HTML in which every record's word is escaped."""
 
+import math
+from collections import Counter
 from html import escape
 
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history.analysis import Comparison, History, RecordedRun
-from rudnn_dashboard._style import AMBER, GREEN, GREY, RED
+from rudnn_conformance.history import counted, figure
+from rudnn_conformance.history.analysis import FAILURE, State
 from rudnn_dashboard._tables import worst_shares
 
-_MARKS = {"failed": "✕", "not_run": "○", "passed": "✓", "unsupported": "–"}  # the first that a cell holds colours it
+_MARKS = {"failed": "✕", "worse": "▲", "not_run": "○", "passed": "✓", "unsupported": "–"}  # the first colours a cell
 _TYPE_NAMES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "": "any"}
-_STYLE = f"""<style>
-.rudnn .failed {{ --tone: {RED} }} .rudnn .passed {{ --tone: {GREEN} }}
-.rudnn .not_run {{ --tone: {AMBER} }} .rudnn .unsupported {{ --tone: {GREY} }}
-.rudnn.cards {{ display: grid; gap: .8rem; grid-template-columns: repeat(auto-fit, minmax(215px, 1fr)) }}
-.rudnn .card {{ border: 1px solid {GREY}44; border-top: 3px solid var(--tone); border-radius: .4rem;
-  padding: .6rem .9rem; font-size: .85rem }}
-.rudnn .card div {{ overflow: hidden; text-overflow: ellipsis; white-space: nowrap }}
-.rudnn .card .headline {{ color: var(--tone); font-size: 1.35rem; font-weight: 600 }}
-.rudnn .faint {{ opacity: .65; font-weight: 400 }}
-.rudnn.grid {{ overflow-x: auto }}
-.rudnn table {{ border-collapse: separate; border-spacing: 3px; font-size: .85rem;
-  width: 100%; min-width: 50rem; table-layout: fixed }}
-.rudnn th {{ font-weight: 600; text-align: center; padding: 0 .3rem }}
-.rudnn th[colspan] {{ border-bottom: 1px solid {GREY}66 }}
-.rudnn th[scope=row] {{ text-align: left; overflow-wrap: anywhere }}
-.rudnn td {{ text-align: center; white-space: nowrap; padding: .12rem .4rem; border-radius: .25rem; color: var(--tone);
-  background: color-mix(in srgb, var(--tone, {GREY}33) 15%, transparent); font-variant-numeric: tabular-nums }}
-.rudnn td.failed {{ background: var(--tone); color: white; font-weight: 600 }}
-</style>"""
+_COMMANDS = ("check", "bench", "compile", "tune", "faults")
+_EVIDENCE = {
+    "gpu": "run on a real GPU. It shows results and speed.",
+    "emulator": "the compiled code, emulated on a CPU. It shows results, alignment and synchronisation, and no speed.",
+    "interpreter": "the kernels' source, run on a CPU. It shows logic and rounding, and no speed or compiler fault.",
+    "compiled": "built for a GPU, and not run. It shows that a kernel builds, fits and does not spill, and no results.",
+}
+_MOST_COLUMNS = 16  # in one grid, at 1,280 pixels
 
 
-def show_cards(history: History, comparisons: list[Comparison]) -> None:
-    cards = "".join(_card(history.results_of(comparison.head), comparison) for comparison in comparisons)
-    st.html(f'{_STYLE}<div class="rudnn cards">{cards}</div>')
+def status_of(state: State) -> pd.DataFrame:
+    """Each series' state, with its `group` of command, evidence and machine, and its `tone`, a key of _MARKS."""
+    results = state.results
+    tone = results["outcome"].astype(str)
+    tone = tone.mask(results["cut_short"] & (tone != "failed"), "not_run")
+    worse = [change.series for change in state.regressions if change.measure != FAILURE]
+    tone = tone.mask(results.index.isin(worse) & (tone != "failed"), "worse")
+    machine = results["hardware"].mask(results["evidence"] == "compiled", "")
+    table = results.assign(tone=tone, machine=machine, group=results["command"] + " · " + results["evidence"])
+    ranks = {"command": _COMMANDS, "evidence": list(_EVIDENCE)}
+    return table.sort_values(list(ranks), key=lambda column: column.map(ranks[str(column.name)].index), kind="stable")
 
 
-def show_grid(history: History, runs: list[RecordedRun]) -> None:
+def show_cards(state: State, status: pd.DataFrame) -> None:
+    groups = [rows for _, rows in status.groupby(["group", "machine"], sort=False)]
+    groups.sort(key=lambda rows: not rows["tone"].isin(["failed", "worse"]).any())
+    vanished = state.history.series.loc[[one.series for one in state.regressions if one.series not in status.index]]
+    st.html(f'<div class="rudnn cards">{"".join(_card(state, rows, vanished) for rows in groups)}</div>')
+
+
+def show_evidence(status: pd.DataFrame) -> None:
+    st.caption(
+        "  \n".join(f"**{name}**: {words}" for name, words in _EVIDENCE.items() if name in set(status["evidence"]))
+    )
+
+
+def show_grid(status: pd.DataFrame) -> None:
     """A row per suite, and a group of columns, one per type, for each command, evidence kind and machine."""
-    results = pd.concat([history.results_of(run).assign(machine=run.hardware) for run in runs])
-    if results.empty:
-        return
-    results["row"] = (results["subject"] + " · " + results["suite"]).str.removeprefix("rudnn · ")
-    results["group"] = results["command"] + " · " + results["evidence"]
-    results["group"] += (" · " + results["hardware"]).where(results["evidence"] == "emulator", "")
-    ambiguous = results.groupby("group")["machine"].transform("nunique") > 1
-    results["group"] += (" · " + results["machine"]).where(ambiguous, "")
-    results["share"] = worst_shares(results)
-    cells = {key: _cell(rows) for key, rows in results.groupby(["row", "group", "dtype"])}
-
-    lines = ['<th style="width: 13rem"></th>', "<th></th>"]
-    columns = []
-    for group, dtypes in results.groupby("group", sort=False)["dtype"]:
-        names = sorted(set(dtypes), key=lambda name: (not name, name))
-        lines[0] += f'<th colspan="{len(names)}">{escape(str(group))}</th>'
-        lines[1] += "".join(f'<th class="faint">{escape(_TYPE_NAMES.get(name, name))}</th>' for name in names)
-        columns += [(group, name) for name in names]
-    for row in results["row"].unique():
-        boxes = "".join(cells.get((row, *column), "<td></td>") for column in columns)
-        lines.append(f'<th scope="row">{escape(row)}</th>{boxes}')
-    st.html(f'<div class="rudnn grid"><table>{"".join(f"<tr>{line}</tr>" for line in lines)}</table></div>')
-    st.caption("✓ passed, with the worst error as a share of its bound · ✕ failed · ○ not run · – unsupported")
+    results = status[status["command"] != "faults"]
+    results = results.assign(
+        row=(results["subject"] + " · " + results["suite"]).str.removeprefix("rudnn · "), share=worst_shares(results)
+    )
+    grids: list[list[pd.DataFrame]] = []
+    for _, rows in results.groupby(["group", "machine"], sort=False):
+        if not grids or sum(one["dtype"].nunique() for one in [*grids[-1], rows]) > _MOST_COLUMNS:
+            grids.append([])
+        grids[-1].append(rows)
+    for groups in grids:
+        st.html(f'<div class="rudnn grid"><table>{"".join(f"<tr>{line}</tr>" for line in _grid(groups))}</table></div>')
+    if grids:
+        st.caption(
+            "✓ passed, with the worst error as a share of its bound, rounded down · ✕ failed · "
+            "▲ worse than its baseline · ○ not run · – unsupported"
+        )
 
 
-def _counts(results: pd.DataFrame) -> dict[str, int]:
-    outcomes = results["outcome"].tolist()
-    return {outcome: outcomes.count(outcome) for outcome in _MARKS if outcome in outcomes}
+def _grid(groups: list[pd.DataFrame]) -> list[str]:
+    headings = ['<th style="width: 13rem"></th>', "<th></th>"]
+    lines = {row: f'<th scope="row">{escape(row)}</th>' for rows in groups for row in rows["row"].unique()}
+    for rows in groups:
+        types = sorted(set(rows["dtype"]), key=lambda name: (not name, name))
+        machine = f'<br><span class="faint">{escape(rows["machine"].iloc[0])}</span>'
+        headings[0] += f'<th colspan="{len(types)}">{rows["group"].iloc[0]}{machine}</th>'
+        headings[1] += "".join(f'<th class="faint">{escape(_TYPE_NAMES.get(name, name))}</th>' for name in types)
+        cells: dict[tuple[str, str], list[tuple[str, float]]] = {}
+        for row, dtype, tone, share in zip(rows["row"], rows["dtype"], rows["tone"], rows["share"], strict=True):
+            cells.setdefault((row, dtype), []).append((tone, share))
+        for row in lines:
+            lines[row] += "".join(_cell(cells[row, name]) if (row, name) in cells else "<td></td>" for name in types)
+    return [*headings, *lines.values()]
+
+
+def _counts(tones: list[str]) -> dict[str, int]:
+    counts = Counter(tones)
+    return {tone: counts[tone] for tone in _MARKS if tone in counts}
 
 
 def _in_words(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count} {outcome.replace('_', ' ')}" for outcome, count in counts.items())
+    return ", ".join(f"{count:,} {tone.replace('_', ' ')}" for tone, count in counts.items())
 
 
-def _cell(results: pd.DataFrame) -> str:
-    counts, share = _counts(results), results["share"].max()
+def _colour(tone: str) -> str:
+    return "failed" if tone == "worse" else tone
+
+
+def _cell(results: list[tuple[str, float]]) -> str:
+    counts = _counts([tone for tone, _ in results])
     tone = next(iter(counts))
-    if len(counts) > 1:
-        text = " &ensp;".join(f"{_MARKS[outcome]} {count}" for outcome, count in counts.items())
-    elif tone == "passed":
-        text = f"✓ {share:.2f}" if pd.notna(share) else "✓"
-    else:
-        text = f"{_MARKS[tone]} {tone.replace('_', ' ')}"
-    return f'<td class="{tone}" title="{_in_words(counts)}">{text}</td>'
+    share = max((share for other, share in results if other == tone and not math.isnan(share)), default=math.nan)
+    text = _MARKS[tone]
+    if tone == "passed" and 0 <= share <= 1:
+        text += f" {math.floor(share * 100 + 1e-9) / 100:.2f}"
+    elif tone in ("passed", "failed") and share > 1:
+        text += f" {figure(share)}"
+    elif len(counts) > 1:
+        text += f" {counts[tone]}"
+    return f'<td class="{_colour(tone)}" title="{_in_words(counts)}">{text}</td>'
 
 
-def _card(results: pd.DataFrame, comparison: Comparison) -> str:
-    run, counts = comparison.head, _counts(results)
-    state = comparison.verdict if comparison.base else "The first run of its kind"
-    if "failed" in counts:
-        tone, headline = "failed", f"{counts['failed']} failed"
-        state = "As in the run before" if comparison.base and not comparison.regressions else state
-    elif comparison.regressions:
-        tone, headline, state = "failed", comparison.verdict, _in_words(counts)
-    elif run.gaps or "not_run" in counts or "passed" not in counts:
-        tone, headline = "not_run", "Incomplete" if "passed" in counts else "Nothing ran"
-        state = "; ".join(filter(None, (_in_words(counts), run.gaps)))
-    else:
-        tone, headline = "passed", _in_words(counts)
-    place = run.hardware or ", ".join(sorted(results["hardware"].unique()))
-    if (emulated := results.loc[results["evidence"] == "emulator", "hardware"].unique()).size:
-        place = f"{', '.join(emulated)} emulated on {place}"
-    evidence = ", ".join(results["evidence"].unique())
+def _card(state: State, rows: pd.DataFrame, vanished: pd.DataFrame) -> str:
+    counts, first = _counts(rows["tone"].tolist()), rows.iloc[0]
+    ours = (vanished["command"] == first["command"]) & vanished["hardware"].isin(rows["hardware"])
+    counts = _counts(rows["tone"].tolist() + ["worse"] * int(ours.sum()))
+    tone = next(iter(counts))
+    headline = _in_words({tone: counts.pop(tone)})
+    timeline = state.timeline
+    newest, oldest = (timeline.revisions[at] for at in (rows["at"].max(), rows["at"].min()))
+    behind = timeline.last - rows["at"].max()
+    when = f"{state.history.runs[rows['run'][rows['at'] == rows['at'].max()].max()].time} UTC · {newest.commit}"
+    when += f" · {counted(behind, 'commit')} ago" * bool(behind) + f" · some from {oldest.commit}" * (oldest != newest)
     lines = (
-        f'<div><b>{escape(run.invocation)}</b> <span class="faint">· {evidence}</span></div>',
-        f'<div class="headline">{headline}</div>',
-        f"<div>{state}</div>",
-        f'<div class="faint">{escape(place)}</div>',
-        f'<div class="faint">{escape(run.commit)} · {run.time} UTC</div>',
+        f"<div><b>{first['group']}</b></div>",
+        f'<div><span class="headline">{headline}</span> &ensp;{_in_words(counts)}</div>',
+        f"<div>{escape(', '.join(sorted(rows['hardware'].unique())) or 'the suites, on seeded faults')}</div>",
+        f'<div class="faint">{escape(when)}</div>',
     )
-    return (
-        f'<div class="card {tone}" title="{escape(run.label)}&#10;{escape(run.commit_subject)}">{"".join(lines)}</div>'
-    )
+    return f'<div class="card {_colour(tone)}">{"".join(lines)}</div>'

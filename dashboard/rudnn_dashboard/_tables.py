@@ -1,15 +1,18 @@
 """Tables as every page shows them: plain text in the cells, and a CSV download."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history import Series, printable
+from rudnn_conformance.history import Series, figure, printable
 from rudnn_conformance.history.analysis import IMPROVEMENTS, REGRESSIONS
+from rudnn_dashboard._names import shortened
 from rudnn_dashboard._style import AMBER, GREEN, RED
 
+_NAMES = ("series", "case", "workload", "kernel", "fault", "function", "failure", "run", "who")  # columns to keep apart
 _WORD_COLOURS = {
     **dict.fromkeys((*REGRESSIONS, "failed", "missed", "false alarm"), RED),
     **dict.fromkeys((*IMPROVEMENTS, "passed", "caught"), GREEN),
@@ -17,20 +20,38 @@ _WORD_COLOURS = {
 }
 
 
-def show_table(
-    table: pd.DataFrame, name: str, formats: Mapping[str, str] | None = None, coloured: tuple[str, ...] = ()
-) -> None:
-    """Leaves out empty columns. `formats` are printf's, and the words in the `coloured` columns get their colour."""
+_PIXELS_A_LETTER = 6.4
+_LONGEST_NAME = 105  # letters that leave room for other columns at 1,280 pixels
+
+
+@contextmanager
+def folded(label: str, name: str) -> Iterator[bool]:
+    """An expander, and whether it is open: what is folded away need not be made."""
+    expander = st.expander(label, key=f"open-{name}", on_change="rerun")
+    with expander:
+        yield bool(expander.open)
+
+
+def show_table(table: pd.DataFrame, name: str, coloured: tuple[str, ...] = ()) -> None:
+    """Leaves out empty columns. The words in the `coloured` columns get their colour. The CSV has every digit."""
     table = table.loc[:, (table.notna() & (table != "")).any()]
     config: dict[str, Any] = {}
-    for column in table.columns:
+    shown = table.copy()
+    for column in table.columns if len(table) else ():
         if pd.api.types.is_float_dtype(table[column]):
-            config[column] = st.column_config.NumberColumn(format=(formats or {}).get(column, "%.3g"))
+            shown[column] = table[column].map(lambda value: float(figure(value).replace(",", "")))
+            is_whole = (shown[column].dropna() % 1 == 0).all()
+            config[column] = st.column_config.NumberColumn(format="%,d" if is_whole else "%g")
         elif column in coloured:
             words = sorted(table[column].dropna().unique())
-            colours = [_WORD_COLOURS.get(word, "gray") for word in words]
+            colours = [_WORD_COLOURS.get(word.partition(" at ")[0], "gray") for word in words]
             config[column] = st.column_config.MultiselectColumn(options=words, color=colours)
-    shown = table.assign(**{column: table[column].map(_as_list) for column in coloured if column in table})
+            shown[column] = table[column].map(_as_list)
+        elif column in _NAMES:
+            names = table[column].dropna().unique().tolist()
+            labels = shortened(names, _LONGEST_NAME)
+            shown[column] = table[column].map(dict(zip(names, labels, strict=True)))
+            config[column] = st.column_config.TextColumn(width=int(max(8, *map(len, labels)) * _PIXELS_A_LETTER) + 24)
     st.dataframe(shown, hide_index=True, column_config=config, placeholder="")
     st.download_button(
         "Download CSV",
@@ -73,7 +94,7 @@ def with_remarks(table: pd.DataFrame, details: Mapping[int, Series]) -> pd.DataF
         series = details[number]
         refusals = "; ".join(f"{peer}: {found.refusal}" for peer, found in series.peers.items() if found.refusal)
         words = {**series.notes, "reason": series.reason, "peers that refused": refusals}
-        rows[number] = {printable(name): figure for name, figure in series.figures.items()}
+        rows[number] = {printable(name): value for name, value in series.figures.items()}
         rows[number] |= {printable(name): printable(text) for name, text in words.items()}
     remarks = pd.DataFrame.from_dict(rows, orient="index")
     remarks = remarks[sorted(remarks.columns, key=lambda name: name == "peers that refused")]  # the widest goes last

@@ -10,7 +10,7 @@ import typer
 
 from rudnn_conformance._cli.check import check, replay
 from rudnn_conformance._cli.faults import faults
-from rudnn_conformance._cli.history import compare, dashboard
+from rudnn_conformance._cli.history import accept, compare, dashboard
 from rudnn_conformance._cli.performance import bench, compile, tune
 from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance.history import HistoryError
@@ -49,5 +49,5 @@ def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
     return guarded
 
 
-for _command in (check, replay, faults, compile, bench, tune, compare, dashboard):
+for _command in (check, replay, faults, compile, bench, tune, compare, accept, dashboard):
     app.command()(_with_exit_status(_command))

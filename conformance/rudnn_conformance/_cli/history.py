@@ -1,4 +1,4 @@
-"""rudnn compare and rudnn dashboard, which read histories."""
+"""rudnn compare, rudnn accept and rudnn dashboard, which read histories."""
 
 import json
 import os
@@ -19,20 +19,39 @@ _Histories = Annotated[list[Path] | None, typer.Option(metavar="DIR", help=_FOLD
 
 
 def compare(
-    base: Annotated[str | None, typer.Argument(help=f"{_MEANS} Default: the newest run's own history.")] = None,
-    head: Annotated[str | None, typer.Argument(help=f"{_MEANS} Default: the newest run.")] = None,
+    base: Annotated[str | None, typer.Argument(help=f"{_MEANS} Default: the head's own history.")] = None,
+    head: Annotated[str | None, typer.Argument(help=f"{_MEANS} Default: the newest run's commit.")] = None,
     history: _Histories = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
     allow_no_base: Annotated[
         bool, typer.Option("--allow-no-base", help="Exit 0 if BASE has no comparable run yet, as in a new CI job.")
     ] = False,
+    partial: Annotated[
+        bool, typer.Option("--partial", help="Judge only what HEAD ran, as for one of several machines or commands.")
+    ] = False,
 ) -> None:
-    """Report new failures, vanished suites, lost accuracy or speed, and new spills. Exits 1 on a regression."""
-    from rudnn_conformance.history.analysis import report_regressions
+    """Report failures, vanished suites, lost accuracy or speed, and new spills. Exits 1 on a regression."""
+    from rudnn_conformance.history.analysis import report_comparison
 
     folders = history or [options.DEFAULT_HISTORY]
-    if report_regressions(folders, base, head, markdown=markdown, allow_no_base=allow_no_base):
-        raise typer.Exit(1)
+    status = report_comparison(folders, base, head, markdown=markdown, allow_no_base=allow_no_base, partial=partial)
+    raise typer.Exit(status)
+
+
+def accept(
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why they are kept. The dashboard shows it.")],
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="WORD", help="A part of a regression's row. Default: all.")
+    ] = None,
+    head: Annotated[
+        str | None, typer.Option("--head", metavar="HEAD", help=f"{_MEANS} Default: the newest run's commit.")
+    ] = None,
+    history: _Histories = None,
+) -> None:
+    """Keep a slowdown or another regression, and judge later commits from there. Writes to the first history."""
+    from rudnn_conformance.history.analysis import accept_regressions
+
+    accept_regressions(history or [options.DEFAULT_HISTORY], head, words or [], reason)
 
 
 def dashboard(

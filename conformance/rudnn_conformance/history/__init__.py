@@ -21,5 +21,5 @@ from rudnn_conformance.history._record import (
     Series,
     Timing,
 )
-from rudnn_conformance.history._text import counted, duration, printable
+from rudnn_conformance.history._text import counted, duration, figure, printable
 from rudnn_conformance.history._writer import Recorder

@@ -9,11 +9,16 @@ from rudnn_conformance._plain import from_plain, to_plain
 from rudnn_conformance.history._record import Run, Series
 
 FORMAT = "rudnn-run"
+MOST_BYTES = 64 * 2**20  # a hundred times a full fault study
 VERSION = 2  # version 1 lacks the evidence kind "emulator", and is the same otherwise
 
 
 class HistoryError(Exception):
     """A record or history that cannot be read, written or compared as asked. The message says why."""
+
+
+class NotARecordError(HistoryError):
+    """Sound JSON of another kind."""
 
 
 def series_text(series: Series) -> str:
@@ -29,16 +34,21 @@ def run_text(run: Run, series_lines: list[str]) -> str:
     return opening + ',\n "series": [\n' + ",\n".join(series_lines) + "\n]}\n"
 
 
-def read_document(path: Path) -> dict[str, Any]:
-    """A file's JSON, once it is known to be a run record of a version that this code reads."""
+def read_json(path: Path) -> Any:
     try:
-        document = json.loads(path.read_bytes())
+        if (size := path.stat().st_size) > MOST_BYTES:
+            raise HistoryError(f"{path} is too large: {size:,} bytes, where a record has at most {MOST_BYTES:,}")
+        return json.loads(path.read_bytes())
     except OSError as error:
         raise HistoryError(f"{path} cannot be read: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
         raise damaged(path, error) from error
+
+
+def as_record(path: Path, document: Any) -> dict[str, Any]:
+    """A file's JSON, once it is known to be a run record of a version that this code reads."""
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise HistoryError(f"{path} is not a rudnn run record")
+        raise NotARecordError(f"{path} is not a rudnn run record")
     version = document.get("version")
     if version not in range(1, VERSION + 1):
         if isinstance(version, int) and version > VERSION:
@@ -50,7 +60,7 @@ def read_document(path: Path) -> dict[str, Any]:
 def read_run(path: Path) -> Run:
     """The record in one file."""
     try:
-        return from_plain(Run, read_document(path), record=True)
+        return from_plain(Run, as_record(path, read_json(path)), record=True)
     except ValueError as error:
         raise damaged(path, error) from error
 

@@ -53,6 +53,8 @@ def start_run(
         shard=shard,
         commit=commit,
         commit_subject=git("show", "--no-patch", "--format=%s", "--end-of-options", commit) if commit else "",
+        committed=git("show", "--no-patch", "--format=%cI", "--end-of-options", commit) if commit else "",
+        ancestors=int(git("rev-list", "--count", "--end-of-options", commit) or 0) if commit else 0,
         branch=os.environ.get("RUDNN_BRANCH") or git("branch", "--show-current"),
         dirty=bool(checked_out and git("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")),
         driver=_output("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader") if gpu else "",

@@ -3,6 +3,7 @@
 Field names and defaults are the file format (see docs/history.md): add optional fields, never change or remove one.
 """
 
+import hashlib
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -84,6 +85,11 @@ class Failure:
     worst: Element | None = None
     heat_map: HeatMap | None = None
 
+    @property
+    def name(self) -> str:
+        """Short, and good for `rudnn replay`. It is worked out from the replay command, so it needs no field."""
+        return f"{self.check}-{hashlib.sha256(self.replay.encode(errors='replace')).hexdigest()[:8]}"
+
 
 @dataclass(frozen=True)
 class Detection:
@@ -147,6 +153,8 @@ class Run:
     shard: tuple[int, int] = (1, 1)  # I of N, counted from 1
     commit: str = ""
     commit_subject: str = ""
+    committed: str = ""  # ISO 8601: when the commit was made, which puts commits in order
+    ancestors: int = 0  # how many commits lead up to it, which orders those of one second
     branch: str = ""
     dirty: bool = False
     driver: str = ""

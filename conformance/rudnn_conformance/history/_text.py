@@ -1,5 +1,6 @@
 """Keep text from records as text, wherever it is shown."""
 
+import math
 import re
 
 
@@ -21,6 +22,15 @@ def duration(seconds: float) -> str:
         if seconds >= scale:
             return f"{seconds / scale:.4g} {unit}"
     return f"{seconds * 1e6:.4g} µs"
+
+
+def figure(value: float) -> str:
+    """Three digits or so, but every digit before the point, and never 1 for what is only near it: 1 is the bound."""
+    if not math.isfinite(value) or abs(value) >= 1e15:
+        return f"{value:.3g}"
+    if abs(value) >= 100:
+        return f"{value:,.0f}"
+    return next(text for digits in range(3, 18) if (text := f"{value:.{digits}g}") != "1" or value == 1)
 
 
 def counted(number: int, noun: str) -> str:

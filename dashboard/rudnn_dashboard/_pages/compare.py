@@ -1,16 +1,44 @@
-"""Any two runs, side by side."""
+"""The verdict of `rudnn compare`, and any two commits or runs side by side."""
+
+from dataclasses import replace
 
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history.analysis import History, RecordedRun, compare_with_base
-from rudnn_dashboard._filters import choose_run
+from rudnn_conformance.history.analysis import (
+    Comparison,
+    History,
+    Revision,
+    compare_revisions,
+    compare_with_history,
+    lost_records,
+    revisions_of,
+)
+from rudnn_dashboard._changes import show_changes
+from rudnn_dashboard._filters import choose
 from rudnn_dashboard._source import shown_history
 from rudnn_dashboard._tables import outcomes, show_table, worst_shares
 
+_OWN_HISTORY = "history"
 
-def figures_of(history: History, run: RecordedRun) -> pd.DataFrame:
-    results = history.results_of(run)
+
+def sides_of(history: History) -> dict[str, tuple[str, Revision]]:
+    """What can be compared, by its name in a link: each commit, and then each run of those that have several."""
+    revisions = revisions_of(history).all[::-1]
+    sides = {revision.reference: (revision.label, revision) for revision in revisions}
+    for revision in revisions:
+        for run in revision.runs[::-1]:
+            if len(revision.runs) > 1 or run.run_id in st.query_params.values():
+                sides.setdefault(run.run_id, (run.label, replace(revision, runs=(run,))))
+    return sides
+
+
+def results_of(history: History, revision: Revision) -> pd.DataFrame:
+    results = history.results_in(revision.runs).sort_values("outcome", kind="stable")
+    return results.drop_duplicates("series", keep="last").join(history.series, on="series")
+
+
+def figures_of(results: pd.DataFrame, by_machine: bool) -> pd.DataFrame:
     on_gpu = results["evidence"] == "gpu"
     table = pd.DataFrame(
         {
@@ -18,46 +46,71 @@ def figures_of(history: History, run: RecordedRun) -> pd.DataFrame:
             "error / bound": worst_shares(results),
             "RMS error": results["rms"],
             "GPU ms": results["median"].where(on_gpu) * 1e3,
-            "interpreter ms": results["median"].mask(on_gpu) * 1e3,
+            "CPU ms": results["median"].mask(on_gpu) * 1e3,
             "registers": results["registers"],
             "spills, B": results["spill_bytes"],
         }
     )
-    return table.set_index(results["name"].rename("series"))
+    where = results["command"] + " · " + results["evidence"] + (" · " + results["hardware"] if by_machine else "")
+    return table.set_index([results["name"].rename("series"), where.rename("where")])
 
 
-def show_verdict(history: History, base: RecordedRun, head: RecordedRun) -> None:
-    if base.kind != head.kind:
-        st.warning("These runs are of different kinds, so they are set side by side without a verdict.")
-        st.text(base.differences_from(head))
-        return
-    comparison = compare_with_base(history, base, head)
-    (st.error if comparison.regressions else st.success)(f"**{comparison.verdict}.** {' '.join(comparison.notes)}")
-    if comparison.changes:
-        show_table(comparison.table, "findings", coloured=("change",))
+def show_side_by_side(history: History, base: Revision | None, head: Revision) -> None:
+    st.subheader("Side by side")
+    sides = {name: results_of(history, side) for name, side in (("base", base), ("head", head)) if side}
+    by_machine = any(side.duplicated(["command", "name", "evidence"]).any() for side in sides.values())
+    figures = {name: figures_of(side, by_machine) for name, side in sides.items()}
+    table = pd.concat([side.add_prefix(f"{name} ") for name, side in figures.items()], axis=1)
+    table = table[[f"{name} {column}" for column in figures["head"] for name in figures]].reset_index()
+    show_table(table, "side-by-side", coloured=("base outcome", "head outcome"))
+
+
+def show_verdict(history: History, comparison: Comparison, is_newest: bool) -> None:
+    doubt = "Older files are still being read. " * history.partial
+    if lost_records(history, comparison, None if is_newest else comparison.head.reference):
+        doubt += "One of the newest records cannot be used, so `rudnn compare` gives no verdict. "
+    boxes = {"regressed": st.error, "failing": st.error, "incomplete": st.warning, "unjudged": st.info}
+    box = boxes.get(comparison.mood, st.warning if doubt else st.success)
+    box(f"**{comparison.verdict}.** {doubt}{' '.join(comparison.notes)}")
+    if changes := [
+        *comparison.state.condensed(comparison.regressions),
+        *comparison.other_failures,
+        *comparison.improvements,
+    ]:
+        branch = revisions_of(history).branch_of(comparison.head)
+        show_changes(comparison.state, changes, branch, "findings")
 
 
 def show(history: History) -> None:
-    st.header("Compare two runs", anchor=False)
+    st.header("Compare", anchor=False)
+    sides, newest = sides_of(history), revisions_of(history).of(history.runs[-1])
+    labels = {name: label for name, (label, _) in sides.items()}
     left, right = st.columns(2)
     with right:
-        head = choose_run("Head", "head", history.runs, history.runs[-1])
-        st.text(head.commit_subject)
-    earlier = [run for run in history.like(head) if run.number < head.number]
+        head = sides[choose("Head", "head", labels, newest.reference, width=72)][1]
+        st.text(head.subject)
     with left:
-        base = choose_run("Base", "base", history.runs, earlier[-1] if earlier else head)
-        st.text(base.commit_subject)
-    if base is head:
-        st.info("Base and head are the same run. Choose another, or record one more.")
+        choice = choose(
+            "Base", "base", {_OWN_HISTORY: "The head's own history, as for rudnn compare"} | labels, width=72
+        )
+    if choice == _OWN_HISTORY:
+        is_whole = head in revisions_of(history).all
+        comparison = compare_with_history(history, head, "commands" if is_whole else "nothing")
+        base = comparison.base
     else:
-        show_verdict(history, base, head)
-
-    st.subheader("Side by side")
-    before, after = figures_of(history, base), figures_of(history, head)
-    table = before.add_prefix("base ").join(after.add_prefix("head "), how="outer")
-    table = table[[f"{side} {column}" for column in before for side in ("base", "head")]].reset_index()
-    whole = {f"{side} {column}": "%,d" for side in ("base", "head") for column in ("registers", "spills, B")}
-    show_table(table, "side-by-side", whole, coloured=("base outcome", "head outcome"))
+        base = sides[choice][1]
+        comparison = compare_revisions(history, base, head)
+    left.text(base.label if base else "")
+    if base == head:
+        st.info("Base and head are the same. Choose another, or record one more run.")
+        base = None
+    elif base and not comparison.base:
+        st.warning("These have no series in common, so they are set side by side without a verdict.")
+        if comparison.failures:
+            st.error("Failures stand. The Failures page lists them.")
+    else:
+        show_verdict(history, comparison, head == newest)
+    show_side_by_side(history, base, head)
 
 
 show(shown_history())

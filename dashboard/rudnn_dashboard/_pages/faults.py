@@ -3,26 +3,29 @@
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history import printable
-from rudnn_conformance.history.analysis import History, RecordedRun
+from rudnn_conformance.history import counted, printable
+from rudnn_conformance.history.analysis import History
 from rudnn_dashboard._charts import share_chart
-from rudnn_dashboard._filters import choose, choose_run
+from rudnn_dashboard._filters import choose, heading_with_branch
 from rudnn_dashboard._source import shown_history
 from rudnn_dashboard._tables import show_table
 
 _JUDGES = ("rudnn check", "allclose at 1e-2", "within twice eager's error")
+_MISSED_BY = dict(zip(("rudnn", "allclose", "twice-eager"), _JUDGES, strict=True))
 
 
-def trials_of(history: History, run: RecordedRun) -> pd.DataFrame:
+def trials_of(history: History, results: pd.DataFrame) -> pd.DataFrame:
     """A row per subject and seed. A judge's column is 1 if it raised an alarm, 0 if not, and empty if it had no say."""
     rows = []
-    for series in history.details(run).values():
-        if found := series.detection:
-            ran = series.outcome in ("passed", "failed")
-            alarms = (bool(found.caught_by) if ran else None, found.allclose, found.twice_eager)
-            words = (series.subject, series.suite, found.kind, series.case, series.evidence, found.caught_by)
-            rows.append((*map(printable, words), series.cases, found.faulty, *alarms))
-    columns = ["subject", "suite", "kind", "trial", "evidence", "caught by", "cases", "faulty", *_JUDGES]
+    for run, numbers in results.groupby("run").groups.items():
+        details = history.details(history.runs[int(str(run))])
+        for series in (details[number] for number in numbers if number in details):
+            if found := series.detection:
+                ran = series.outcome in ("passed", "failed")
+                alarms = (bool(found.caught_by), found.allclose, found.twice_eager) if ran else (None,) * 3
+                words = (series.subject, series.suite, found.kind, series.evidence, found.caught_by)
+                rows.append((*map(printable, words), series.cases, found.faulty, *alarms))
+    columns = ["subject", "suite", "kind", "evidence", "caught by", "cases", "faulty", *_JUDGES]
     return pd.DataFrame(rows, columns=columns).astype({"faulty": bool, **dict.fromkeys(_JUDGES, float)})
 
 
@@ -47,7 +50,12 @@ def show_charts(faults: pd.DataFrame) -> None:
     shares = (
         faults.groupby("suite")[list(_JUDGES)].mean().reset_index(names="case").melt("case", var_name="who").dropna()
     )
-    checks = faults["caught by"].replace("", "nothing").value_counts(normalize=True).rename_axis("case")
+    checks = (
+        faults["caught by"][faults[_JUDGES[0]].notna()]
+        .replace("", "nothing")
+        .value_counts(normalize=True)
+        .rename_axis("case")
+    )
     left, right = st.columns(2, gap="large")
     with left:
         share_chart(shares.assign(own=shares["who"] == _JUDGES[0]), "Share of trials caught, by suite")
@@ -55,33 +63,65 @@ def show_charts(faults: pd.DataFrame) -> None:
         share_chart(checks.reset_index(name="value").assign(who=_JUDGES[0], own=True), "Which check caught them")
 
 
-def show_trials(trials: pd.DataFrame, name: str, silent: str, alarmed: str) -> None:
-    words = {judge: trials[judge].map({0: silent, 1: alarmed}) for judge in _JUDGES}
-    words[_JUDGES[0]] = words[_JUDGES[0]].fillna("not run")
-    columns = ["subject", "suite", "trial", _JUDGES[0], "caught by", "cases", *_JUDGES[1:], "kind", "evidence"]
-    show_table(trials.assign(**words)[columns], name, coloured=_JUDGES)
+def show_subjects(trials: pd.DataFrame, name: str, right: str, wrong: str) -> None:
+    """A row for each subject, with those that the suite got wrong first."""
+    subjects = trials.groupby("subject", sort=False)
+    table = subjects[["suite"]].first()
+    for judge in _JUDGES:
+        tried, mistaken = (
+            subjects[judge].count(),
+            (trials[judge] == 1 - trials["faulty"]).groupby(trials["subject"]).sum(),
+        )
+        mistaken = mistaken.reindex(table.index)
+        words = (wrong + " at " + mistaken.astype(str) + " of " + tried.astype(str)).mask(mistaken == tried, wrong)
+        table[judge] = words.mask(mistaken == 0, right).mask(tried == 0, "not run" if judge == _JUDGES[0] else "")
+    table["seeds"] = subjects[_JUDGES[0]].count()
+    table["caught by"] = subjects["caught by"].agg(lambda checks: ", ".join(dict.fromkeys(filter(None, checks))))
+    table["most cases"] = subjects["cases"].max()
+    table = table.join(subjects[["kind", "evidence"]].first()).sort_values(
+        _JUDGES[0], key=lambda words: words == right, kind="stable"
+    )
+    show_table(table.reset_index(names=name), f"{name}s", coloured=_JUDGES)
 
 
 def show(history: History) -> None:
-    st.header("Fault study", anchor=False)
-    studies = [run for run in history.runs if run.header.command == "faults"]
+    _, state = heading_with_branch(history, "Fault study")
+    studies = {run.run_id: run for run in reversed(state.timeline.runs) if run.header.command == "faults"}
     if not studies:
         st.info("`rudnn faults` runs the suite on seeded faults and on correct implementations, and records it here.")
         return
-    with st.container(horizontal=True):
-        study = choose_run("Study", "run", studies, studies[-1])
-        trials = trials_of(history, study)
-        suite = choose("Suite", "suite", {"all": "All"} | {name: name for name in trials["suite"]})
+    left, middle, right = st.columns([2.4, 1.2, 1.2])
+    with left:
+        labels = {name: run.label for name, run in studies.items()}
+        study = choose("Study", "run", {"newest": "The newest result of each subject and seed"} | labels, width=76)
+    results = history.results_of(studies[study]) if study in studies else state.results.query("command == 'faults'")
+    trials = trials_of(history, results)
+    with middle:
+        suite = choose("Suite", "suite", {"all": "All"} | {name: name for name in trials["suite"]}, width=34)
+    with right:
+        missed = choose("Got wrong by", "missed", {"all": "Any or none"} | _MISSED_BY)
+    runs = [history.runs[number] for number in results["run"].unique()]
+    unmade = int(((results["outcome"] == "not_run") | results.get("cut_short", False)).sum())
+    if unmade or any(run.gaps for run in runs):
+        st.warning(
+            f"**A study was cut short**, with {counted(unmade, 'trial')} not made. These figures are not those of a whole study."
+        )
     trials = trials if suite == "all" else trials[trials["suite"] == suite]
     faults, correct = trials[trials["faulty"]], trials[~trials["faulty"]]
-    show_scores(faults, correct, "--keep-going" in study.header.selection)
-    if len(faults):
+    show_scores(faults, correct, all("--keep-going" in run.header.selection for run in runs))
+    if judge := _MISSED_BY.get(missed):
+        faults = faults[faults["subject"].isin(faults["subject"][faults[judge] == 0])]
+        correct = correct[correct["subject"].isin(correct["subject"][correct[judge] == 1])]
+        if faults.empty and correct.empty:
+            st.info(f"{judge} missed none of these faults, and raised no false alarm.")
+    elif len(faults):
         show_charts(faults)
+    if len(faults):
         st.subheader("Seeded faults")
-        show_trials(faults.sort_values(_JUDGES[0], kind="stable"), "faults", "missed", "caught")
+        show_subjects(faults, "fault", "caught", "missed")
     if len(correct):
         st.subheader("Correct implementations")
-        show_trials(correct.sort_values(_JUDGES[0], ascending=False), "correct", "passed", "false alarm")
+        show_subjects(correct, "function", "passed", "false alarm")
 
 
 show(shown_history())

@@ -1,81 +1,103 @@
-"""Is everything right, and what has changed?"""
+"""Is everything right, and as fast as it was?"""
 
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history import printable
+from rudnn_conformance.history import counted, printable
 from rudnn_conformance.history.analysis import (
+    FAILURE,
+    IMPROVEMENTS,
     Comparison,
     History,
-    RecordedRun,
-    change_points,
-    compare_with_history,
-    steps_table,
+    State,
+    compare_state,
+    lost_records,
+    revisions_of,
+    state_of,
 )
-from rudnn_dashboard._filters import choose
+from rudnn_dashboard._changes import show_accepted, show_changes, show_other_branches
+from rudnn_dashboard._filters import choose, choose_branch
 from rudnn_dashboard._source import shown_history
-from rudnn_dashboard._status import show_cards, show_grid
-from rudnn_dashboard._tables import outcomes, show_table, worst_shares
-
-_COMMANDS = ("check", "bench", "compile")
-_MOST_RUNS = 6
-_RECENT_RUNS = 60
+from rudnn_dashboard._status import show_cards, show_evidence, show_grid, status_of
+from rudnn_dashboard._tables import folded, outcomes, show_table, worst_shares
 
 
-def newest_runs(history: History) -> list[RecordedRun]:
-    """The newest run of each command on each machine or emulated GPU, for each subject."""
-    series = history.series
-    kinds = series["subject"] + " " + series["hardware"].where(series["evidence"] == "emulator", "")
-    subjects = history.results.drop_duplicates("run").set_index("run")["series"].map(kinds).to_dict()
-    runs = [run for run in history.runs if run.header.command in _COMMANDS]
-    newest = {(run.header.command, run.hardware, subjects.get(run.number)): run for run in runs}
-    recent = sorted(newest.values(), key=lambda run: -run.number)[:_MOST_RUNS]
-    return (
-        sorted(recent, key=lambda run: (_COMMANDS.index(run.header.command), run.header.selection)) or history.runs[-1:]
-    )
+def choose_state(history: History) -> tuple[str, State, bool]:
+    """The branch, its state at the chosen commit, and whether that is its newest."""
+    title, left, right = st.columns([1.3, 1, 2], vertical_alignment="bottom")
+    title.header("Overview", anchor=False)
+    with left:
+        branch, state = choose_branch(history)
+    line = {revision.reference: revision for revision in reversed(state.timeline.revisions)}
+    named = (run for run in state.timeline.runs if run.run_id == st.query_params.get("run"))
+    line |= {run.run_id: revisions_of(history).of(run) for run in named}
+    with right:
+        choice = choose(
+            "As of", "run", {"newest": "The newest commit"} | {key: one.label for key, one in line.items()}, width=70
+        )
+    return branch, state_of(history, line[choice], branch) if choice in line else state, choice not in line
 
 
-def show_changes(comparisons: list[Comparison]) -> None:
-    st.subheader("What changed")
-    tables = [
-        comparison.table.assign(commits=f"{comparison.base.commit}..{comparison.head.commit}")
-        for comparison in comparisons
-        if comparison.base and comparison.changes
-    ]
-    if tables:
-        show_table(pd.concat(tables).drop(columns="replay"), "changes", coloured=("change",))
-    elif all(comparison.base for comparison in comparisons):
-        st.success("Nothing has changed since the runs before these.")
-    elif any(comparison.base for comparison in comparisons):
-        st.info("Nothing has changed where there is an earlier run to compare with.")
-    else:
-        st.info("There is no earlier run of the same kind to compare with yet.")
-    for note in dict.fromkeys(note for comparison in comparisons if comparison.base for note in comparison.notes):
-        st.caption(note)
+def doubts_of(history: History, comparison: Comparison, status: pd.DataFrame, is_newest: bool) -> list[str]:
+    """Why a state without regressions still cannot be called well."""
+    state = comparison.state
+    absent = {
+        state.history.series.at[one.series, "command"]
+        for one in comparison.regressions
+        if one.after == "absent" and one not in state.regressions
+    }
+    doubts = {
+        "Older files are still being read.": history.partial,
+        "One of the newest records cannot be used.": is_newest and lost_records(history, comparison),
+        f"Not run at this commit: {', '.join(sorted(map(str, absent)))}.": absent,
+        f"Cut short: {comparison.gaps}.": comparison.gaps,
+        f"{counted(int((status['tone'] == 'not_run').sum()), 'series')} did not run.": (
+            status["tone"] == "not_run"
+        ).any(),
+        "Nothing ran.": not status["outcome"].isin(["passed", "failed"]).any(),
+    }
+    return [words for words, holds in doubts.items() if holds]
 
 
-def show_recent_steps(history: History, comparisons: list[Comparison]) -> None:
-    steps = [step for comparison in comparisons for step in change_points(history, comparison.head, _RECENT_RUNS)]
-    if steps:
-        st.subheader(f"Lasting steps in the last {_RECENT_RUNS} runs")
-        show_table(steps_table(steps), "change-points")
+def show_verdict(history: History, comparison: Comparison, status: pd.DataFrame, branch: str, is_newest: bool) -> None:
+    state = comparison.state
+    problems, doubts = state.condensed(state.regressions), doubts_of(history, comparison, status, is_newest)
+    failures = sum(change.measure == FAILURE for change in problems)
+    counts = {"failure": failures, "regression": len(problems) - failures}
+    banner = st.container()
+    if problems:
+        words = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+        banner.error(f"**{words} {'stands' if len(problems) == 1 else 'stand'}.** {' '.join(doubts)}")
+        show_changes(state, problems, branch, "problems")
+    elsewhere = is_newest and show_other_branches(history, state)
+    if not problems and doubts:
+        banner.warning(f"**No failure or regression is known, but the picture is not whole.** {' '.join(doubts)}")
+    elif not problems:
+        passed = counted(int((status["tone"] == "passed").sum()), "series")
+        judged = (
+            "and none is worse than its baseline" if state.timeline.last else "with no earlier commit to compare with"
+        )
+        (banner.info if elsewhere else banner.success)(
+            f"**No failure stands on this branch.** {passed} passed, {judged}."
+        )
+    if not ((status["evidence"] == "gpu") & status["outcome"].isin(["passed", "failed"])).any():
+        st.info("**Nothing has run on a GPU**, so no speed is measured. `make gpu` or `--device cuda` runs there.")
 
 
-def show_everything(history: History, runs: list[RecordedRun]) -> None:
-    with st.expander("Every series"):
-        tables = []
-        for run in runs:
-            results = history.results_of(run)
-            table = results[["command", "name", "evidence", "cases"]].assign(outcome=outcomes(results))
+def show_everything(state: State) -> None:
+    history, results = state.history, state.results
+    runs = [history.runs[number] for number in sorted(results["run"].unique(), reverse=True)]
+    with folded("Every series", "series") as is_open:
+        if is_open:
+            details = {(run.number, number): item for run in runs for number, item in history.details(run).items()}
+            found = [details.get(key) for key in zip(results["run"], results.index, strict=True)]
+            table = results[["name", "command", "evidence", "hardware", "cases"]].rename(columns={"name": "series"})
+            table = table.assign(outcome=outcomes(results), commit=[history.runs[run].commit for run in results["run"]])
             table["error / bound"] = worst_shares(results)
-            details = history.details(run)
-            table["reason"] = pd.Series({number: printable(item.reason) for number, item in details.items()})
-            table["reached"] = pd.Series(
-                {number: printable(", ".join(item.strata)) for number, item in details.items()}
-            )
-            tables.append(table.rename(columns={"name": "series"}))
-        show_table(pd.concat(tables), "series", {"cases": "%d"}, coloured=("outcome",))
-    with st.expander("Where these runs come from"):
+            table["reason"] = [printable(item.reason) if item else "" for item in found]
+            table["reached"] = [printable(", ".join(item.strata)) if item else "" for item in found]
+            show_table(table, "series", coloured=("outcome",))
+    with folded("Where these results come from", "runs") as is_open:
         rows = [
             {
                 "run": run.label,
@@ -86,28 +108,25 @@ def show_everything(history: History, runs: list[RecordedRun]) -> None:
             }
             for run in runs
         ]
-        show_table(pd.DataFrame(rows), "runs")
+        if is_open:
+            show_table(pd.DataFrame(rows), "runs")
 
 
 def show(history: History) -> None:
-    by_id = {run.run_id: run for run in reversed(history.runs)}
-    options = {"newest": "The newest run of each command and machine"} | {
-        name: run.label for name, run in by_id.items()
-    }
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        st.header("Overview", anchor=False)
-        choice = choose("Run", "run", options)
-    runs = [by_id[choice]] if choice in by_id else newest_runs(history)
-    comparisons = [compare_with_history(history, run) for run in runs]
-    show_cards(history, comparisons)
-    above, below = st.container(), st.container()
-    regressed = any(comparison.regressions for comparison in comparisons)  # news that must not be below the fold
-    with above if regressed else below:
-        show_changes(comparisons)
-    with below if regressed else above:
-        show_grid(history, runs)
-    show_recent_steps(history, comparisons)
-    show_everything(history, runs)
+    branch, state, is_newest = choose_state(history)
+    comparison, status = compare_state(state, "commands"), status_of(state)
+    show_verdict(history, comparison, status, branch, is_newest)
+    show_cards(state, status)
+    show_evidence(status)
+    show_grid(status)
+    if better := [change for change in comparison.improvements if change.kind in IMPROVEMENTS]:
+        st.subheader("Better at this commit")
+        show_changes(state, better, branch, "improvements")
+    for note in comparison.notes:
+        st.caption(note)
+    if history.accepted:
+        show_accepted(history)
+    show_everything(state)
 
 
 show(shown_history())

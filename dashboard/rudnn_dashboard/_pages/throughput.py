@@ -3,10 +3,12 @@
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history.analysis import History, speed_steps
+from rudnn_conformance.history.analysis import PEER_TIME, TIME, History
+from rudnn_dashboard._changes import show_what_changed
 from rudnn_dashboard._charts import scaling_chart, time_chart
-from rudnn_dashboard._filters import View, choose_series
-from rudnn_dashboard._over_time import newest_of, points_of, show_points, show_steps
+from rudnn_dashboard._filters import heading_with_branch
+from rudnn_dashboard._over_time import details_of, family_of, marks_of, points_of, show_points
+from rudnn_dashboard._series import View, choose_series, series_with
 from rudnn_dashboard._source import shown_history
 from rudnn_dashboard._tables import outcomes, show_table, with_remarks
 
@@ -24,31 +26,32 @@ def with_rates(points: pd.DataFrame, on_gpu: bool) -> tuple[pd.DataFrame, str]:
     return points.assign(value=points["median"] * scale, floor=points["low"] * scale, roof=points["high"] * scale), unit
 
 
-def show_over_time(history: History, view: View, on_gpu: bool) -> None:
-    points = points_of(history, view)
+def show_over_time(view: View, points: pd.DataFrame, on_gpu: bool) -> None:
     if not on_gpu:
         points = points[points["own"]]  # the peers ran natively, so beside them the line would mean nothing
     points, unit = with_rates(points, on_gpu)
-    steps = speed_steps(history, view.runs, [view.number]) if on_gpu else []
+    marks = marks_of(view, TIME, PEER_TIME)
     own_times = points[points["own"]].set_index("run")["median"]
     points["ratio"] = (points["median"] / points["run"].map(own_times)).mask(points["own"])
     has_peers = points["ratio"].notna().any()
     places = st.columns(2 if has_peers else 1, gap="large")
     with places[0]:
-        time_chart(points, "value", f"{unit}: median and quartiles", band=("floor", "roof"), steps=steps)
+        time_chart(points, "value", f"{unit}: median and quartiles", marks, band=("floor", "roof"))
     if has_peers:
         with places[1]:
-            time_chart(points, "ratio", "Speed as a multiple of each peer's (above 1 is faster)", steps=steps, rule=1)
-    st.caption("✕ marks a run that did not pass." + " Dashed lines are change points, red for slower." * bool(steps))
-    show_steps(steps, "speed-change-points")
+            time_chart(points, "ratio", "Speed as a multiple of each peer's (above 1 is faster)", marks, rule=1)
+    st.caption(
+        "✕ marks a commit that did not pass. A dashed line marks a step: red for slower, grey for a peer's own. A move that the peers share is the machine's, and no step."
+    )
     show_points(points, {"value": unit, "ratio": "speed against it", **_TIMES}, "throughput-over-time")
 
 
-def show_family(history: History, view: View, on_gpu: bool) -> None:
-    run, results, peers = newest_of(history, view)
-    st.subheader("Every workload of this suite")
-    st.text(run.label)
-    same_workload = (history.series.loc[results.index, ["case", "dtype"]] == view.series[["case", "dtype"]]).all(axis=1)
+def show_family(view: View, on_gpu: bool) -> None:
+    results, peers = family_of(view)
+    if results.empty:
+        return
+    st.subheader("Every workload of this suite, as it stands")
+    same_workload = (results[["case", "dtype"]] == view.series[["case", "dtype"]]).all(axis=1)
     scaled = results[same_workload & results["length"].notna()]
     if len(scaled) > 1:
         others = peers.join(scaled[["length", "flops", "bytes_moved"]], on="series", how="inner")
@@ -57,7 +60,7 @@ def show_family(history: History, view: View, on_gpu: bool) -> None:
         points, unit = with_rates(pd.concat([own, others]) if on_gpu else own, on_gpu)
         scaling_chart(points[["length", "value", "who", "own"]].dropna(), f"Scaling with length, {unit}")
 
-    table = results[["case", "dtype", "outcome"]].rename(columns={"case": "workload", "dtype": "type"})
+    table = results[["label", "dtype", "outcome"]].rename(columns={"label": "workload", "dtype": "type"})
     table["median, ms" if on_gpu else "interpreter, ms"] = results["median"] * 1e3
     table["spread, %"] = (results["high"] - results["low"]) / results["median"] * 100
     if on_gpu:
@@ -66,39 +69,48 @@ def show_family(history: History, view: View, on_gpu: bool) -> None:
         for peer, rows in peers.groupby("peer"):
             table[f"× {peer}"] = rows.groupby("series")["median"].min() / results["median"]
     table["peak MiB"] = results["peak_bytes"] / 2**20
-    table = with_remarks(table, history.details(run))
-    formats = {"TFLOP/s": "%.1f", "GB/s": "%.0f", "peak MiB": "%.1f", "spread, %": "%.1f", "interpreter, ms": "%.1f"}
     show_table(
-        table, "throughput", formats | {name: "%.2f" for name in table.columns if name.startswith("× ")}, ("outcome",)
+        with_remarks(table.assign(commit=results["commit"]), details_of(view, results)), "throughput", ("outcome",)
     )
 
 
-def show_counted_work(history: History, view: View) -> None:
+def show_counted_work(view: View) -> None:
     """The one thing that an interpreted run does say about speed."""
-    run, _, _ = newest_of(history, view)
-    results, details = history.results_of(run), history.details(run)
-    counted = results.loc[[number for number, series in details.items() if series.figures and not series.timing]]
-    if len(counted):
+    results = view.state.results
+    alike = (results[["command", "hardware", "evidence"]] == view.series[["command", "hardware", "evidence"]]).all(
+        axis=1
+    )
+    untimed = results[alike & results["median"].isna()]
+    details = {number: series for number, series in details_of(view, untimed).items() if series.figures}
+    if details:
         st.subheader("Work counted in the interpreter")
+        counted = untimed.loc[list(details)]
         table = pd.DataFrame({"workload": counted["name"], "outcome": outcomes(counted)})
         show_table(with_remarks(table, details), "counted-work", coloured=("outcome",))
 
 
 def show(history: History) -> None:
-    st.header("Throughput over time", anchor=False)
-    view = choose_series(history, ["median"])
-    if view is None:
-        st.info("No run has timings yet. `rudnn bench` records them.")
+    branch, state = heading_with_branch(history, "Throughput over time")
+    series = series_with(state, ("median",))
+    if series.empty:
+        st.info("No run of this branch has timings yet. `rudnn bench` records them.")
         return
+    if series["hardware"].str.startswith("gpu ").any():
+        changes = show_what_changed(state, branch, "throughput")
+    else:
+        changes = []
+        st.info("**Nothing has been timed on a GPU**, so no change in speed can be shown.")
+    view = choose_series(state, series, changes)
     on_gpu = view.series["evidence"] == "gpu"
     if not on_gpu:
         st.warning(
             "**Interpreter timings, not GPU speed.** These kernels were interpreted on a CPU at tiny sizes. "
             "For throughput, run `rudnn bench --device cuda`."
         )
-    show_over_time(history, view, on_gpu)
-    show_family(history, view, on_gpu)
-    show_counted_work(history, view)
+    if (points := points_of(view, "median")) is not None:
+        show_over_time(view, points, on_gpu)
+    show_family(view, on_gpu)
+    show_counted_work(view)
 
 
 show(shown_history())

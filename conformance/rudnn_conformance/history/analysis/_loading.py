@@ -1,18 +1,25 @@
 """Find record files, read those that are new, and bring them together as runs."""
 
 import gc
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 
-from rudnn_conformance.history._codec import HistoryError
+from rudnn_conformance.history._codec import HistoryError, NotARecordError, as_record, read_json
 from rudnn_conformance.history._text import printable
-from rudnn_conformance.history.analysis._parts import Part, PartReader
-from rudnn_conformance.history.analysis._tables import History, RecordedRun
+from rudnn_conformance.history.analysis._accepted import AcceptanceFile, acceptance_in
+from rudnn_conformance.history.analysis._parts import Part, PartReader, moment_of
+from rudnn_conformance.history.analysis._tables import History, RecordedRun, Unusable
 
 Stamp = tuple[Path, int, int]  # a file, when it was written, and its size
+
+_RECORD_NAME = re.compile(r"\d{8}T\d{6}-")
+_LONGEST_WARNING = 600
 
 
 def load_history(sources: Iterable[Path], named: Sequence[Path] = ()) -> History:
@@ -29,10 +36,10 @@ class HistoryLoader:
 
     def __init__(self) -> None:
         self._reader = PartReader()
-        self._files: dict[Stamp, Part | str] = {}  # a string says why the file cannot be used
+        self._files: dict[Stamp, Part | AcceptanceFile | Unusable] = {}
         self._assembled: set[Stamp] = set()
         self.unread: list[Stamp] = []
-        self.history = History([], self._reader, [])
+        self.history = History([], self._reader, [], [])
 
     def scan(self, sources: Iterable[Path]) -> None:
         stamps = [_stamp(path) for path in record_files(sources)]
@@ -45,21 +52,29 @@ class HistoryLoader:
         try:
             for _ in range(min(most, len(self.unread))):
                 stamp = self.unread.pop()
-                try:
-                    self._files[stamp] = self._reader.read(stamp[0])
-                except HistoryError as error:
-                    self._files[stamp] = printable(str(error))
+                self._files[stamp] = self._read(*stamp[:2])
         finally:
             gc.enable()
+
+    def _read(self, path: Path, written: int) -> Part | AcceptanceFile | Unusable:
+        try:
+            document = read_json(path)
+            return acceptance_in(path, document) or self._reader.read(path, as_record(path, document))
+        except HistoryError as error:
+            why = printable(str(error))[:_LONGEST_WARNING]
+            if isinstance(error, NotARecordError) and not _RECORD_NAME.match(path.name):
+                return Unusable(path, why)
+            return _lost_record(path, why, written)
 
     def assemble(self, named: Sequence[Path] = ()) -> None:
         """Bring `history` up to date with the files that have been read."""
         if self._assembled != self._files.keys():
             self._assembled = set(self._files)
-            warnings = sorted(item for item in self._files.values() if isinstance(item, str))
+            unusable = [item for item in self._files.values() if isinstance(item, Unusable)]
+            accepted = [item for item in self._files.values() if isinstance(item, AcceptanceFile)]
             parts = [item for item in self._files.values() if isinstance(item, Part)]
-            runs = _runs_of(_without_copies(parts, set(named), warnings))
-            self.history = History(runs, self._reader, warnings)
+            runs = _runs_of(_without_copies(parts, set(named), unusable))
+            self.history = History(runs, self._reader, unusable, accepted)
         self.history.partial = bool(self.unread)
 
 
@@ -78,7 +93,20 @@ def _stamp(path: Path) -> Stamp:
     return path, status.st_mtime_ns, status.st_size
 
 
-def _without_copies(parts: list[Part], named: set[Path], warnings: list[str]) -> list[Part]:
+def _lost_record(path: Path, why: str, written: int) -> Unusable:
+    """Dated by what is left of its header, else by its name, else by when it was written."""
+    opening = ""
+    with suppress(OSError), path.open(encoding="utf-8", errors="replace") as stream:
+        opening = stream.read(4096)
+    found = dict(re.findall(r'"(started|commit)":\s*"([^"]*)"', opening))
+    started = datetime.fromtimestamp(written / 1e9, UTC)
+    for text in (path.name[:15], found.get("started", "")):
+        with suppress(ValueError, OverflowError):
+            started = moment_of(text)
+    return Unusable(path, why, started, found.get("commit", ""))
+
+
+def _without_copies(parts: list[Part], named: set[Path], unusable: list[Unusable]) -> list[Part]:
     """Histories merge by copying, so one part may be there twice, perhaps once from before it was finished."""
     copies = defaultdict(list)
     for part in parts:
@@ -92,7 +120,8 @@ def _without_copies(parts: list[Part], named: set[Path], warnings: list[str]) ->
         kept.append(best)
         for other in others:
             if other.header.finished and not np.array_equal(other.results, best.results, equal_nan=True):
-                warnings.append(f"{other.path} has the ids of {best.path} but other results, and was left out")
+                why = printable(f"{other.path} has the ids of {best.path} but other results, and was left out")
+                unusable.append(Unusable(other.path, why, other.started, other.header.commit))
     return kept
 
 

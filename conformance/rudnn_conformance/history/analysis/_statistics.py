@@ -1,6 +1,6 @@
 """Tell steps from noise. Every function takes logarithms, so that a difference is a ratio.
 
-A matrix has a row per run, oldest first, and a column per series; NaN is a run without that series.
+A matrix has a row per commit, oldest first, and a column per series; NaN is a commit without that series.
 """
 
 import math
@@ -8,87 +8,124 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy import special
 
-FULL_HISTORY = 20  # earlier runs that it takes to know a series' noise
-COARSE_STEP = 0.25  # with fewer, only steps over this are flagged
+from rudnn_conformance.history.analysis._noise import (
+    OUTLIER_SIGMAS,
+    Noise,
+    medians,
+    noise_of,
+    rough_noise,
+    without_spikes,
+)
+
+FULL_HISTORY = 20  # earlier commits that it takes to know a series' noise, and that make its baseline
+COARSE_STEP = 0.25  # with fewer, only steps over this are flagged at once
 SMALLEST_STEP = 0.05  # never flagged below this, however quiet the series
 
-_FALSE_ALARMS = 0.002  # per run, shared among its series
+_PLAIN_STEP = 0.9  # flagged however noisy the series
 _STEP_SIGMAS = 5.5
-_OUTLIER_SIGMAS = 4.0
-_NOISE_FLOOR = 0.002
+_FINEST_NOISE = 0.005  # levels that differ by less are not worth telling apart
+_NOISE_WINDOW = 60
+_SETTLED = 3  # commits at a faster level that make it the baseline
+_ABRUPT = 0.07
+# A smaller step is flagged once it has lasted. Commits: the variance of the lower median of that many.
+_LASTING = {2: 0.5, 5: 0.32, 11: 0.16}
 
 
 @dataclass(frozen=True)
-class Expectation:
-    """What earlier runs lead one to expect of each series."""
+class Judgement:
+    """The last row of a matrix against each series' baseline."""
 
-    level: np.ndarray
-    limit: np.ndarray  # a run further than this from the level is a step
-    runs: np.ndarray  # how many earlier runs had the series
+    baseline: np.ndarray
+    rows: np.ndarray  # a mask of the earlier rows that make the baseline
+    excess: np.ndarray  # over the baseline: of the last value, or of the last few if it takes those to tell
+    limit: np.ndarray  # for that excess
+    commits: np.ndarray  # how many earlier ones had the series
 
-
-def expect(earlier: np.ndarray, *, anchored: bool = False) -> Expectation:
-    """Every column needs at least one value. If `anchored`, a last value that has left the level is the level."""
-    runs = np.isfinite(earlier).sum(axis=0)
-    rough = rough_noise(earlier)
-    levels, runs_at_level = _levels(earlier, rough)
-    residuals = earlier - levels
-    residuals[np.abs(residuals) > _OUTLIER_SIGMAS * rough] = np.nan
-    freedom = np.isfinite(residuals).sum(axis=0) - 1.0
-    variance = np.maximum(np.nansum(residuals**2, axis=0) / np.maximum(freedom, 1), _NOISE_FLOOR**2)
-
-    level = levels[-1]
-    if anchored:
-        last = _last_values(earlier)
-        moved = (np.abs(last - level) > _OUTLIER_SIGMAS * rough) | (runs < 5)
-        level, runs_at_level = np.where(moved, last, level), np.where(moved, 1, runs_at_level)
-
-    limit = np.log1p(np.where(runs < FULL_HISTORY, COARSE_STEP, SMALLEST_STEP))
-    if (known := freedom >= 4).any():
-        variance, freedom = _shrink(variance[known], freedom[known])
-        sigmas = -special.stdtrit(freedom, _FALSE_ALARMS / len(limit))
-        level_variance = np.pi / 2 / runs_at_level[known]  # of a median
-        limit[known] = np.maximum(limit[known], sigmas * np.sqrt(variance * (1 + np.minimum(level_variance, 1))))
-    return Expectation(level, limit, runs)
+    @property
+    def slower(self) -> np.ndarray:
+        return self.excess > self.limit
 
 
-def rough_noise(matrix: np.ndarray) -> np.ndarray:
-    """Each series' noise, from the moves between runs, so steps hardly count. Never below the typical series' own."""
-    moves = np.abs(np.diff(matrix, axis=0))
-    known = np.isfinite(moves).sum(axis=0) >= 3
-    if not known.any():
-        return np.full(matrix.shape[1], 10 * _NOISE_FLOOR)
-    noise = np.zeros(matrix.shape[1])
-    noise[known] = _medians(moves[:, known]) / (math.sqrt(2) * special.ndtri(0.75))
-    return np.maximum(noise, max(np.median(noise[known]), _NOISE_FLOOR))
+def judge_last(
+    matrix: np.ndarray, starts: np.ndarray | None = None, *, excuse_steps: bool = False, among: int = 0
+) -> Judgement:
+    """Every column ends in at least two values, with no NaN after its first. Its baseline is from row `starts` on.
+
+    With `excuse_steps`, abrupt steps before the last row move the baseline along. Drift never does.
+    `among` is the number of series that share the false alarms, if there are more than these.
+    """
+    rough = rough_noise(matrix[:-1])
+    settled = np.full(matrix.shape[1], FULL_HISTORY)
+    if excuse_steps:
+        matrix = matrix.copy()
+        for column in range(matrix.shape[1]):
+            settled[column] = _level_out(matrix[:-1, column], rough[column])
+    earlier, last = matrix[:-1], matrix[-1]
+    commits = np.isfinite(earlier).sum(axis=0)
+    levels, rows = _levels(earlier, rough, np.maximum(len(earlier) - commits, 0 if starts is None else starts))
+    first = earlier[rows.argmax(axis=0), np.arange(len(last))]
+    rows &= earlier - first <= np.maximum(math.log1p(COARSE_STEP), 2 * OUTLIER_SIGMAS * rough)  # a step at the second
+    noise = noise_of((earlier - levels)[-_NOISE_WINDOW:], rough, max(among, len(last)))
+    baseline = medians(np.where(rows, earlier, np.nan))
+    # A plain gain is the baseline at once, or the next commit could undo it unseen.
+    gained = baseline - earlier[-1] > np.maximum(math.log1p(COARSE_STEP), 2 * _limit(noise, 1, 1))
+    rows[:, gained], rows[-1, gained] = False, True
+    baseline = np.where(gained, earlier[-1], baseline)
+    behind = np.minimum(rows.sum(axis=0), settled)
+
+    excess = last - baseline
+    least = np.log1p(np.where(commits < FULL_HISTORY, COARSE_STEP, SMALLEST_STEP))
+    limit = np.clip(_limit(noise, 1, behind), least, math.log1p(_PLAIN_STEP))
+    since_baseline = len(earlier) - rows.argmax(axis=0)
+    for count, variance in _LASTING.items():
+        if count < len(matrix):
+            lasting = np.sort(matrix[-count:], axis=0)[(count - 1) // 2] - baseline
+            allowed = np.maximum(math.log1p(SMALLEST_STEP), _limit(noise, variance, behind))
+            stands = (lasting > allowed) & (last - baseline > lasting / 2) & noise.known & (since_baseline >= count)
+            stands &= excess <= limit
+            excess, limit = np.where(stands, lasting, excess), np.where(stands, allowed, limit)
+    return Judgement(baseline, rows, excess, limit, commits)
 
 
 def find_steps(values: np.ndarray, noise: float) -> list[int]:
-    """The positions in one series, free of NaN, at which a new level begins. A level lasts at least two runs.
-
-    Binary segmentation that looks through windows of every scale, so a short dip in a long history is found too.
-    """
-    smooth = _without_spikes(values)
-    steps, pending = [], [(0, len(values))]
-    while pending:
-        start, stop = pending.pop()
-        if split := _best_split(smooth[start:stop], noise):
-            steps.append(start + split)
-            pending += [(start, start + split), (start + split, stop)]
-    edges = [0, *sorted(steps), len(values)]
+    """The positions in one series, free of NaN, at which a level begins that is SMALLEST_STEP from the one before."""
+    edges = [0, *_splits(values, noise), len(values)]
+    if len(edges) == 2:
+        return []
     levels = [np.median(values[start:stop]) for start, stop in pairwise(edges)]
     large = np.abs(np.diff(levels)) >= math.log1p(SMALLEST_STEP)
     return [edge for edge, keep in zip(edges[1:-1], large, strict=True) if keep]
 
 
-def _without_spikes(values: np.ndarray) -> np.ndarray:
-    """The median of every three neighbours along the first axis."""
-    if len(values) < 3:
-        return values
-    before, after = np.concatenate([values[1:2], values[:-1]]), np.concatenate([values[1:], values[-2:-1]])
-    return np.clip(values, np.minimum(before, after), np.maximum(before, after))
+def moves_at(values: np.ndarray, positions: list[int], reach: int = 10) -> list[float]:
+    """How far the level moves at each position, by up to `reach` values on either side."""
+    edges = [0, *positions, len(values)]
+    return [
+        float(np.median(values[at : min(stop, at + reach)]) - np.median(values[max(start, at - reach) : at]))
+        for start, at, stop in zip(edges, positions, edges[2:], strict=False)
+    ]
+
+
+def _limit(noise: Noise, variance: float, behind: np.ndarray | int) -> np.ndarray:
+    """For a figure with this share of one value's variance, against the median of `behind` values."""
+    reach = noise.reach if variance >= _LASTING[2] else noise.reach_of_medians
+    return reach * np.sqrt(variance + np.minimum(np.pi / 2 / behind, 1))
+
+
+def _splits(values: np.ndarray, noise: float) -> list[int]:
+    """Binary segmentation through windows of every scale, so a short dip in a long history is found too.
+
+    A level lasts at least two commits.
+    """
+    smooth = without_spikes(values)
+    steps, pending = [], [(0, len(values))]
+    while pending:
+        start, stop = pending.pop()
+        if split := _best_split(smooth[start:stop], max(noise, _FINEST_NOISE)):
+            steps.append(start + split)
+            pending += [(start, start + split), (start + split, stop)]
+    return sorted(steps)
 
 
 def _best_split(values: np.ndarray, noise: float) -> int | None:
@@ -104,36 +141,38 @@ def _best_split(values: np.ndarray, noise: float) -> int | None:
     return int(splits[score.argmax()]) if score.max() > _STEP_SIGMAS * noise else None
 
 
-def _levels(matrix: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each run's level in each series, and how many runs stand behind each series' last level."""
-    present = np.isfinite(matrix)
-    levels = np.tile(_medians(matrix), (len(matrix), 1))
-    runs_at_level = present.sum(axis=0)
-    flat = np.ptp(_without_spikes(matrix), axis=0) < _OUTLIER_SIGMAS * noise  # most series, and cheap to see
+def _levels(matrix: np.ndarray, noise: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's level, and a mask of the baseline: the first values of the fastest level from `starts` on.
+
+    Later values never join it, so no drift can move it.
+    """
+    numbers = np.arange(len(matrix))[:, None]
+    levels = np.tile(medians(matrix), (len(matrix), 1))
+    first, stop = starts.copy(), starts + FULL_HISTORY
+    smooth = without_spikes(matrix)
+    flat = np.fmax.reduce(smooth) - np.fmin.reduce(smooth) < OUTLIER_SIGMAS * noise  # most series, and cheap to see
     for column in np.flatnonzero(~flat):
-        rows = np.flatnonzero(present[:, column])
-        for stretch in np.split(rows, find_steps(matrix[rows, column], noise[column])):
-            levels[stretch[0] :, column] = np.median(matrix[stretch, column])
-            runs_at_level[column] = len(stretch)
-    return levels, runs_at_level
+        values = matrix[:, column]
+        top = int(np.isfinite(values).argmax())
+        edges = [top + split for split in _splits(values[top:], noise[column])]
+        lowest = math.inf
+        for begin, end in pairwise([top, *edges, len(values)] if edges else []):
+            levels[begin:end, column] = np.median(values[begin:end])
+            begin = max(begin, starts[column])
+            counts = end - begin >= _SETTLED or (end > begin and lowest == math.inf)
+            if counts and (level := np.median(values[begin:end][:FULL_HISTORY])) < lowest:
+                lowest, first[column], stop[column] = level, begin, min(end, begin + FULL_HISTORY)
+    return levels, (numbers >= first) & (numbers < stop)
 
 
-def _shrink(variance: np.ndarray, freedom: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pull each variance towards the pooled one, the harder the more alike the series are (a moderated t-test)."""
-    logs = np.log(variance) - special.digamma(freedom / 2) + np.log(freedom / 2)  # unbiased
-    # A series that is plainly noisier than the rest would raise false alarms if pulled towards them.
-    alike = special.chdtrc(freedom, freedom * variance / np.exp(np.median(logs))) > 1e-4
-    pooled = np.exp(logs[alike].mean())
-    unexplained = logs[alike].var() - special.polygamma(1, freedom[alike] / 2).mean()
-    weights = alike * min(2 / max(unexplained, 0.01), (freedom[alike].sum() - freedom[alike].max()) / 2)
-    return (freedom * variance + weights * pooled) / (freedom + weights), freedom + weights
-
-
-def _medians(matrix: np.ndarray) -> np.ndarray:
-    """As numpy's nanmedian by column, which is many times slower."""
-    ordered, count, columns = np.sort(matrix, axis=0), np.isfinite(matrix).sum(axis=0), np.arange(matrix.shape[1])
-    return (ordered[(count - 1) // 2, columns] + ordered[count // 2, columns]) / 2
-
-
-def _last_values(matrix: np.ndarray) -> np.ndarray:
-    return matrix[len(matrix) - 1 - np.isfinite(matrix)[::-1].argmax(axis=0), np.arange(matrix.shape[1])]
+def _level_out(column: np.ndarray, noise: float) -> int:
+    """Shift, in place, what came before each abrupt step to the level after it. Returns the commits since the last."""
+    values = column[np.isfinite(column).argmax() :]
+    smooth = np.concatenate([values[:1], without_spikes(values)[1:-1], values[-1:]])[-len(values) :]
+    jumps = np.abs(np.diff(smooth))
+    beside = np.maximum(np.append(jumps[1:], 0), np.append(0, jumps[:-1]))[: len(jumps)]
+    alone = (jumps > max(_ABRUPT, OUTLIER_SIGMAS * noise)) & (jumps > 2 * beside)
+    positions = (np.flatnonzero(alone | (jumps > math.log1p(COARSE_STEP))) + 1).tolist()
+    for position, move in zip(positions, moves_at(values, positions), strict=True):
+        values[:position] += move
+    return len(values) - max(positions, default=0)

@@ -1,8 +1,12 @@
 """A history as runs and pandas tables."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -10,14 +14,37 @@ import pandas as pd
 from rudnn_conformance.history._codec import HistoryError, read_run
 from rudnn_conformance.history._record import Run, Series
 from rudnn_conformance.history._text import printable
-from rudnn_conformance.history.analysis._parts import OUTCOMES, PEER_COLUMNS, RESULT_COLUMNS, Part, PartReader
+from rudnn_conformance.history.analysis._accepted import AcceptanceFile
+from rudnn_conformance.history.analysis._parts import (
+    OUTCOMES,
+    PEER_COLUMNS,
+    RESULT_COLUMNS,
+    FailedChecks,
+    Part,
+    PartReader,
+    machine_of,
+)
+
+_Made = TypeVar("_Made")
+_PROFILES = ("quick", "ci", "nightly")
+_MOST_REMEMBERED = 24
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """A file that was skipped."""
+
+    path: Path
+    why: str
+    started: datetime | None = None  # if it may have been a run's record
+    commit: str = ""
 
 
 @dataclass(frozen=True, eq=False)
 class RecordedRun:
     """A run in a history, with its shards brought together."""
 
-    number: int  # its place in the history, oldest first
+    number: int  # its place in the history, by the clock
     run_id: str
     parts: tuple[Part, ...]
 
@@ -27,19 +54,33 @@ class RecordedRun:
 
     @cached_property
     def hardware(self) -> str:
-        """What its results belong to. A compiled kernel is the same whichever machine compiled it."""
-        names = sorted({part.header.hardware for part in self.parts})
-        return "" if self.header.command == "compile" else printable(" + ".join(names))
+        return printable(" + ".join(sorted({machine_of(part.header) for part in self.parts})))
 
     @cached_property
-    def kind(self) -> dict[str, object]:
-        """What two runs must share to be compared."""
-        shared = {name: getattr(self.header, name) for name in ("command", "selection", "profile", "generator")}
-        return {**shared, "hardware": self.hardware}
+    def kind(self) -> tuple[object, ...]:
+        """Runs of one kind are due to have the same series."""
+        command = self.header.command
+        words = tuple(word for word in self.header.selection if command != "faults" or not word.startswith("--"))
+        return command, words, self.header.profile, self.hardware
 
-    def differences_from(self, other: "RecordedRun") -> str:
-        pairs = ((name, mine, other.kind[name]) for name, mine in self.kind.items())
-        return "; ".join(f"{name} {mine!r} against {theirs!r}" for name, mine, theirs in pairs if mine != theirs)
+    @cached_property
+    def conditions(self) -> tuple[str, ...]:
+        """The arguments that change a series' cases or its bounds. The others only choose among series."""
+        words = self.header.selection if self.header.command == "check" else ()
+        return tuple(word for word in words if re.match(r"--inputs |--precision |\w+=", word))
+
+    @property
+    def effort(self) -> int:
+        """The rank of its profile."""
+        return _PROFILES.index(self.header.profile) if self.header.profile in _PROFILES else 0
+
+    @property
+    def started(self) -> datetime:
+        return self.parts[0].started
+
+    @cached_property
+    def failed(self) -> dict[int, FailedChecks]:
+        return {number: checks for part in self.parts for number, checks in part.failed.items()}
 
     @cached_property
     def gaps(self) -> str:
@@ -58,11 +99,11 @@ class RecordedRun:
 
     @cached_property
     def commit_subject(self) -> str:
-        return printable(self.header.commit_subject)
+        return printable(self.header.commit_subject[:300])
 
     @cached_property
     def time(self) -> str:
-        return f"{self.parts[0].started:%Y-%m-%d %H:%M}"
+        return f"{self.started:%Y-%m-%d %H:%M}"
 
     @cached_property
     def invocation(self) -> str:
@@ -71,7 +112,7 @@ class RecordedRun:
 
     @cached_property
     def label(self) -> str:
-        return " · ".join(filter(None, (self.invocation, self.commit, self.time, self.hardware, f"run {self.run_id}")))
+        return " · ".join(filter(None, (self.time, self.commit, self.invocation, self.hardware, f"run {self.run_id}")))
 
 
 class History:
@@ -80,12 +121,15 @@ class History:
     `series` has a row per series, `results` one per run and series, and `peers` one per run, series and peer.
     """
 
-    def __init__(self, runs: list[RecordedRun], reader: PartReader, warnings: list[str]) -> None:
+    def __init__(
+        self, runs: list[RecordedRun], reader: PartReader, unusable: list[Unusable], accepted: list[AcceptanceFile]
+    ) -> None:
         self.runs = runs
-        self.warnings = warnings
+        self.unusable = unusable
+        self.accepted = accepted
         self.partial = False  # whether older files are still to be read
         self._reader = reader
-        self._series_with: dict[str, np.ndarray] = {}
+        self._remembered: dict[Hashable, Any] = {}
         self.series = reader.series_table()
         names = self.series.groupby(["name", "evidence"]).ngroup().to_numpy()
         self.results = _table([_merged(run, names) for run in runs], RESULT_COLUMNS)
@@ -96,27 +140,26 @@ class History:
 
     def results_of(self, run: RecordedRun) -> pd.DataFrame:
         """One run's results by series number, with the series' names."""
-        return self.results[self.results["run"] == run.number].set_index("series").join(self.series)
+        return self.results_in([run]).set_index("series").join(self.series)
 
-    def count_failed(self, run: RecordedRun) -> int:
-        return int((self.results_of(run)["outcome"] == "failed").sum())
+    @property
+    def warnings(self) -> list[str]:
+        return sorted(file.why for file in self.unusable)
 
-    def results_in(self, runs: Sequence[RecordedRun], series: Collection[int]) -> pd.DataFrame:
-        """The rows of `results` that belong to these runs and series."""
+    def remember(self, key: Hashable, make: Callable[[], _Made]) -> _Made:
+        """What `make` gives, kept for the keys that were asked for last."""
+        made = self._remembered.pop(key, None)
+        self._remembered[key] = made = make() if made is None else made
+        for old in list(self._remembered)[:-_MOST_REMEMBERED]:
+            self._remembered.pop(old, None)
+        return made
+
+    def results_in(self, runs: Sequence[RecordedRun], series: Collection[int] | None = None) -> pd.DataFrame:
+        """The rows of `results` that belong to these runs and series, in the order of the runs."""
         return _rows_of(self.results, runs, series)
 
     def peers_in(self, runs: Sequence[RecordedRun], series: Collection[int]) -> pd.DataFrame:
         return _rows_of(self.peers, runs, series)
-
-    def series_with(self, figure: str) -> np.ndarray:
-        """The numbers of the series that have ever had this figure."""
-        if figure not in self._series_with:
-            self._series_with[figure] = self.results["series"][self.results[figure].notna()].unique()
-        return self._series_with[figure]
-
-    def like(self, run: RecordedRun) -> list[RecordedRun]:
-        """The runs that may be compared with this one, itself among them."""
-        return [other for other in self.runs if other.kind == run.kind]
 
     def details(self, run: RecordedRun) -> dict[int, Series]:
         """One run's series in full, by number. Failures, notes and the like are read only when asked for."""
@@ -125,8 +168,10 @@ class History:
             try:
                 found += [(self._reader.number_of(part.header, item), item) for item in _series_in(part)]
             except HistoryError as error:
-                if (warning := printable(str(error))) not in self.warnings:
-                    self.warnings.append(warning)
+                if (
+                    file := Unusable(part.path, printable(str(error)), part.started, part.header.commit)
+                ) not in self.unusable:
+                    self.unusable.append(file)
         found.sort(key=lambda pair: OUTCOMES.index(pair[1].outcome))
         return {number: item for number, item in found if number is not None}
 
@@ -136,12 +181,14 @@ def _series_in(part: Part) -> tuple[Series, ...]:
     return read_run(part.path).series
 
 
-def _rows_of(table: pd.DataFrame, runs: Sequence[RecordedRun], series: Collection[int]) -> pd.DataFrame:
-    numbers = [run.number for run in runs]
-    start, stop = table["run"].searchsorted([min(numbers, default=0), max(numbers, default=-1) + 1])
-    span = table.iloc[start:stop]
-    span = span[np.isin(span["series"], list(series))]
-    return span[np.isin(span["run"], numbers)]
+def _rows_of(table: pd.DataFrame, runs: Sequence[RecordedRun], series: Collection[int] | None) -> pd.DataFrame:
+    numbers = np.array([run.number for run in runs], int)
+    starts, stops = (table["run"].to_numpy().searchsorted(edge) for edge in (numbers, numbers + 1))
+    sizes = stops - starts
+    rows = np.arange(sizes.sum()) + np.repeat(starts - (sizes.cumsum() - sizes), sizes)
+    if series is not None:
+        rows = rows[np.isin(table["series"].to_numpy()[rows], np.array(list(series), int), kind="table")]
+    return table.iloc[rows]
 
 
 def _merged(run: RecordedRun, names: np.ndarray) -> np.ndarray:
