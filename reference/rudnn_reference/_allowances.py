@@ -24,7 +24,11 @@ TANH_ERROR = 4 * STEP
 ERF_ERROR = 6 * STEP
 
 
+def half_unit(dtype: torch.dtype) -> float:
+    """The relative error of rounding to nearest, among normal numbers."""
+    return 2.0**-3 if dtype == torch.float8_e5m2fnuz else torch.finfo(dtype).eps / 2  # torch halves that type's eps
+
+
 def underflow(dtype: torch.dtype) -> float:
-    """The absolute error of rounding a tiny value. Only float16 is sure to keep its subnormals."""
-    info = torch.finfo(dtype)
-    return info.tiny * info.eps / 2 if dtype == torch.float16 else FLUSH
+    """The absolute error of rounding a tiny value. A type keeps its subnormals if float32 holds them as normals."""
+    return max(torch.finfo(dtype).tiny * half_unit(dtype), FLUSH)

@@ -25,6 +25,7 @@ from rudnn_reference._allowances import (
     SQRT_ERROR,
     STEP,
     TANH_ERROR,
+    half_unit,
     underflow,
 )
 from rudnn_reference._propagation import errors_after, errors_of_largest, require_rearranged
@@ -119,15 +120,22 @@ class Ball:
 
     def rounded(self, dtype: torch.dtype, times: int = 1) -> Ball:
         """Round to nearest on the way, perhaps while scaled, so that only the relative error is known."""
-        return self._relative(torch.finfo(dtype).eps / 2, underflow(dtype), times)
+        return self._relative(half_unit(dtype), underflow(dtype), times)
 
     def stored(self, dtype: torch.dtype) -> Ball:
-        """Round a result to nearest: half a unit in its own last place, or infinity past the type's range."""
-        info, top = torch.finfo(dtype), self.top
-        half_unit = torch.exp2(top.log2().floor()) * (info.eps / 2)
-        ball = self.widened(half_unit.maximum(top.clamp(max=underflow(dtype))))
-        limit = info.max * (1 + info.eps / 4)
-        overflows = self.mid.abs() - self.rad > limit * (1 + info.eps)
+        """Round a result to nearest: half a unit in its own last place, or infinity past the type's range.
+
+        A float8 type without infinity saturates. e5m2 saturates on a GPU and overflows in torch, so either passes.
+        """
+        largest, unit = torch.finfo(dtype).max, half_unit(dtype)
+        saturates = dtype.itemsize == 1 and dtype != torch.float8_e5m2
+        within = replace(self, mid=self.mid.clamp(-largest, largest)) if saturates else self
+        top = within.top
+        ball = within.widened((torch.exp2(top.log2().floor()) * unit).maximum(top.clamp(max=underflow(dtype))))
+        if saturates:
+            return ball
+        limit = largest * (1 + unit / 2)
+        overflows = (self.mid.abs() - self.rad > limit * (1 + 2 * unit)) & (dtype != torch.float8_e5m2)
         rad = ball.rad.masked_fill((top > limit) & self.mid.isfinite(), math.inf).masked_fill(overflows, 0)
         return Ball(self.mid.where(~overflows, self.mid * math.inf), rad, ball.var, ball.drift)
 

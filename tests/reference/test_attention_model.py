@@ -181,6 +181,24 @@ def test_pages_are_gathered_and_aligned_lower_right():
     assert_same_values(paged["out"].mid, dense["out"].mid)
 
 
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_a_float8_cache_stands_for_its_values_times_its_scales(dtype):
+    q, (k, v) = normal(2, 4, 3, 16, seed=0).bfloat16(), normal(2, 6, 8, 2, 16, seed=1).mul(50).to(dtype)
+    where = torch.arange(6).view(2, 3), torch.tensor([24, 11])
+    k_scale, v_scale = torch.tensor([0.021, -0.07]), torch.tensor(3.3)
+    meant = k.double() * k_scale.double()[:, None], v.double() * v_scale.double()
+    exact = reference.paged_attention(q, *meant, *where, return_lse=True)
+    rounded = reference.paged_attention(q, *(cache.bfloat16() for cache in meant), *where, return_lse=True)
+    options = {"k_scale": k_scale, "v_scale": v_scale, "return_lse": True}
+    strict = reference.paged_attention(q, k, v, *where, **options)
+    relaxed = reference.paged_attention(q, k, v, *where, **options, precision=reference.Precision("relaxed"))
+    for name in ("out", "lse"):
+        assert torch.equal(strict[name].mid, exact[name].mid)
+        assert (strict[name].rad <= 1.2 * exact[name].rad).all()
+        assert ((rounded[name].mid - exact[name].mid).abs() <= relaxed[name].rad).all()
+    assert ((rounded["lse"].mid - exact["lse"].mid).abs() > 10 * strict["lse"].rad).any()
+
+
 @pytest.mark.parametrize("page_size", [1, 3, 24])
 @pytest.mark.parametrize(
     "options",

@@ -94,6 +94,27 @@ def test_a_stored_result_is_within_half_a_unit_and_no_less(dtype):
     assert 0.99 < worst_ratio(got, Ball.exact(exact).stored(dtype)) <= 1
 
 
+FLOAT8 = [torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz]
+
+
+@pytest.mark.parametrize("dtype", FLOAT8)
+def test_float8_rounding_is_enclosed_tightly_in_every_binade_and_among_subnormals(dtype):
+    numbers = torch.arange(128, dtype=torch.uint8).view(dtype).float()
+    numbers = numbers[numbers.isfinite()]
+    halfway = (numbers[1:] + numbers[:-1]) / 2
+    exact, got = Ball.exact(halfway), halfway.to(dtype)
+    assert torch.equal(exact.stored(dtype).rad, (got.double() - exact.mid).abs())
+    assert 0.85 < worst_ratio(got, exact.rounded(dtype)) <= 1
+    assert Ball.exact(torch.zeros(1)).stored(dtype).rad == 0
+
+
+def test_float8_saturates_as_on_a_gpu():
+    values = Ball.exact(torch.tensor([449.0, -1e6, math.inf]))
+    ball = values.stored(torch.float8_e4m3fn)
+    assert ball.mid.tolist() == [448, -448, 448] and ball.rad.max() < 448 - 416
+    assert values.stored(torch.float8_e5m2).rad.tolist() == [32, math.inf, 0]
+
+
 def test_overflow_is_certain_possible_or_impossible():
     ball = Ball.exact(torch.tensor([-7e4, 65519.0, 6e4])).rounded(torch.float16).stored(torch.float16)
     assert ball.mid[0] == -math.inf and ball.rad[0] == 0

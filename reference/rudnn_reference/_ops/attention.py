@@ -40,6 +40,7 @@ def attention(
     grad_lse: Tensor | None = None,
     dropout_keep: Tensor | None = None,
     rows: Tensor | None = None,
+    cache_scale: float | None = None,
 ) -> dict[str, Ball]:
     """Beside the arguments of `rudnn.attention`:
 
@@ -47,6 +48,7 @@ def attention(
     dropout_keep: which weights dropout kept. It broadcasts to the scores.
     rows: model only these queries. "out", "lse", "dq" and "dbias" then hold just their rows, and the other gradients
         are those of a `grad_out` that is zero elsewhere.
+    cache_scale: k and v are a float8 cache's values times its scales, none of which is larger than this.
     """
     if align not in ("upper_left", "lower_right"):
         raise ValueError(f"align got {align!r}; accepted are 'upper_left' and 'lower_right'")
@@ -73,6 +75,7 @@ def attention(
         dropout_keep=dropout_keep,
         grad_out=grad_out,
         grad_lse=None if grad_lse is None else grad_lse[..., None],
+        cache_scale=cache_scale,
     )
     lse = results.pop("lse")[..., 0]
     if "dsinks" in results:

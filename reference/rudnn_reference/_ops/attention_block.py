@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as functional
 from torch import Tensor
 
+from rudnn_reference._allowances import FLUSH, half_unit
 from rudnn_reference._ball import Ball, accumulate
 from rudnn_reference._precision import Precision
 from rudnn_reference._weights import Weights, softmax_weights
@@ -36,6 +37,7 @@ class Block:
     dropout_keep: Tensor | None = None
     grad_out: Tensor | None = None  # (..., Lq, Dv)
     grad_lse: Tensor | None = None  # (..., Lq, 1)
+    cache_scale: float | None = None  # k and v are float8 values times scales up to this
 
     @property
     def keys(self) -> Tensor:
@@ -61,10 +63,14 @@ def attend(block: Block, precision: Precision, query_count: int) -> dict[str, Ba
     """
     dtype, key_count = block.q.dtype, block.k.shape[-2]
     q, k, v = map(precision.input, (block.q, block.within_lengths(block.k), block.within_lengths(block.v)))
+    if block.cache_scale is not None:
+        k, v = _scaled_cache(k, v, precision, dtype)
     scores, cap_slope = _scores(block, q, k, precision)
     weights = _weights(block, scores, precision)
     dropout = _dropout(block, precision)
     out = _weighted_mean(weights, dropout, v, precision, dtype)
+    if block.cache_scale is not None:
+        out = _scaled_late(out, weights.count, block.cache_scale)
     results = {"out": out, "lse": weights.lse}
     if block.grad_out is None:
         return results
@@ -105,10 +111,26 @@ def attend(block: Block, precision: Precision, query_count: int) -> dict[str, Ba
     return results | {"dq": precision.intermediate(dq, dtype) * late, "dk": precision.intermediate(dk, dtype) * late}
 
 
+def _scaled_cache(k: Ball, v: Ball, precision: Precision, dtype: torch.dtype) -> tuple[Ball, Ball]:
+    """A scale may meet the cache's values in float32. Only the relaxed class lets it, or that product, be rounded more.
+
+    `_scores` rounds K. A cache has few distinct values, so V's roundings are not independent, and may lean.
+    """
+    k, v = k.rounded(torch.float32), precision.intermediate(v.rounded(torch.float32), dtype, 2)
+    return k, replace(v, drift=v.drift + half_unit(precision.held_in(dtype)))
+
+
+def _scaled_late(total: Ball, terms: int | Tensor, scale: float) -> Ball:
+    """Or it may meet the sum of `terms` products, and then magnifies those that were flushed to zero."""
+    return total.rounded(torch.float32).widened(torch.full_like(total.mid, FLUSH * scale) * terms)
+
+
 def _scores(block: Block, q: Ball, k: Ball, precision: Precision) -> tuple[Ball, Ball | None]:
     """The scores without their bias, and the softcap's derivative."""
     dtype, cap_slope = block.q.dtype, None
     scores = precision.intermediate(q * block.scale, dtype) @ precision.intermediate(k, dtype).mT
+    if block.cache_scale is not None:
+        scores = _scaled_late(scores, q.shape[-1], block.cache_scale * abs(block.scale))
     scores = precision.intermediate(scores, dtype, 2)
     if block.softcap is not None:
         squashed = precision.intermediate(precision.intermediate(scores * (1 / block.softcap), dtype).tanh(), dtype)

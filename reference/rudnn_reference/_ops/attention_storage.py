@@ -88,6 +88,8 @@ def paged_attention(
     *,
     cu_seqlens_q: Tensor | None = None,
     max_seqlen_q: int | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
     align: str = "lower_right",
     **options: Any,
 ) -> dict[str, Ball]:
@@ -95,11 +97,18 @@ def paged_attention(
 
     An item that sees a page which the caches do not have gets NaN, as on a GPU. With `cu_seqlens_q`, the queries and
     the results are packed as in `varlen_attention`, and `max_seqlen_q` means nothing here either.
+    A float8 cache stands for its values times its scale exactly, and a scale that is not given is 1.
     """
     if cu_seqlens_q is not None:
-        return _ragged_paged(q, k_cache, v_cache, block_table, key_lengths, cu_seqlens_q, align=align, **options)
+        options |= {"k_scale": k_scale, "v_scale": v_scale, "align": align}
+        return _ragged_paged(q, k_cache, v_cache, block_table, key_lengths, cu_seqlens_q, **options)
     exists = (block_table >= 0) & (block_table < len(k_cache))
     k, v = (_gathered(cache, block_table, exists) for cache in (k_cache, v_cache))
+    if k_scale is not None or v_scale is not None:
+        scales = [k.new_ones(()) if scale is None else scale.detach().double() for scale in (k_scale, v_scale)]
+        k, v = (keyed * scale.reshape(-1, 1, 1) for keyed, scale in zip((k, v), scales, strict=True))
+        sizes = torch.cat([k.new_ones(1), *(scale.flatten().abs().nan_to_num(0, 0) for scale in scales)])
+        options["cache_scale"] = float(sizes.max())
     results = attention(q, k, v, key_lengths=key_lengths, align=align, **options)
     positions = {name: options[name] for name in ("causal", "window") if name in options}
     seen = seen_keys(q.shape[2], k.shape[2], key_lengths, q.device, align=align, **positions)[:, 0, :, 0]
@@ -135,9 +144,10 @@ def _ragged_paged(
 
 
 def _gathered(cache: Tensor, block_table: Tensor, exists: Tensor) -> Tensor:
-    """(B, Hkv, keys, D), with zeros for the pages that do not exist."""
-    pages = cache.new_zeros((*block_table.shape, *cache.shape[1:]))
-    pages[exists] = cache[block_table[exists].long()]
+    """(B, Hkv, keys, D), with zeros for the pages that do not exist. float8 becomes float64, to be scaled."""
+    dtype = torch.float64 if cache.itemsize == 1 else cache.dtype
+    pages = cache.new_zeros((*block_table.shape, *cache.shape[1:]), dtype=dtype)
+    pages[exists] = cache[block_table[exists].long()].to(dtype)
     return pages.flatten(1, 2).transpose(1, 2)
 
 
