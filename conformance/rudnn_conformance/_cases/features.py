@@ -42,4 +42,12 @@ def expected_features(
         "layouts": [f"{kind} layout" for kind in supports.layouts if kind != "contiguous"],
     }
     its_own = dict.fromkeys((name for name in features if name not in FEATURES), False)  # cannot be declared
-    return its_own | {name: field in supports.explicit for field, names in by_field.items() for name in names}
+    declared = {name: field in supports.explicit for field, names in by_field.items() for name in names}
+    return its_own | declared | dict.fromkeys(_ruled_out(features, supports), False)
+
+
+def _ruled_out(features: Collection[str], supports: Supports) -> list[str]:
+    """What `always` and `length_multiple` keep from being sent."""
+    calls = [f"calls without {name}" for name in supports.always if name in features]
+    multiple = supports.length_multiple
+    return calls + [f"lengths that are not multiples of {multiple}"] * (multiple > 1)

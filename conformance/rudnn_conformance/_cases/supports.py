@@ -8,6 +8,7 @@ DTYPE_NAMES = ("float32", "float16", "bfloat16")
 LAYOUTS = ("contiguous", "transposed", "sliced", "strided", "broadcast", "misaligned", "huge")
 ALIGNMENTS = ("upper_left", "lower_right")
 LARGEST_PAGE = 8192  # cases hold several pages for each item
+LARGEST_MULTIPLE = 1024  # cases hold several such lengths
 DEFAULT_FEATURES = (
     "mask",  # attention: a boolean attn_mask
     "bias",  # attention: a floating attn_mask; linear and conv2d: the bias
@@ -26,6 +27,16 @@ DEFAULT_FEATURES = (
 )
 SERVING_FEATURES = ("window", "softcap", "alibi", "sinks", "lse", "key_lengths")
 FEATURES = (*DEFAULT_FEATURES, "dropout", *SERVING_FEATURES, "ragged")
+# The features that every call can be made to have.
+ALWAYS = ("mask", "bias", "causal", "scale", "gqa", "cross", "value_size", *SERVING_FEATURES, "ragged")
+_ONE_MASK = "a call has only one attn_mask"
+_BACKENDS_DIFFER = "attn_mask is never sent with is_causal, as torch's backends disagree on the pair"
+_NEVER_TOGETHER = {("mask", "bias"): _ONE_MASK} | dict.fromkeys(
+    [("mask", "causal"), ("bias", "causal")], _BACKENDS_DIFFER
+)
+_EMPTY_TOGETHER = dict.fromkeys(
+    [("mask", "window"), ("mask", "key_lengths")], "together they may hide a whole row, and empty_rows is False"
+)
 SIGNATURES = ("flash_attn",)  # beside each operation's own
 _FLASH_DEFAULTS = ("causal", "scale", "gqa", "cross")
 _NOT_IN_FLASH = ("mask", "bias", "ranks", "sinks", "ragged")
@@ -41,6 +52,8 @@ class Supports:
     head_sizes: the head sizes D and Dv; None means any from 1 to 256.
     page_sizes: the tokens in a page of a paged cache; None means any from 1 up.
     features: optional arguments and shapes, by the names in the manual.
+    always: features that every call of an attention function must have. They need not be in `features` too.
+    length_multiple: every number of queries or keys that an attention function gets is a multiple of this.
     gradients: whether results can be differentiated.
     layouts: kinds of memory layout, by the names in the manual. Contiguous tensors are always sent.
     align: where a causal mask, a window and ALiBi sit when Lq differs from Lk, "upper_left" or "lower_right".
@@ -63,6 +76,8 @@ class Supports:
     empty_rows: bool = True
     tf32: bool = False
     signature: str | None = None
+    always: tuple[str, ...] = ()
+    length_multiple: int = 1
 
     def __init__(
         self,
@@ -77,6 +92,8 @@ class Supports:
         empty_rows: bool = True,
         tf32: bool = False,
         signature: str | None = None,
+        always: Iterable[str] = (),
+        length_multiple: int = 1,
     ) -> None:
         flags = {"gradients": True if gradients is None else gradients, "empty_rows": empty_rows, "tf32": tf32}
         for name, flag in flags.items():
@@ -85,8 +102,14 @@ class Supports:
         dtype_names = [str(dtype).removeprefix("torch.") for dtype in _listed(dtypes)]
         if not dtype_names:
             raise ValueError(f"dtypes is empty; name at least one of {', '.join(DTYPE_NAMES)}")
+        if type(length_multiple) is not int or not 1 <= length_multiple <= LARGEST_MULTIPLE:
+            raise ValueError(
+                f"length_multiple got {length_multiple!r}; accepted is an integer from 1 to {LARGEST_MULTIPLE}"
+            )
         vars(self).update(
             flags,
+            always=_chosen("always", [_ALIASES.get(name, name) for name in _listed(always)], ALWAYS),
+            length_multiple=length_multiple,
             dtypes=_chosen("dtypes", dtype_names, DTYPE_NAMES),
             head_sizes=None if head_sizes is None else _sizes("head_sizes", _listed(head_sizes), 256),
             page_sizes=None if page_sizes is None else _sizes("page_sizes", _listed(page_sizes), LARGEST_PAGE),
@@ -103,18 +126,40 @@ class Supports:
         if signature is not None:
             _chosen("signature", [signature], SIGNATURES)
             self._adopt_flash_conventions(usual=features is DEFAULT_FEATURES or features is _FLASH_DEFAULTS)
+        if self.always:
+            self._adopt_always()
 
     def with_signature(self, signature: str) -> "Supports":
         """It declares nothing else anew, whereas `replace` alone would make gradients=True explicit."""
         gradients: Any = None if self.gradients and "gradients" not in self.explicit else self.gradients
-        return replace(self, signature=signature, gradients=gradients)
+        features = self.features if "features" in self.explicit else DEFAULT_FEATURES
+        return replace(self, signature=signature, gradients=gradients, features=features)
+
+    def _adopt_always(self) -> None:
+        """Its features count as declared, and the default features that cannot go with them do not."""
+        features = {*self.features, *self.always}
+        for pair, reason in (_NEVER_TOGETHER | ({} if self.empty_rows else _EMPTY_TOGETHER)).items():
+            for constant, other in (pair, pair[::-1]):
+                if constant in self.always and other in features:
+                    if other in self.always or "features" in self.explicit:
+                        raise ValueError(f"always has {constant!r}, so {other!r} cannot be declared: {reason}")
+                    features.remove(other)
+        if "value_size" in self.always and self.head_sizes and len(self.head_sizes) == 1:
+            raise ValueError("always has 'value_size', so head_sizes needs two sizes or more: those of K and of V")
+        vars(self)["features"] = _chosen("features", [*features], FEATURES)
 
     def _adopt_flash_conventions(self, usual: bool) -> None:
         vars(self)["align"] = "lower_right"
         if usual:
             vars(self).update(features=_FLASH_DEFAULTS, _explicit=self.explicit - {"features"})
-        if lacking := [name for name in self.features if name in _NOT_IN_FLASH]:
-            raise ValueError(f"features got {lacking[0]!r}, which the signature flash_attn has no way to send")
+        for field in ("always", "features"):
+            if lacking := [name for name in getattr(self, field) if name in _NOT_IN_FLASH]:
+                raise ValueError(f"{field} got {lacking[0]!r}, which the signature flash_attn has no way to send")
+
+    @property
+    def narrows_calls(self) -> bool:
+        """Whether it declares `always` or `length_multiple`."""
+        return bool(self.always) or self.length_multiple > 1
 
     @property
     def explicit(self) -> frozenset[str]:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rudnn_conformance._cases.supports import DTYPE_NAMES, FEATURES, LAYOUTS, Supports
+from rudnn_conformance._cases.supports import ALWAYS, DTYPE_NAMES, FEATURES, LAYOUTS, Supports
 from rudnn_conformance._cli import options
 from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._operations import FOLDERS, REGISTERED
@@ -21,6 +21,8 @@ _KEYS = sorted(REGISTERED)
 _SUITES = f"{', '.join(FOLDERS)}, or one suite of the table. Default: all."
 _WORKERS = "Worker processes. Default: up to 4 if emulating or interpreting all suites, else 1."
 _SIGNATURE = "Your attention function has the arguments and conventions of FlashAttention 2."
+_ALWAYS = f"Every call of your attention function must have these features: {', '.join(ALWAYS)}."
+_MULTIPLE = "Your attention function takes only lengths that are multiples of N."
 _INPUTS = "Check on tensors from your model (safetensors)."
 _KNOWN = "Accept the failures that this file lists."
 _WRITE_KNOWN = "As --known, and then add this run's new failures to the file."
@@ -60,6 +62,8 @@ def check(
     head_sizes: Annotated[str | None, _declared("head sizes")] = None,
     page_sizes: Annotated[str | None, _declared("page sizes")] = None,
     features: Annotated[str | None, _declared(f"features, or none: {', '.join(FEATURES)}")] = None,
+    always: Annotated[str | None, typer.Option(metavar="A,B", help=_ALWAYS)] = None,
+    length_multiple: Annotated[int, typer.Option(metavar="N", help=_MULTIPLE)] = 1,
     layouts: Annotated[str | None, _declared(f"layouts: {', '.join(LAYOUTS)}")] = None,
     align: Annotated[str, typer.Option(help="Its causal mask: upper_left or lower_right.")] = "upper_left",
     gradients: Annotated[
@@ -89,10 +93,10 @@ def check(
     given = {key: flagged[key] for key in _KEYS} | {"operation": operation, "subject": subject}
     specs = {key: _plain_spec(spec) for key, spec in given.items() if spec is not None}
     lists = {"dtypes": dtypes, "head_sizes": head_sizes, "features": features, "layouts": layouts}
-    lists["page_sizes"] = page_sizes
+    lists |= {"page_sizes": page_sizes, "always": always}
     with options.bad_arguments():
         declared: dict[str, Any] = {name: _split(text) for name, text in lists.items() if text is not None}
-        declared["signature"] = signature
+        declared |= {"signature": signature, "length_multiple": length_multiple}
         supports = Supports(**declared, align=align, gradients=gradients, empty_rows=empty_rows, tf32=tf32)
     _refuse_conflicts(suites or [], specs, inputs, supports)
     part = _parse_shard(shard)
@@ -204,6 +208,8 @@ def _refuse_conflicts(suites: list[str], specs: dict[str, str], inputs: Path | N
         raise CannotRunError("SUITE chooses among rudnn's own kernels, so it does not go with a SPEC or --inputs")
     if inputs and len(specs) > 1:
         raise CannotRunError("--inputs holds the tensors of one call, so it goes with one SPEC at most")
+    if inputs and supports.narrows_calls:
+        raise CannotRunError("--always and --length-multiple shape drawn cases, so they do not go with --inputs")
     if supports != Supports(gradients=supports.gradients or not inputs) and not specs:
         raise CannotRunError(f"declaring what is supported needs a function: give it with {flags}")
 

@@ -1,6 +1,7 @@
 """Descriptions of attention calls. The words in them are keys of the tables in `regimes` and `masks`."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance.suite import Case, Layout
@@ -104,6 +105,9 @@ class AttentionCase(Case):
             "empty": 0 in (self.batch, self.queries, self.keys),
         }
         return super().traits() | {name for name, holds in sized.items() if holds}
+
+
+AnyCase = TypeVar("AnyCase", bound=AttentionCase)
 
 
 @dataclass(frozen=True, kw_only=True)

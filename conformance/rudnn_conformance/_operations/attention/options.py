@@ -16,6 +16,7 @@ from rudnn_conformance._judging.suite import Suite
 from rudnn_conformance._operations.attention.calls import WITH_LSE
 from rudnn_conformance._operations.attention.cases import AttentionCase, Shape
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled, with_all_features
+from rudnn_conformance._operations.attention.strata.fitting import rounded_up
 from rudnn_conformance._operations.shared.stratum_specs import StratumSpec
 from rudnn_conformance.suite import RunSettings, Stratum, Trial
 from rudnn_reference.parts import seen_keys
@@ -59,7 +60,7 @@ def serving_options(trial: Trial, case: AttentionCase, values: Values) -> dict[s
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if case.alibi:
         slopes = 2.0 ** (-6 * values.uniform("slopes", case.shape_of(case.alibi)))
-        options["alibi_slopes"] = trial.place("alibi_slopes", slopes, case.small_layout, dtype=torch.float32)
+        options["alibi_slopes"] = place_small(trial, case, "alibi_slopes", slopes, dtype=torch.float32)
     if case.sinks:
         sinks = 2 * values.normal("sinks", (case.heads,))
         if case.sinks == "extreme":
@@ -67,8 +68,12 @@ def serving_options(trial: Trial, case: AttentionCase, values: Values) -> dict[s
         if case.sinks == "heavy":  # about half of a row's weight, so that a mistake with it shows in any type
             sinks = sinks / 2 + math.log(case.keys + 1)
         dtype = torch.float32 if case.seed % 2 else case.torch_dtype
-        options["sinks"] = trial.place("sinks", sinks, case.small_layout, dtype=dtype)
+        options["sinks"] = place_small(trial, case, "sinks", sinks, dtype=dtype)
     return options
+
+
+def place_small(trial: Trial, case: AttentionCase, name: str, values: Tensor, **options: Any) -> Tensor:
+    return trial.place(name, values, case.small_layout, writable=case.law == "overwrite", **options)
 
 
 def key_lengths(case: AttentionCase, values: Values, most: int) -> Tensor:
@@ -81,7 +86,7 @@ def key_lengths(case: AttentionCase, values: Values, most: int) -> Tensor:
     return lengths.to(torch.int64 if case.seed % 2 else torch.int32)
 
 
-def valid_key_lengths(case: AttentionCase, values: Values, least: Tensor | int, unit: int = 16) -> Tensor:
+def valid_key_lengths(trial: Trial, case: AttentionCase, values: Values, least: Tensor | int, unit: int = 16) -> Tensor:
     """For anyone's function: int32, and at most `case.keys`. Only "short" and "some zero" go below `least`."""
     least, items = torch.as_tensor(least).clamp(max=case.keys), torch.arange(case.batch)
     shares = values.uniform("key lengths", (case.batch,))
@@ -98,7 +103,7 @@ def valid_key_lengths(case: AttentionCase, values: Values, least: Tensor | int, 
         lengths[::2] = (1 + shares[::2] * case.queries / 2).long().clamp(max=case.keys)
     if case.key_lengths == "some zero":
         lengths[(items + case.seed) % 3 == 0] = 0
-    return lengths.int()
+    return rounded_up(lengths, trial.settings.supports.length_multiple).clamp(max=case.keys).int()
 
 
 def with_stale_keys(case: AttentionCase, k: Tensor, v: Tensor, stale: Tensor) -> tuple[Tensor, Tensor]:

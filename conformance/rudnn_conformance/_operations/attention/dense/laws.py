@@ -74,9 +74,12 @@ def _grow(trial: Trial, call: Call, got: Results, another: Another, *, in_place:
     q, k, v = call.arguments
     empty = {"k cache": k.new_full(k.shape, math.nan), "v cache": v.new_full(v.shape, math.nan)}
     caches = [tensors.place_operand(trial, name, tensor, writable=True) for name, tensor in empty.items()]
+    supports, length = trial.settings.supports, 0
+    unit = supports.length_multiple
+    shortest = min(k.shape[-2], unit * (1 + ("cross" in supports.always)))
     for step, (short, new) in enumerate(_GROWTH):
-        length = max(1, k.shape[-2] - short)
-        first_new = max(0, length - (new or length))
+        filled, length = length, max(shortest, (k.shape[-2] - short) // unit * unit)
+        first_new = min(filled, max(0, length - (new or length)))
         for name, cache in zip("kv", caches, strict=True):
             fresh = cache[..., first_new:length, :]
             fresh.copy_(trial.values.normal(f"{name} of step {step}", fresh.shape))
@@ -111,6 +114,7 @@ def _sum(trial: Trial, call: Call, got: Results, another: Another) -> None:
     if "dv" not in got:
         return
     dtype, upstream = trial.case.torch_dtype, call.upstream["out"].double()
+    upstream = upstream.reshape(*got["dv"].shape[:-2], -1, upstream.shape[-1])  # a group's heads share their V
 
     def model(precision: Any) -> dict[str, Ball]:
         allowed = Precision(precision)

@@ -27,12 +27,20 @@ from rudnn_conformance._operations.attention.dense.laws import LAWS
 from rudnn_conformance._operations.attention.dense.mistakes import known_mistakes
 from rudnn_conformance._operations.attention.dense.model import sdpa_model
 from rudnn_conformance._operations.attention.faults import FAULTS, serving
+from rudnn_conformance._operations.attention.strata import fitting
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled, with_all_features
 from rudnn_conformance._operations.attention.strata.declared import among, only_declared
 from rudnn_conformance._operations.attention.strata.values import tracked_cases
 from rudnn_conformance.suite import Operation, RunSettings, Stratum, Trial
 
 _TORCH_FEATURES = ("mask", "bias", "causal", "scale", "dropout", "gqa", "cross", "value_size", "ranks", "empty")
+_FEATURES = (*_TORCH_FEATURES, *SERVING_FEATURES)
+# With any of these features in the call, the law does not hold or its further calls cannot be made.
+_BREAKING = {
+    "permute": {"causal", "window", "alibi", "sinks", "key_lengths"},
+    "sum": {"sinks", "key_lengths"},
+    **{law: {"mask", "bias", "key_lengths"} for law in ("grow in place", "grow by copying")},
+}
 _MOST_MODELLED_SCORES = 2**18  # past this, the model takes a sample of the rows
 _TELLING_ROWS = (0, 1, 2, 3, 31, 32, 63, 64, 127, 128, 191, 192, 255, 256, 511, 512)  # the first, and at tiles' edges
 _MOST_SIMULATED = {"scores": 2**21, "length": 2**13}
@@ -40,8 +48,11 @@ _MOST_SIMULATED = {"scores": 2**21, "length": 2**13}
 
 def _strata(settings: RunSettings) -> Iterator[Stratum]:
     settings = with_all_features(settings)
+    fitting.require_sendable(settings.supports, _FEATURES, "dense attention")
     if settings.supports.signature:  # flash_attn_func takes no lengths
-        settings = among([name for name in settings.supports.features if name != "key_lengths"], settings)
+        features = [name for name in settings.supports.features if name != "key_lengths"]
+        fitting.require_sendable(settings.supports, features, "flash_attn_func")
+        settings = among(features, settings)
     settle = partial(_valid, supports=settings.supports, sends_extras=settings.sends_extras)
     yield from attention_strata(strata.sdpa_specs(settings), settings, SdpaCase, settle)
     for name, case in tracked_cases(settings):
@@ -52,8 +63,11 @@ def _valid(case: SdpaCase, supports: Supports, sends_extras: bool) -> SdpaCase:
     """The nearest case that torch's math backend accepts and that the subject declares."""
     plain, features = SdpaCase(), set(supports.features)
     case = only_declared(case, supports)
+    if supports.narrows_calls:
+        case = _fitted(case, supports)
     if (case.window or case.key_lengths) and not supports.empty_rows:
-        case = replace(case, mask="")  # between them, they might hide all of a row
+        # Between them, they might hide all of a row.
+        case = replace(case, mask="", bias=case.bias or "normal" * ("bias" in supports.always))
     if case.mask_as == "boolean" and (case.bias or "mask" not in features):
         case = replace(case, mask_as="-inf")
     if case.mask_as in ("boolean", "-inf") and not supports.empty_rows:
@@ -69,7 +83,25 @@ def _valid(case: SdpaCase, supports: Supports, sends_extras: bool) -> SdpaCase:
         case = replace(case, group=1, value_size=None)
     if not case.packed:
         case = replace(case, packed_axis=plain.packed_axis)
-    return settled(_with_valid_axes(replace(case, align=align), features))
+    case = fitting.with_unequal_lengths(replace(case, align=align), supports)
+    return settled(_with_valid_axes(case, features))
+
+
+def _fitted(case: SdpaCase, supports: Supports) -> SdpaCase:
+    """Whatever stands in the way of a constant feature goes."""
+    always = set(supports.always)
+    if always & {"gqa", "cross", "value_size", "key_lengths"}:
+        case = replace(case, aliased=False, packed="" if "q" in case.packed or "value_size" in always else case.packed)
+    if "gqa" in always and not all(spelled.endswith("h") for spelled in case.axes):
+        case = replace(case, axes=USUAL_AXES)
+    if always & {"alibi", "sinks", "lse", "key_lengths"}:  # these are defined at rank 4
+        case = replace(case, axes=USUAL_AXES, value_heads=None)
+    if always & _BREAKING.get(case.law, set()):
+        case = replace(case, law="")
+    if case.law == "sum" and "causal" in always:  # no row may be empty
+        case = replace(case, queries=min(case.queries, case.keys))
+    case = fitting.with_whole_lengths(case, supports, vary=bool(case.key_lengths))
+    return fitting.with_constant_features(case, supports)
 
 
 def _with_valid_axes(case: SdpaCase, features: set[str]) -> SdpaCase:
@@ -99,10 +131,10 @@ def _call(trial: Trial, case: SdpaCase, values: Values) -> Call:
     if case.key_lengths:
         # Rows keep their keys, unless that would leave the lengths little room to differ.
         is_cramped = trial.settings.supports.empty_rows and 3 * case.fewest_keys > 2 * case.keys
-        lengths = options.valid_key_lengths(case, values, 1 if is_cramped else case.fewest_keys)
+        lengths = options.valid_key_lengths(trial, case, values, 1 if is_cramped else case.fewest_keys)
         past = torch.arange(case.keys)[:, None] >= lengths[:, None, None, None]
         made["k"], made["v"] = options.with_stale_keys(case, made["k"], made["v"], past)
-        served["key_lengths"] = trial.place("key_lengths", lengths, case.small_layout)
+        served["key_lengths"] = options.place_small(trial, case, "key_lengths", lengths)
     packed = tensors.packed(trial, case, made)
     q, k, v = (
         packed[name] if name in packed else tensors.placed(trial, case, name, made[name], shape)
@@ -138,13 +170,13 @@ def _sampled_rows(case: SdpaCase, values: Values) -> Tensor | None:
 
 
 def _check(case: SdpaCase, trial: Trial) -> None:
+    too_long = case.queries * case.keys > _MOST_SIMULATED["scores"] or case.keys > _MOST_SIMULATED["length"]
+    if too_long and _is_simulated(trial, case):
+        raise NotRunError("too long for kernels on the CPU; it runs on a GPU")
     call = _call(trial, case, trial.values)
     if max(case.batch, case.heads) > GRID_LIMIT:
         _check_ends(trial, call, axis=0 if case.batch > GRID_LIMIT else 1)
         return
-    too_long = case.queries * case.keys > _MOST_SIMULATED["scores"] or case.keys > _MOST_SIMULATED["length"]
-    if too_long and _is_simulated(trial, call):
-        raise NotRunError("too long for kernels on the CPU; it runs on a GPU")
 
     inferred = call.forward(trial, tracked=False) if trial.settings.foreign and call.leaves else None
     got = call.run(trial)
@@ -154,12 +186,13 @@ def _check(case: SdpaCase, trial: Trial) -> None:
         LAWS[case.law](trial, call, got, lambda: _call(trial, case, Values(case.seed + 1)))
 
 
-def _is_simulated(trial: Trial, call: Call) -> bool:
+def _is_simulated(trial: Trial, case: SdpaCase) -> bool:
     if not trial.simulates:
         return False
-    start = tuple(tensor.detach()[..., :128, :].contiguous() for tensor in call.arguments)
+    short = SdpaCase(dtype=case.dtype, head_size=case.head_size, queries=min(case.queries, 128), keys=128)
+    call = _call(trial, _valid(short, trial.settings.supports, trial.settings.sends_extras), trial.values)
     with runtime.watching(end_programs=1) as work:
-        AttentionCall(call.model, start).forward(trial)
+        call.forward(trial)
     return work.launches > 0
 
 
@@ -192,7 +225,7 @@ SDPA = Operation(
     _check,
     subject=rudnn.scaled_dot_product_attention,
     model=sdpa_model,
-    features=(*_TORCH_FEATURES, *SERVING_FEATURES),
+    features=_FEATURES,
     signatures=("flash_attn",),
     capture=CAPTURE,
     peers={"torch": functional.scaled_dot_product_attention, "torch math": math_backend},

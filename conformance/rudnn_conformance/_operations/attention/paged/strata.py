@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from rudnn_conformance._cases.strategies import layouts_of_kind
 from rudnn_conformance._cases.supports import Supports
 from rudnn_conformance._operations.attention.cases import PagedCase
+from rudnn_conformance._operations.attention.strata import fitting
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled
 from rudnn_conformance._operations.attention.strata.declared import among, only_declared
 from rudnn_conformance._operations.attention.strata.fields import COUNTING, head_size_near, one
@@ -27,11 +28,14 @@ _SERVED = {"window": one(None, (20, 0)), "softcap": one(None, 1.0), "alibi": one
 
 
 def foreign_strata(settings: RunSettings) -> Iterator[Stratum]:
+    fitting.require_sendable(settings.supports, (*FEATURES, "key_lengths"), "attention on a paged cache")
     settings = among(FEATURES, settings, inherent=("cross", "key_lengths"))
     settings = replace(settings, supports=replace(settings.supports, gradients=False, align="lower_right"))
     sizes = settings.supports.page_sizes or _PAGE_SIZES
     either = chain(_page_specs(settings, sizes), stored_specs(settings, PagedCase, 4))
     specs = chain(chain.from_iterable(map(_both_forms, either)), _ragged_specs(settings))
+    if "ragged" in settings.supports.always:
+        specs = chain([spec for spec in specs if "ragged" in spec.fields])
     paged = (_with_page_size(spec, sizes[:6]) for spec in specs)
     return attention_strata(paged, settings, PagedCase, partial(_valid, supports=settings.supports))
 
@@ -49,7 +53,8 @@ def _with_page_size(spec: StratumSpec, sizes: Sequence[int]) -> StratumSpec:
 
 
 def _valid(case: PagedCase, supports: Supports) -> PagedCase:
-    case = only_declared(case, supports)
+    case = fitting.with_whole_lengths(only_declared(case, supports), supports, vary=True)
+    case = fitting.with_constant_features(case, supports)
     if case.queries > case.keys and not (case.empty_rows and supports.empty_rows):
         case = replace(case, queries=case.keys)
     page_size = min(supports.page_sizes or (case.page_size,), key=lambda size: abs(size - case.page_size))

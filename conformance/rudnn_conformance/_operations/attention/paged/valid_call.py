@@ -12,6 +12,7 @@ from rudnn_conformance._cases.values import Values
 from rudnn_conformance._operations.attention import flash_attn, options, tensors
 from rudnn_conformance._operations.attention.calls import AttentionCall
 from rudnn_conformance._operations.attention.cases import PagedCase
+from rudnn_conformance._operations.attention.strata.fitting import rounded_up
 from rudnn_conformance.suite import Layout, Trial
 
 _LARGE_POOL = {"pages": 70_000, "elements": 2**21}  # whichever is fewer
@@ -38,7 +39,8 @@ def valid_call(trial: Trial, case: PagedCase, values: Values) -> AttentionCall:
         return trial.place(name, tensor, layout, writable=case.law == "overwrite")
 
     counts = query_counts(case, trial.values)[values.uniform("items", (case.batch,)).argsort()]
-    lengths = options.valid_key_lengths(case, values, counts.clamp(min=1), case.page_size)
+    counts = rounded_up(counts, trial.settings.supports.length_multiple).clamp(max=case.queries)
+    lengths = options.valid_key_lengths(trial, case, values, counts.clamp(min=1), case.page_size)
     shapes = options.operand_shapes(case, case.shape_of("bhq"), (case.batch, case.key_heads, case.keys))
     q, k, v = tensors.operands(replace(case, loud=False), values, shapes)
     table, page_count = _block_table(case, values)

@@ -2,13 +2,10 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import TypeVar
 
 from rudnn_conformance._cases.supports import SERVING_FEATURES, Supports
-from rudnn_conformance._operations.attention.cases import AttentionCase
+from rudnn_conformance._operations.attention.cases import AnyCase
 from rudnn_conformance.suite import RunSettings
-
-AnyCase = TypeVar("AnyCase", bound=AttentionCase)
 
 _FIELDS_OF = {
     "causal": ("causal",),

@@ -15,6 +15,7 @@ OPERANDS = ("q", "k", "v", "mask", "upstream")  # those with a layout; a bias ta
 COMMON_HEAD_SIZES = (32, 64, 80, 96, 128, 256)
 OTHER_HEAD_SIZES = (1, 2, 3, 7, 17, 24, 33, 40, 48, 65, 72, 100, 112, 120, 129, 160, 192, 224, 255)
 
+_SCALAR_FEATURES = ("causal", "scale", "cross", "value_size", "window", "softcap", "lse")
 _LEADING_AXES = (
     ("h", "h", "h"),
     ("bh", "1h", "1h"),
@@ -111,7 +112,9 @@ def size_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     size = head_size_near(settings, 4)
     equal = {"batch": min(size, 4), "key_heads": min(size, 4), "queries": size, "keys": size, "head_size": size}
     yield StratumSpec("all sizes equal", equal | {"mask": "random"}, minor=True)
-    for axis in ("batch", "key_heads"):
+    # So many items or heads fit in memory only if they are short, and only q, k and v can be sampled.
+    is_bare = settings.supports.length_multiple == 1 and {*settings.supports.always} <= {*_SCALAR_FEATURES}
+    for axis in ("batch", "key_heads") if is_bare else ():
         wide = {**ALONE, axis: PAST_GRID_LIMIT, "queries": 1, "keys": 1, "head_size": head_size_near(settings, 1)}
         yield StratumSpec(f"{axis} past a grid's limit", wide | {"plan": ()}, ("huge",))
 

@@ -20,6 +20,7 @@ from rudnn_conformance._operations.attention.cases import VarlenCase
 from rudnn_conformance._operations.attention.dense.laws import LAWS
 from rudnn_conformance._operations.attention.dense.mistakes import option_mistakes
 from rudnn_conformance._operations.attention.faults import serving
+from rudnn_conformance._operations.attention.strata.fitting import rounded_up
 from rudnn_conformance._operations.attention.strata.own import varlen_specs
 from rudnn_conformance._operations.attention.varlen.strata import FEATURES, foreign_strata
 from rudnn_conformance.suite import Operation, RunSettings, Stratum, Trial
@@ -51,16 +52,16 @@ def _lengths(case: VarlenCase, values: Values, name: str, most: int) -> Tensor:
     return lengths
 
 
-def _cumulative_lengths(case: VarlenCase, values: Values) -> list[Tensor]:
+def _cumulative_lengths(case: VarlenCase, values: Values, unit: int) -> list[Tensor]:
     """Of the queries and of the keys."""
     queries, keys = _lengths(case, values, "queries", case.queries), _lengths(case, values, "keys", case.keys)
     queries = {"same": keys, "reversed": keys.flip(0)}.get(case.sequences, queries)
     keys = keys.maximum(queries) if case.sequences == "longer keys" else keys
-    return [functional.pad(lengths.cumsum(0), (1, 0)).int() for lengths in (queries, keys)]
+    return [functional.pad(rounded_up(lengths, unit).cumsum(0), (1, 0)).int() for lengths in (queries, keys)]
 
 
 def _call(trial: Trial, case: VarlenCase, values: Values) -> Call:
-    cu_q, cu_k = _cumulative_lengths(case, values)
+    cu_q, cu_k = _cumulative_lengths(case, values, trial.settings.supports.length_multiple)
     used_q, used_k = int(cu_q[-1]), int(cu_k[-1])
     shapes = options.operand_shapes(case, (case.heads, used_q), (case.key_heads, used_k))
     made = tensors.operands(case, values, shapes)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from rudnn_conformance._cases.supports import Supports
 from rudnn_conformance._operations.attention.cases import VarlenCase
+from rudnn_conformance._operations.attention.strata import fitting
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled
 from rudnn_conformance._operations.attention.strata.declared import among, only_declared
 from rudnn_conformance._operations.attention.strata.fields import COUNTING, SAME, head_size_near, one
@@ -22,6 +23,7 @@ FEATURES = ("causal", "scale", "dropout", "gqa", "cross", "value_size", "empty",
 
 
 def foreign_strata(settings: RunSettings) -> Iterator[Stratum]:
+    fitting.require_sendable(settings.supports, FEATURES, "attention on packed sequences")
     settings = among(FEATURES, settings)
     specs = map(_self_attention_if_square, chain(_packing_specs(settings), stored_specs(settings, VarlenCase, 3)))
     return attention_strata(specs, settings, VarlenCase, partial(_valid, supports=settings.supports))
@@ -32,7 +34,8 @@ def _self_attention_if_square(spec: StratumSpec) -> StratumSpec:
 
 
 def _valid(case: VarlenCase, supports: Supports) -> VarlenCase:
-    case = only_declared(case, supports)
+    case = fitting.with_whole_lengths(only_declared(case, supports), supports, vary=True)
+    case = fitting.with_constant_features(case, supports)
     case = replace(case, align=supports.align if case.causal or case.window or case.alibi else "upper_left", loud=False)
     if "cross" not in supports.features or (case.batch == 1 and case.sequences == "reversed"):
         case = replace(case, sequences="same")
@@ -41,7 +44,11 @@ def _valid(case: VarlenCase, supports: Supports) -> VarlenCase:
         case = replace(case, sequences="longer keys")
     if case.sequences in ("same", "reversed"):
         case = replace(case, queries=case.keys)
-    return settled(case)
+    if "cross" in supports.always and case.sequences in ("same", "reversed"):
+        case = replace(case, sequences="longer keys")
+    if "cross" in supports.always and case.sequences == "longer keys":
+        case = replace(case, keys=max(case.queries, case.keys))
+    return settled(fitting.with_unequal_lengths(case, supports))
 
 
 def _packing_specs(settings: RunSettings) -> Iterator[StratumSpec]:
