@@ -58,10 +58,3 @@ def autocast(tensor: MaybeTensor) -> MaybeTensor:
 
 def tf32_allowed() -> bool:
     return torch.backends.cuda.matmul.fp32_precision == "tf32"
-
-
-def forbid_double_backward(backward_op: Any, name: str) -> None:
-    def refuse(ctx: Any, *gradients: Any) -> None:
-        raise NotImplementedError(f"{name} does not support double backward: its gradients are not differentiable")
-
-    backward_op.register_autograd(refuse)

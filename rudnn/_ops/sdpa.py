@@ -6,8 +6,10 @@ from typing import Any
 import torch
 
 from rudnn._ops.attention import attention
+from rudnn.runtime import Placeholder, remembered
 
 
+@remembered
 def scaled_dot_product_attention(
     query: torch.Tensor,
     key: torch.Tensor,
@@ -114,7 +116,7 @@ def _masking(attn_mask: Any, is_causal: bool, scores: tuple[int, ...], query: to
         return {"causal": is_causal}
     if not isinstance(attn_mask, torch.Tensor):
         raise TypeError(f"attn_mask must be a tensor or None, got {type(attn_mask).__name__}")
-    if type(attn_mask) is not torch.Tensor:
+    if type(attn_mask) is not torch.Tensor and not isinstance(attn_mask, Placeholder):
         from torch.nn.attention.bias import CausalBias  # imports the whole of dynamo, so only when it may be needed
 
         if isinstance(attn_mask, CausalBias):

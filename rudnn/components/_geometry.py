@@ -1,12 +1,15 @@
 """What a view's kernel arguments owe to a tensor's shape and strides alone. Cached, since every launch asks."""
 
 import functools
+import operator
 from typing import Any, NamedTuple
 
+import torch
 import triton.language as tl
 
-# Triton compares a launch's constants with those of its cached kernels, which is quick only for the same object.
-constant = functools.lru_cache(maxsize=4096, typed=True)(tl.constexpr)
+from rudnn.runtime import interned
+
+constant = interned(tl.constexpr)
 
 
 def doubled_plus_one(number: int) -> int:
@@ -21,24 +24,29 @@ class Geometry(NamedTuple):
     granules: int  # the bitwise or of every count of scalars that a vector must divide
     wide: bool  # offsets within the last two axes need 64 bits
     axes: tuple[Any, ...]  # sizes, then strides, each of which `>> 1` gives back
-    fixed_width_axes: tuple[Any, ...]
     descriptor_sizes: list[int]
     descriptor_strides: list[int]
 
 
-@functools.lru_cache(maxsize=4096)
 def geometry(shape: tuple[int, ...], strides: tuple[int, ...]) -> Geometry:
+    """While a recipe is recorded, a tensor whose layout may vary has a shape that is no `torch.Size`."""
+    return (_cached_geometry if type(shape) is torch.Size else _geometry)(shape, strides)
+
+
+def _geometry(shape: tuple[int, ...], strides: tuple[int, ...]) -> Geometry:
     wide = sum((size - 1) * stride for size, stride in zip(shape[-2:], strides[-2:], strict=True)) >= 2**31
     outer = list(zip(shape[:-1], strides[:-1], strict=True))
     one = constant(doubled_plus_one(1))
     if strides[-1:] == (1,):  # the vector size says all that the compiler needs to know of alignment
         axes = [*map(doubled_plus_one, (*shape, *strides[:-1])), one]
-        granules = functools.reduce(int.__or__, (stride for size, stride in outer if size > 1), shape[-1])
+        granules = functools.reduce(operator.or_, (stride for size, stride in outer if size > 1), shape[-1])
     else:
         axes = [*(2 * size for size in shape), *(one if stride == 1 else 2 * stride for stride in strides)]
         granules = 1
-    fixed = [constant(doubled_plus_one(shape[-1])) if at == len(shape) - 1 else axis for at, axis in enumerate(axes)]
     # The hardware has no stride 0: a broadcast axis gets one index, and `matrix` always asks for that one.
     sizes = [*(size if stride else 1 for size, stride in outer), *shape[-1:]]
     steps = [*(stride if size > 1 and stride else shape[-1] for size, stride in outer), 1]
-    return Geometry(granules, wide, tuple(axes), tuple(fixed), sizes, steps)
+    return Geometry(granules, wide, tuple(axes), sizes, steps)
+
+
+_cached_geometry = functools.lru_cache(maxsize=4096)(_geometry)

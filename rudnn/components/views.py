@@ -191,7 +191,9 @@ class TensorOutput(TensorView):
 
 def _tile_state(tensor: torch.Tensor, fixed_width: bool) -> tuple[Value, ...]:
     facts = geometry(tensor.shape, tensor.stride())
-    axes = facts.fixed_width_axes if fixed_width else facts.axes
+    axes = list(facts.axes)
+    if fixed_width and axes:
+        axes[tensor.dim() - 1] = constant(doubled_plus_one(tensor.shape[-1]))
     return (tensor, constant(widest_vector(tensor)), constant(facts.wide), *axes)
 
 
@@ -206,5 +208,6 @@ def loads_whole_vectors(tensor: torch.Tensor) -> bool:
 def widest_vector(tensor: torch.Tensor) -> int:
     """The most scalars, up to 16 bytes, that the address, the width and every stride in use are multiples of."""
     item = tensor.element_size()
-    bits = _VECTOR_BYTES // item | tensor.data_ptr() // item | geometry(tensor.shape, tensor.stride()).granules
+    start = tensor.data_ptr() % _VECTOR_BYTES // item
+    bits = _VECTOR_BYTES // item | start | geometry(tensor.shape, tensor.stride()).granules
     return bits & -bits

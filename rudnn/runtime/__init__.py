@@ -18,6 +18,10 @@ from rudnn.runtime.launch import launch
 from rudnn.runtime.offline import Build, compile_only
 from rudnn.runtime.plans import MAX_HEAD_SIZE, Plan, PlanChoice, forced_plan, planner, recorded_plans
 from rudnn.runtime.races import RaceError
+from rudnn.runtime.recipes.memory import forget
+from rudnn.runtime.recipes.remembering import remembered
+from rudnn.runtime.recipes.script import at_every_call, interned
+from rudnn.runtime.recipes.tensors import Placeholder, needs_gradient, replayed
 from rudnn.runtime.targets import TARGETS, Target, UnsupportedGpuError, planning_for, target_of
 from rudnn.runtime.tuned import Table, extend_table, overlaid_plans, table_key, table_path
 from rudnn.runtime.watch import OutOfBoundsError, Region, WatchedLaunch, Work, watching
@@ -31,6 +35,7 @@ __all__ = [
     "Constant",
     "CpuDriver",
     "OutOfBoundsError",
+    "Placeholder",
     "Plan",
     "PlanChoice",
     "RaceError",
@@ -44,18 +49,24 @@ __all__ = [
     "Value",
     "WatchedLaunch",
     "Work",
+    "at_every_call",
     "builtin",
     "checked_interpreter",
     "compile_only",
     "extend_table",
     "forced_plan",
+    "forget",
     "host_can_read",
+    "interned",
     "launch",
+    "needs_gradient",
     "overlaid_plans",
     "patched",
     "planner",
     "planning_for",
     "recorded_plans",
+    "remembered",
+    "replayed",
     "selecting",
     "shrinks_to_fit",
     "table_key",

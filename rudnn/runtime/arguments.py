@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from rudnn.runtime.recipes.memory import setting
+
 _host_reads = [True]
 
 
@@ -32,11 +34,8 @@ def host_can_read(tensor: torch.Tensor) -> bool:
 @contextlib.contextmanager
 def without_host_reads() -> Iterator[None]:
     """Meanwhile the values of CPU tensors go unchecked, as a GPU's do, so that bad ones reach the kernel."""
-    _host_reads.append(False)
-    try:
+    with setting(_host_reads, False):
         yield
-    finally:
-        _host_reads.pop()
 
 
 def require_flat(arguments: Iterable[Any]) -> None:

@@ -10,6 +10,7 @@ import triton.language as tl
 
 from rudnn.runtime.cache_keys import rudnn_sources
 from rudnn.runtime.internals import private_names
+from rudnn.runtime.recipes.symbols import fixed
 
 with private_names("its components"):
     from triton.language.core import _aggregate_type, base_value, constexpr_type
@@ -29,7 +30,7 @@ def _traced(value: Any) -> Any:
 def _plain(value: Any) -> Any:
     if isinstance(value, tl.tuple | tuple):
         return tuple(map(_plain, value))
-    return value.value if isinstance(value, tl.constexpr) else value
+    return value.value if isinstance(value, tl.constexpr) else fixed(value)
 
 
 def builtin(function: Function) -> Function:

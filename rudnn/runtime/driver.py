@@ -1,7 +1,7 @@
 """A stand-in for the GPU driver, which answers Triton's questions about a GPU that is not there."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from rudnn.runtime.internals import patched, private_names
+from rudnn.runtime.recipes.memory import forget
 from rudnn.runtime.targets import Target
 
 _MOST_THREADS = 1024
@@ -64,10 +65,16 @@ def run_once(call: Callable[[], Any], **_: Any) -> list[float]:
     return [0.0] * 3
 
 
-def driving(driver: StandIn) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def driving(driver: StandIn) -> Iterator[None]:
     with private_names("working without a GPU"):
         triton.runtime.driver._active  # noqa: B018  (the public `reset_active` raises without a GPU)
-    return patched([(triton.runtime.driver, "_active", driver)])
+    try:
+        with patched([(triton.runtime.driver, "_active", driver)]):
+            forget()
+            yield
+    finally:
+        forget()
 
 
 def executes_on_cpu() -> bool:

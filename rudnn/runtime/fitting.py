@@ -9,6 +9,7 @@ import triton
 
 from rudnn.runtime import offline
 from rudnn.runtime.plans import Plan, PlanChoice, substitute
+from rudnn.runtime.recipes.memory import forget
 
 _SMALLEST_SIDE = 16  # of a tensor-core product
 
@@ -54,12 +55,14 @@ def shrinks_to_fit(operation: Callable[Arguments, Result]) -> Callable[Arguments
 def _shrink(choice: PlanChoice, error: triton.OutOfResources) -> None:
     # Where nothing helps, no replacement is left behind: other calls with this choice may fit.
     plan = smaller(_replacements.pop(choice, choice.plan))
+    if plan is not None:
+        _replacements[choice] = plan
+    forget()
     if plan is None:
         raise RuntimeError(
             f"rudnn's {choice.kernel} kernel does not fit {choice.target.name} even with its smallest tile: "
             f"it needs {error.required:,} of {error.name}, and the limit is {error.limit:,}"
         ) from error
-    _replacements[choice] = plan
 
 
 def smaller(plan: Plan) -> Plan | None:

@@ -8,6 +8,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from rudnn.runtime.recipes.memory import setting
+from rudnn.runtime.recipes.script import at_every_call
+from rudnn.runtime.recipes.symbols import fixed
 from rudnn.runtime.targets import Target
 from rudnn.runtime.tuned import tuned_fields
 
@@ -57,38 +60,39 @@ def planner(kernel: str) -> Callable[[Callable[[Problem, Target], Plan]], Callab
     def decorate(default_plan: Callable[[Problem, Target], Plan]) -> Callable[[Problem, Target], Plan]:
         @functools.wraps(default_plan)
         def choose(problem: Problem, target: Target) -> Plan:
-            plan = remembered(problem, target)
+            problem = fixed(problem)
+            plan = cached(problem, target)
             if tuned := tuned_fields(kernel, problem, target):
                 plan = dataclasses.replace(plan, **tuned)
             for fields in _forced:
                 plan = dataclasses.replace(plan, **fields)
             if fitting_plan := substitute.get():
                 plan = fitting_plan(PlanChoice(kernel, problem, target, plan))
-            for recorder in _recorders:
-                recorder.append(PlanChoice(kernel, problem, target, plan))
+            if _recorders:
+                _announce(PlanChoice(kernel, problem, target, plan))
             return plan
 
-        remembered = functools.lru_cache(maxsize=4096)(default_plan)
+        cached = functools.lru_cache(maxsize=4096)(default_plan)
         return choose
 
     return decorate
 
 
+@at_every_call
+def _announce(choice: PlanChoice) -> None:
+    for recorder in _recorders:
+        recorder.append(choice)
+
+
 @contextlib.contextmanager
 def forced_plan(**fields: Any) -> Iterator[None]:
     """Overrule these fields in every plan."""
-    _forced.append(fields)
-    try:
+    with setting(_forced, fields):
         yield
-    finally:
-        _forced.pop()
 
 
 @contextlib.contextmanager
 def recorded_plans() -> Iterator[list[PlanChoice]]:
     """Collect the plans chosen meanwhile."""
-    _recorders.append([])
-    try:
-        yield _recorders[-1]
-    finally:
-        _recorders.pop()
+    with setting(_recorders, []) as choices:
+        yield choices

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from rudnn.runtime.recipes.memory import setting
+
 _OLDEST = 80  # Triton uses no tensor cores before Ampere, and the larger kernels then do not fit
 
 
@@ -78,11 +80,8 @@ def as_target(target: Target | str) -> Target:
 @contextlib.contextmanager
 def planning_for(target: Target | str) -> Iterator[None]:
     """Give calls on CPU tensors, in every thread, the plans of this target instead of an H100's."""
-    _planned_for.append(as_target(target))
-    try:
+    with setting(_planned_for, as_target(target)):
         yield
-    finally:
-        _planned_for.pop()
 
 
 def target_of(device: torch.device) -> Target:

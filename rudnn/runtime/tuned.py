@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from rudnn.runtime.recipes.memory import forget, setting
 from rudnn.runtime.targets import Target
 
 _VERSION = 1
@@ -67,7 +68,12 @@ def extend_table(path: Path, plans: Table) -> None:
         draft = Path(folder, path.name)
         draft.write_text(text)
         draft.replace(path)
+    reload_table()
+
+
+def reload_table() -> None:
     loaded_table.cache_clear()
+    forget()
 
 
 @functools.cache
@@ -78,11 +84,8 @@ def loaded_table() -> Table:
 @contextlib.contextmanager
 def overlaid_plans(entries: Table) -> Iterator[None]:
     """Meanwhile, plan as if the table held these entries in place of its own for the same keys. No file changes."""
-    _overlays.append(entries)
-    try:
+    with setting(_overlays, dict(entries)):
         yield
-    finally:
-        _overlays.pop()
 
 
 def tuned_fields(kernel: str, problem: Any, target: Target) -> dict[str, Any] | None:

@@ -10,10 +10,12 @@ from rudnn._ops.attention.call import Call
 from rudnn._ops.attention.ops import attention_op
 from rudnn._ops.attention.prepared import PreparedMask
 from rudnn._ops.attention.seed import draw_seed
+from rudnn.runtime import remembered
 
 Window = tuple[int | None, int | None]
 
 
+@remembered
 def attention(
     q: Tensor,
     k: Tensor,
@@ -65,6 +67,7 @@ def attention(
     return (out, lse) if return_lse else out
 
 
+@remembered
 def varlen_attention(
     q: Tensor,
     k: Tensor,
@@ -109,6 +112,7 @@ def varlen_attention(
     return _as_packed(out, lse, return_lse)
 
 
+@remembered
 def paged_attention(
     q: Tensor,
     k_cache: Tensor,
@@ -203,7 +207,7 @@ def _attend(
     call = call._replace(
         alibi_slopes=alibi_slopes,
         sinks=sinks,
-        seed=draw_seed(device) if dropout_p > 0 else None,
+        seed=draw_seed(call.q) if dropout_p > 0 else None,
         dropout_p=dropout_p,
         causal=causal,
         window_left=left,

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rudnn._ops.sizes import dense_strides
+
 
 class Call(NamedTuple):
     """Tensors have four axes. Packed tokens are a batch of one, and a paged cache is (pages, Hkv, page size, D)."""
@@ -87,7 +89,8 @@ class Call(NamedTuple):
         """
         rows_first = self.is_packed or (tensor.shape[1] > 1 and 0 < tensor.stride(1) < tensor.stride(2))
         order = (0, 2, 1, 3) if rows_first else (0, 1, 2, 3)
-        result = torch.empty_permuted((*tensor.shape[:3], width), order, dtype=tensor.dtype, device=tensor.device)
+        shape = (*tensor.shape[:3], width)
+        result = tensor.new_empty_strided(shape, dense_strides(shape, order))
         return result.zero_() if self.is_packed else result
 
     def allocate_states(self, copies: int = 1) -> Tensor:

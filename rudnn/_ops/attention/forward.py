@@ -19,7 +19,7 @@ from rudnn._ops.attention.tiling import locate_queries
 from rudnn._ops.attention.visibility import Visibility
 from rudnn.components import RowWise, SoftmaxState, TensorKey, TensorOutput, TensorQuery, TensorValue, TensorView, Tile
 from rudnn.components.softmax import NOTHING
-from rudnn.runtime import Value, launch, shrinks_to_fit, target_of
+from rudnn.runtime import Value, host_can_read, launch, shrinks_to_fit, target_of
 
 
 def allocate(call: Call) -> tuple[Tensor, Tensor, Tensor]:
@@ -41,7 +41,8 @@ def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
         return out, lse, states
 
     if call.block_table is not None:
-        paging.require_pages_on_cpu(call)
+        if host_can_read(call.block_table):
+            paging.require_pages_on_cpu(call)
         call = paging.with_a_page(call)
     call = loadable(call)
     problem = Problem.of(call)

@@ -8,8 +8,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from rudnn._ops.arguments import forbid_double_backward, require_tensor
+from rudnn._ops.arguments import require_tensor
 from rudnn._ops.attention.checks import require_equal, require_shape
+from rudnn._ops.operators import Operator
 from rudnn._ops.sizes import cdiv, next_power_of_2
 from rudnn.components import RowWise, SoftmaxState, TensorOutput, TensorView, Tile
 from rudnn.components.softmax import NOTHING
@@ -66,8 +67,7 @@ def merge_states(parts: Tensor, part_states: Tensor, unit: float, out: Tensor, l
     launch(attention_merge, (cdiv(rows, plan.rows),), plan, *tensors, *out.stride()[:3], *sizes, unit, *shape)
 
 
-@torch.library.custom_op("rudnn::merge_attention", mutates_args=())
-def _merge_op(parts: Tensor, lses: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _merge(parts: Tensor, lses: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     out, lse, states = _allocate(parts, lses)
     if rows := lse.numel():
         flat_parts = parts.contiguous().view(len(parts), 1, rows, -1)
@@ -76,13 +76,11 @@ def _merge_op(parts: Tensor, lses: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return out, lse, states
 
 
-@_merge_op.register_fake
 def _allocate(parts: Tensor, lses: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return parts.new_empty(parts.shape[1:]), lses.new_empty(lses.shape[1:]), lses.new_empty((*lses.shape[1:], 2))
 
 
-@torch.library.custom_op("rudnn::merge_attention_backward", mutates_args=())
-def _merge_backward_op(
+def _merge_backward(
     grad_out: Tensor, grad_lse: Tensor, parts: Tensor, lses: Tensor, out: Tensor, states: Tensor
 ) -> tuple[Tensor, Tensor]:
     grad_parts, grad_lses = _allocate_gradients(grad_out, grad_lse, parts, lses, out, states)
@@ -103,7 +101,6 @@ def _merge_backward_op(
     return grad_parts, grad_lses
 
 
-@_merge_backward_op.register_fake
 def _allocate_gradients(
     grad_out: Tensor, grad_lse: Tensor, parts: Tensor, lses: Tensor, out: Tensor, states: Tensor
 ) -> tuple[Tensor, Tensor]:
@@ -119,8 +116,10 @@ def _differentiate(ctx: Any, grad_out: Tensor, grad_lse: Tensor, _: Tensor) -> t
     return _merge_backward_op(grad_out, grad_lse, *ctx.saved_tensors)
 
 
-_merge_op.register_autograd(_differentiate, setup_context=_save)
-forbid_double_backward(_merge_backward_op, "merge_attention")
+_merge_op = Operator("merge_attention", _merge, _allocate)
+_merge_op.differentiate_by(_differentiate, _save)
+_merge_backward_op = Operator("merge_attention_backward", _merge_backward, _allocate_gradients)
+_merge_backward_op.forbid_gradient("merge_attention")
 
 
 @triton.jit(do_not_specialize=["row_count", "part_count", "heads", "length"])

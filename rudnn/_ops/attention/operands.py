@@ -1,6 +1,5 @@
 """Turns a call and a plan into the arguments that every attention kernel takes."""
 
-import functools
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from rudnn._ops.attention.walks import LIST_HEADER, list_tiles
 from rudnn._ops.sizes import cdiv
 from rudnn.components import MaskConfig, MaskLayout, TensorMask, TensorOutput, TensorView
 from rudnn.components._geometry import doubled_plus_one
-from rudnn.runtime import Plan, launch, target_of
+from rudnn.runtime import Plan, interned, launch, target_of
 
 # A scale in this range can be applied inside the exponent without overflow or underflow changing a weight.
 _FOLDABLE_SCALES = (2.0**-60, 2.0**60)
@@ -172,10 +171,9 @@ def _lengths(call: Call) -> Lengths:
     return Lengths(call.key_lengths, call.query_starts, call.key_starts, *counts)
 
 
-# Triton finds a compiled kernel quickest when its constants are the very same objects.
-_tiling = functools.lru_cache(maxsize=1024)(Tiling)
+_tiling = interned(Tiling)
 
 
-@functools.lru_cache(maxsize=1024)
+@interned
 def _mask_config(rows: int, cols: int, *options: Any) -> MaskConfig:
     return MaskConfig(MaskLayout(rows, cols), *options)

@@ -6,14 +6,15 @@ import triton
 import triton.language as tl
 
 from rudnn._ops.attention.call import Call
-from rudnn.runtime import Value, host_can_read
+from rudnn.runtime import Value, at_every_call
 
 _ENTRIES_PER_STEP = tl.constexpr(512)
 
 
+@at_every_call
 def require_pages_on_cpu(call: Call) -> None:
     """Reading a GPU's table would make the host wait, so there the kernel gives NaN instead."""
-    if call.block_table is None or call.key_lengths is None or not host_can_read(call.block_table):
+    if call.block_table is None or call.key_lengths is None:
         return
     table, (page_count, _, page_size, _) = call.block_table.numpy(), call.k.shape
     end = call.key_lengths.numpy().astype(np.int64).clip(0, call.keys)[:, None]

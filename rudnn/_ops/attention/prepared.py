@@ -8,6 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from rudnn._ops.arguments import require_tensor
+from rudnn._ops.operators import Operator
 from rudnn._ops.sizes import cdiv
 from rudnn._ops.torch_masks import load_hidden
 from rudnn.components import TensorMask, TensorOutput, Tile
@@ -68,10 +69,6 @@ def pack(mask: Tensor) -> tuple[Tensor, Tensor]:
     return bits, blocks
 
 
-_pack_op = torch.library.custom_op("rudnn::prepare_mask", pack, mutates_args=())
-
-
-@_pack_op.register_fake
 def _allocate(mask: Tensor) -> tuple[Tensor, Tensor]:
     batch, heads, rows, cols = _unexpanded(mask).shape
     # Whole tiles of blocks, and rows that end on 16 bytes, load as vectors at any length. Size 1 means broadcast.
@@ -79,6 +76,9 @@ def _allocate(mask: Tensor) -> tuple[Tensor, Tensor]:
     block_rows = 1 if rows == 1 else 4 * cdiv(rows, _TILE_ROWS)
     bits = mask.new_empty((batch, heads, rows, words), dtype=torch.int32)
     return bits, mask.new_empty((batch, heads, block_rows, blocks), dtype=torch.int8)
+
+
+_pack_op = Operator("prepare_mask", pack, _allocate)
 
 
 def _unexpanded(mask: Tensor) -> Tensor:

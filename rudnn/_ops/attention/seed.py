@@ -8,13 +8,18 @@ import torch._functorch.config as partitioner
 from torch import Tensor
 from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
+from rudnn.runtime import Placeholder
 
-def draw_seed(device: torch.device) -> Tensor:
+
+def draw_seed(like: Tensor) -> Tensor:
     """Drawn on the device by torch, the seed follows its generator through checkpointing and CUDA graphs.
 
     Under an activation memory budget, the compiler may draw it again in the backward pass, so it is marked to be saved.
     A budget of 0 saves nothing, marked or not. There a checkpoint makes the compiler restore the generator first.
     """
+    if isinstance(like, Placeholder):  # the same draw as the next, in a form that a recipe can hold
+        return like.new_empty(1, dtype=torch.int64).random_(0, 2**62)
+    device = like.device
     if not torch.compiler.is_dynamo_compiling() or not torch.is_grad_enabled() or _saves_activations():
         return torch.randint(2**62, (1,), device=device)
     blank = torch.empty(1, dtype=torch.int64, device=device)

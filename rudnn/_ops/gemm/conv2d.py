@@ -8,8 +8,10 @@ import torch
 from rudnn._ops.arguments import autocast, require_tensor
 from rudnn._ops.gemm.convolution import convolve
 from rudnn._ops.sizes import require_indexable
+from rudnn.runtime import remembered
 
 
+@remembered
 def conv2d(
     input: torch.Tensor,
     weight: torch.Tensor,

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 
 import torch
 
-from rudnn._ops.arguments import forbid_double_backward, tf32_allowed
+from rudnn._ops.arguments import tf32_allowed
 from rudnn._ops.gemm.operands import Operand
 from rudnn._ops.gemm.patches import Window
 from rudnn._ops.gemm.product import multiply
+from rudnn._ops.operators import Operator
+from rudnn._ops.sizes import dense_strides
 
 
-@torch.library.custom_op("rudnn::conv2d", mutates_args=())
-def convolve(
+def _convolve(
     input: torch.Tensor,
     weight: torch.Tensor,
     bias: torch.Tensor | None,
@@ -31,8 +32,7 @@ def convolve(
     return output
 
 
-@torch.library.custom_op("rudnn::conv2d_backward", mutates_args=())
-def _convolve_backward(
+def _gradients(
     grad: torch.Tensor,
     input: torch.Tensor,
     weight: torch.Tensor,
@@ -124,11 +124,11 @@ def _tf32() -> bool:
 
 def _empty_images(shape: Any, input: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     """Channels last if either operand is, as in torch."""
-    layout = torch.contiguous_format
+    order = (0, 1, 2, 3)
     for _, channel, y, x in (input.stride(), weight.stride()):
         if 0 < channel <= x and channel < y:
-            layout = torch.channels_last
-    return torch.empty(shape, dtype=input.dtype, device=input.device, memory_format=layout)
+            order = (0, 2, 3, 1)
+    return input.new_empty_strided(shape, dense_strides(shape, order))
 
 
 def _empty_output(
@@ -169,7 +169,7 @@ def _backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
     return *(next(gradients) if needed else None for needed in wanted), None, None, None, None
 
 
-convolve.register_fake(_empty_output)
-convolve.register_autograd(_backward, setup_context=_save)
-_convolve_backward.register_fake(_empty_gradients)
-forbid_double_backward(_convolve_backward, "rudnn.conv2d")
+convolve = Operator("conv2d", _convolve, _empty_output)
+convolve.differentiate_by(_backward, _save)
+_convolve_backward = Operator("conv2d_backward", _gradients, _empty_gradients)
+_convolve_backward.forbid_gradient("rudnn.conv2d")

@@ -8,9 +8,12 @@ import torch
 from rudnn._ops.arguments import autocast, require_broadcast, require_tensor, tf32_allowed
 from rudnn._ops.gemm.operands import Operand
 from rudnn._ops.gemm.product import multiply
+from rudnn._ops.operators import Operator
 from rudnn._ops.sizes import require_indexable
+from rudnn.runtime import remembered
 
 
+@remembered
 def linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     """input · weightᵀ + bias, as `torch.nn.functional.linear`, summed in float32 and rounded once.
 
@@ -45,8 +48,7 @@ def linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None 
     return output.view((*input.shape[:-1], *weight.shape[:-1]))
 
 
-@torch.library.custom_op("rudnn::linear", mutates_args=())
-def _linear(
+def _product(
     input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype, may_use_tf32: bool
 ) -> torch.Tensor:
     output = _empty_output(input, weight, bias, dtype, may_use_tf32)
@@ -81,5 +83,5 @@ def _backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
     return grad_input, grad_weight, grad_bias, None, None
 
 
-_linear.register_fake(_empty_output)
-_linear.register_autograd(_backward, setup_context=_save)
+_linear = Operator("linear", _product, _empty_output)
+_linear.differentiate_by(_backward, _save)

@@ -1,6 +1,5 @@
 """A product's operands on the host: views of the caller's tensors as one matrix for each group."""
 
-from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -11,10 +10,10 @@ from rudnn._ops.gemm.kernels import Storage
 from rudnn._ops.gemm.patches import PatchConfig, Window
 from rudnn.components import TensorView
 from rudnn.components.views import loads_whole_vectors
+from rudnn.runtime import interned
 
 _POINTWISE = Window()
-# Making a kernel's constant takes longer than finding it again.
-_storage, _patch_config = lru_cache(Storage), lru_cache(PatchConfig)
+_storage, _patch_config = interned(Storage), interned(PatchConfig)
 
 
 class Operand(NamedTuple):

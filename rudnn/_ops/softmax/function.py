@@ -7,15 +7,17 @@ from typing import Any
 
 import torch
 
-from rudnn._ops.arguments import forbid_double_backward, require_broadcast, require_number, require_tensor
+from rudnn._ops.arguments import require_broadcast, require_number, require_tensor
+from rudnn._ops.operators import Operator
 from rudnn._ops.sizes import cdiv, next_power_of_2, require_indexable
 from rudnn._ops.softmax.kernels import softmax_backward_kernel, softmax_kernel
 from rudnn._ops.softmax.plans import Rows, plan_softmax, plan_softmax_backward
 from rudnn.components import TensorView
 from rudnn.components.views import widest_vector
-from rudnn.runtime import Plan, Target, launch, shrinks_to_fit, target_of
+from rudnn.runtime import Plan, Target, launch, remembered, shrinks_to_fit, target_of
 
 
+@remembered
 def softmax(x: torch.Tensor, dim: int = -1, *, scale: float = 1.0, mask: torch.Tensor | None = None) -> torch.Tensor:
     """softmax(scale · x) along `dim`, computed in float32 and rounded once.
 
@@ -45,8 +47,7 @@ def softmax(x: torch.Tensor, dim: int = -1, *, scale: float = 1.0, mask: torch.T
     return _softmax(x, mask, dim, scale, dtype)
 
 
-@torch.library.custom_op("rudnn::softmax", mutates_args=())
-def _softmax(x: torch.Tensor, mask: torch.Tensor | None, dim: int, scale: float, dtype: torch.dtype) -> torch.Tensor:
+def _weights(x: torch.Tensor, mask: torch.Tensor | None, dim: int, scale: float, dtype: torch.dtype) -> torch.Tensor:
     out = _empty_result(x, mask, dim, scale, dtype)
     # A scale's size goes into the exponent, after the maximum is subtracted, so that scores never overflow.
     factor, unit = (math.copysign(1.0, scale), abs(scale)) if abs(scale) > 2**-100 else (scale, 1.0)
@@ -55,8 +56,7 @@ def _softmax(x: torch.Tensor, mask: torch.Tensor | None, dim: int, scale: float,
     return out
 
 
-@torch.library.custom_op("rudnn::softmax_backward", mutates_args=())
-def _softmax_backward(y: torch.Tensor, grad: torch.Tensor, dim: int, scale: float, dtype: torch.dtype) -> torch.Tensor:
+def _gradient(y: torch.Tensor, grad: torch.Tensor, dim: int, scale: float, dtype: torch.dtype) -> torch.Tensor:
     out = _empty_result(y, grad, dim, scale, dtype)
     _launch(softmax_backward_kernel, plan_softmax_backward, (y, grad, out), dim, float(scale))
     return out
@@ -85,7 +85,7 @@ def _launch(
 
 def _as_rows(tensors: tuple[Any, ...], dim: int) -> list[Any]:
     """Views with `dim` last, and the other axes merged wherever every tensor allows it."""
-    present = [torch.atleast_1d(tensor) for tensor in tensors if tensor is not None]
+    present = [tensor if tensor.dim() else tensor[None] for tensor in tensors if tensor is not None]
     axes: list[tuple[int, list[int]]] = []  # each a size, and its stride in every tensor
     for axis, size in enumerate(present[0].shape):
         if axis == dim or size == 1:
@@ -114,7 +114,7 @@ def _backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
     return _softmax_backward(*ctx.saved_tensors, grad, *ctx.options), None, None, None, None
 
 
-_softmax.register_fake(_empty_result)
-_softmax.register_autograd(_backward, setup_context=_save)
-_softmax_backward.register_fake(_empty_result)
-forbid_double_backward(_softmax_backward, "rudnn.softmax")
+_softmax = Operator("softmax", _weights, _empty_result)
+_softmax.differentiate_by(_backward, _save)
+_softmax_backward = Operator("softmax_backward", _gradient, _empty_result)
+_softmax_backward.forbid_gradient("rudnn.softmax")

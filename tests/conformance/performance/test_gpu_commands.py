@@ -56,7 +56,7 @@ def run_on_pretend_gpu(helper, monkeypatch, tmp_path):
     for command in ("bench", "tune"):
         monkeypatch.setattr(f"rudnn_conformance._performance.{command}.command.benchmarks", lambda: [small])
     monkeypatch.setenv("RUDNN_PLANS", str(tmp_path / "plans.json"))
-    loaded_table.cache_clear()
+    reload_table()
 
     def run(*arguments, status=0):
         result = CliRunner().invoke(app, [*arguments, "--device", "cuda", "-n", "2", "--history", str(tmp_path / "h")])
@@ -64,7 +64,7 @@ def run_on_pretend_gpu(helper, monkeypatch, tmp_path):
         return result.output, read_run(max((tmp_path / "h").iterdir())), gpu
 
     yield run
-    loaded_table.cache_clear()
+    reload_table()
 
 
 def test_bench_compiles_first_and_shows_rates_and_targets(run_on_pretend_gpu):

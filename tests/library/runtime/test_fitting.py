@@ -38,6 +38,8 @@ class Driver(StandIn):
 @pytest.fixture(autouse=True)
 def nothing_remembered(monkeypatch):
     monkeypatch.setattr(fitting, "_replacements", {})
+    yield
+    rudnn.runtime.forget()
 
 
 @pytest.fixture
@@ -52,7 +54,8 @@ def gpu(monkeypatch):
             if given["num_stages"] > 1 or max(tile["rows"], tile["cols"]) > limit:
                 state.refused.append(kernel.__name__)
                 raise triton.OutOfResources(2048, 1024, state.resource)
-        interpreter.run(kernel, grid, args, {name: keywords[name] for name in keywords if name not in OPTIONS})
+        if not warmup:
+            interpreter.run(kernel, grid, args, {name: keywords[name] for name in keywords if name not in OPTIONS})
 
     monkeypatch.setattr(triton.JITFunction, "run", run)
     with driving(Driver(TARGETS["sm_90"])):
@@ -123,7 +126,7 @@ def test_too_many_threads_are_not_blamed_on_the_tile(gpu):
     gpu.limits["product_kernel"], gpu.resource = 16, "threads"
     with pytest.raises(triton.OutOfResources):
         rudnn.linear(normal(32, 32), normal(32, 32))
-    assert len(gpu.refused) == 1
+    assert not fitting._replacements
 
 
 def test_stages_go_before_the_tile():

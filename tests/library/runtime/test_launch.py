@@ -136,9 +136,9 @@ def test_moved_interpreter_names_are_explained_and_leave_compiling_alone():
 @pytest.fixture
 def table(tmp_path, monkeypatch):
     monkeypatch.setenv("RUDNN_PLANS", str(tmp_path / "plans.json"))
-    tuned.loaded_table.cache_clear()
+    tuned.reload_table()
     yield tmp_path / "plans.json"
-    tuned.loaded_table.cache_clear()
+    tuned.reload_table()
 
 
 class Square(NamedTuple):

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from rudnn import runtime
+
 
 class StaleMutationError(Exception):
     """The library has changed, and the edit no longer applies."""
@@ -52,7 +54,9 @@ class Mutation:
         attribute, changed = ("fn", self._mutant) if is_kernel else ("__code__", self._mutant.__code__)
         before = getattr(self._original, attribute)
         setattr(self._original, attribute, changed)
+        runtime.forget()  # a recipe holds what the host code did before
         try:
             yield
         finally:
             setattr(self._original, attribute, before)
+            runtime.forget()

@@ -31,9 +31,9 @@ class InProcess:
 @pytest.fixture
 def table(tmp_path, monkeypatch):
     monkeypatch.setenv("RUDNN_PLANS", str(tmp_path / "plans.json"))
-    loaded_table.cache_clear()
+    reload_table()
     yield tmp_path / "plans.json"
-    loaded_table.cache_clear()
+    reload_table()
 
 
 @pytest.fixture

@@ -1,0 +1,180 @@
+"""From a call to its replay: describe the call, find a recipe that applies, or else record one."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _get_fp32_precision_getter,
+    _is_any_autocast_enabled,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch.autograd import forward_ad, profiler
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import _get_current_function_mode_stack, _pop_mode_temporarily
+from torch.utils._device import DeviceContext
+
+from rudnn.runtime.offline import is_compiling_only
+from rudnn.runtime.recipes import memory
+from rudnn.runtime.recipes.launches import triton_settings
+from rudnn.runtime.recipes.script import Buffer, Script, rebuilt, writing
+from rudnn.runtime.recipes.symbols import Symbol, UnrecordableError
+from rudnn.runtime.recipes.tensors import ALIGNMENT, View
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_log = logging.getLogger("rudnn.recipes")
+_Parameter = torch.nn.Parameter
+_WORDS = frozenset((bool, str, torch.dtype))
+
+
+def remembered(function: Function) -> Function:
+    """Replay `function` from a recipe wherever nothing but torch's own kernels would have seen it run.
+
+    It must be a pure function of its arguments' types, layouts and numbers, of `_settings`, and of settings that
+    `forget`. A call that it refuses, or that cannot be recorded, runs it directly.
+    """
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        if is_dynamo_compiling() or _is_watched():
+            return function(*args, **keywords)
+        if _is_torch_function_mode_enabled():
+            if type(_get_current_function_mode_stack()[-1]) is not DeviceContext:
+                return function(*args, **keywords)
+            with _pop_mode_temporarily():  # a default device, which host code never relies on
+                return call(*args, **keywords)
+        kept, kind = memory.kept, [function, _settings(), *keywords]
+        numbers: list[int] = []
+        tensors: list[Tensor] = []
+        try:
+            _describe((*args, *keywords.values()), kind, numbers, tensors, torch.is_grad_enabled())
+        except (UnrecordableError, RuntimeError):  # torch raises for tensors that have no strides or no address
+            replay = False
+        else:
+            key = (tuple(kind), tuple(numbers))
+            replay = kept.replays.get(key)
+            if replay is None:
+                replay = _find(kept, key, function, args, keywords)
+        return replay(tensors) if replay else function(*args, **keywords)
+
+    # torch.compile keeps its graphs, and counts recompilations, by code object.
+    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    return cast(Function, functools.wraps(function)(call))
+
+
+def _is_watched() -> bool:
+    return bool(
+        _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
+        or forward_ad._current_level >= 0
+    )
+
+
+def _settings() -> tuple[Any, ...]:
+    """All of torch's and Triton's settings that host code may read."""
+    return (
+        _is_any_autocast_enabled() and (_autocast_type("cuda"), _autocast_type("cpu")),
+        _get_fp32_precision_getter("cuda", "matmul"),
+        _get_fp32_precision_getter("cuda", "conv"),
+        profiler._is_profiler_enabled,
+        triton_settings(),
+    )
+
+
+def _autocast_type(device: str) -> torch.dtype | None:
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+
+
+def _describe(values: Iterable[Any], kind: list[Any], numbers: list[int], tensors: list[Tensor], grad: bool) -> None:
+    """Add the values to the three lists. `_placeholder` must take numbers and tensors in the same order."""
+    for value in values:
+        if value is None:
+            kind.append(None)
+        elif (of := type(value)) is Tensor or of is _Parameter:
+            address = value.data_ptr()
+            if not address or value.is_neg():  # empty, or its memory does not hold its values
+                raise UnrecordableError
+            numbers += value.shape
+            numbers += value.stride()
+            kind += (Tensor, len(numbers), value.dtype, value.device, address % ALIGNMENT, grad and value.requires_grad)
+            tensors.append(value)
+        elif of in _WORDS:
+            kind += (of, value)
+        elif of is float:
+            kind += (of, value.hex())  # -0.0 equals 0.0
+        elif of is int:
+            kind.append(of)
+            numbers.append(value)
+        elif of is tuple or of is list:
+            kind += (of, len(value))
+            _describe(value, kind, numbers, tensors, grad)
+        elif dataclasses.is_dataclass(of):
+            kind += (of, tuple(vars(value)))
+            _describe(vars(value).values(), kind, numbers, tensors, grad)
+        else:
+            raise UnrecordableError
+
+
+def _find(kept: memory.Memory, key: Any, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """The replay for a call, or False if it has none."""
+    description, numbers = key
+    kind = kept.kinds.get(description) or kept.kinds.setdefault(description, memory.Kind(numbers))
+    for recipe in kind.recipes:
+        if (replay := recipe(numbers)) is not None:
+            break
+    else:
+        kind.varying |= {at for at, number in enumerate(numbers) if number != kind.first_numbers[at]}
+        recipe = _record(function, args, keywords, numbers, kind.varying)
+        if memory.kept is not kept:  # a plan was found not to fit, or a setting changed
+            return False
+        kind.recipes, replay = (recipe, *kind.recipes), recipe(numbers)
+        kept.recipes += 1
+        if kept.recipes >= memory.MOST_RECIPES:
+            memory.forget()
+    if len(kept.replays) >= memory.MOST_REPLAYS:
+        kept.replays.clear()
+    kept.replays[key] = replay
+    return replay
+
+
+def _record(
+    function: Any, args: tuple[Any, ...], keywords: dict[str, Any], numbers: tuple[int, ...], varying: frozenset[int]
+) -> Any:
+    """Nothing runs meanwhile: no kernel, no allocation and no random draw."""
+    script = Script()
+    if steady := {f"n{at}": number for at, number in enumerate(numbers) if at not in varying}:
+        script.arithmetic.require(" and ".join(f"{name} == {number}" for name, number in steady.items()))
+    symbols = (Symbol(script.arithmetic, f"n{at}", n) if at in varying else n for at, n in enumerate(numbers))
+    result = None
+    try:
+        with writing(script):
+            if is_compiling_only() or not torch._C._is_torch_function_enabled():
+                raise UnrecordableError("kernels are only compiled, or torch's functions cannot be overridden")
+            args, values = _placeholder((args, tuple(keywords.values())), script, symbols)
+            result = script.spell(function(*args, **dict(zip(keywords, values, strict=True))))
+    except Exception:  # if the arguments are at fault, the direct run will say so
+        _log.debug("this call of %s cannot be recorded", function.__name__, exc_info=True)
+    return script.finish(len(numbers), result)
+
+
+def _placeholder(value: Any, script: Script, numbers: Iterator[Any]) -> Any:
+    if isinstance(value, Tensor):
+        shape, strides = (tuple(next(numbers) for _ in value.shape) for _ in range(2))
+        facts = (value.data_ptr() % ALIGNMENT, torch.is_grad_enabled() and value.requires_grad)
+        name = f"b{len(script.buffers)}"
+        return View.of(script, Buffer(name, value.dtype, value.device, shape, strides, *facts, is_given=True))
+    if type(value) is int:
+        return next(numbers)
+    if type(value) in (tuple, list):
+        return type(value)([_placeholder(item, script, numbers) for item in value])
+    if dataclasses.is_dataclass(type(value)):
+        return rebuilt(type(value), {name: _placeholder(item, script, numbers) for name, item in vars(value).items()})
+    return value
