@@ -13,6 +13,7 @@ from rudnn_conformance._check.checker import Checker
 from rudnn_conformance._check.isolation import Isolated, Seat
 from rudnn_conformance._check.job import CheckJob
 from rudnn_conformance._check.requests import SuiteRun
+from rudnn_conformance._check.results.sightings import set_aside_in
 from rudnn_conformance._devices.choosing import resolve_device
 from rudnn_conformance._workers.pool import Worker
 
@@ -40,7 +41,7 @@ def checker(pytestconfig: pytest.Config) -> Iterator[Checker]:
 def test_conforms(batch: Batch, checker: Checker) -> None:
     tally = checker.run(_job().suite_runs[batch.suite.name], batch)
     if tally.outcome == "failed":
-        unshrunk = [one.set_aside for one in tally.sightings if one.set_aside]
+        unshrunk = set_aside_in(tally.sightings)
         pytest.fail("\n\n".join(map(str, [*tally.findings, *unshrunk])), pytrace=False)
     if not tally.checked:
         pytest.skip(tally.why_unchecked)

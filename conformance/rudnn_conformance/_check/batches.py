@@ -16,6 +16,7 @@ from rudnn_conformance._cases.settings import PROFILES, RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.supports import DTYPE_NAMES
 from rudnn_conformance._check.search import Draw, different_draws, draw_cases
+from rudnn_conformance._check.sizes import cost_of
 from rudnn_conformance._judging.suite import Suite
 
 _SPARES_PER_CASE = 3
@@ -130,13 +131,6 @@ def remembered_batches(suite: Suite, cases: Iterable[Case]) -> Iterator[Batch]:
     for number, case in enumerate(cases, 1):
         stratum = Stratum("failed before", st.just(case), huge=True)  # as any of them may be
         yield Batch(suite, stratum, case.dtype, (*draw_cases(stratum, 1, 0, suite.name),), case.autotune, str(number))
-
-
-def cost_of(case: Case) -> int:
-    """A rough guide to its work, for any suite: the product of its sizes."""
-    values = (value for name, value in vars(case).items() if name not in ("seed", "autotune"))
-    items = (item for value in values for item in (value if isinstance(value, tuple) else (value,)))
-    return math.prod(max(1, item) for item in items if type(item) is int)
 
 
 def cheapest_first(batches: Iterable[Batch]) -> list[Batch]:

@@ -11,7 +11,7 @@ from functools import reduce
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._check.batches import Batch
 from rudnn_conformance._check.environment import EnvironmentErrors
-from rudnn_conformance._check.known.entries import Judged, Known
+from rudnn_conformance._check.known.entries import Known
 from rudnn_conformance._check.requests import CaseRequest, SuiteRun
 from rudnn_conformance._check.results.causes import RunEvidence
 from rudnn_conformance._check.results.findings import Finding, Outline
@@ -19,7 +19,7 @@ from rudnn_conformance._check.results.sightings import Sighting
 from rudnn_conformance._check.results.tally import Tally
 from rudnn_conformance._check.search import Draw, Shrinker, search
 from rudnn_conformance._check.zero_fills import ZeroFills
-from rudnn_conformance._judging.configurations import Coverage, least_number
+from rudnn_conformance._judging.configurations import Coverage
 from rudnn_conformance._judging.verdict import OUT_OF_TIME, Mismatch, Verdict
 from rudnn_conformance.history import Accuracy, Peer
 
@@ -43,7 +43,7 @@ class Checker:
         self._judge, self._deadline = judge, deadline
         self._listed, self._fail_fast = listed or Known(), fail_fast
         self._known: list[Finding] = []
-        self._sightings: list[Sighting] = []
+        self._evidence = RunEvidence()
         self._hung: defaultdict[SuiteRun, list[Outline]] = defaultdict(list)
         self._missed_strict: set[tuple[SuiteRun, str]] = set()
         self._environment: defaultdict[SuiteRun, EnvironmentErrors] = defaultdict(EnvironmentErrors)
@@ -81,14 +81,6 @@ class Checker:
             else:
                 return
 
-    def _accepts(self, suite_run: SuiteRun, case: Case, verdict: Verdict, tally: Tally) -> bool:
-        """Each case is matched as it was drawn, so that neither the order of cases nor shrinking plays a part."""
-        case = dataclasses.replace(case, autotune=least_number(case.autotune, verdict.attempts))
-        entry = self._listed.accepting(suite_run.suite, case, verdict.mismatch)
-        if verdict.outcome in ("passed", "failed"):
-            tally.judged.append(Judged(case, verdict.mismatch, entry))
-        return entry is not None
-
     def _search(self, suite_run: SuiteRun, batch: Batch, tally: Tally) -> None:
         def try_case(case: Case) -> float | Shrinker | None:
             verdict, unexplained = self._try(suite_run, batch, case, tally)
@@ -109,23 +101,32 @@ class Checker:
         self._environment[suite_run].note(verdict, batch.stratum.name)
         tally.warnings |= self._zero_fills.warnings(CaseRequest(suite_run, case), verdict, batch.stratum.name)
         tally.add(Tally.of(verdict, batch.stratum.name))
-        if self._accepts(suite_run, case, verdict, tally):
-            return verdict, None
-        found = _finding(suite_run, case, verdict)
-        known = [one for one in self._known if found and one.explains(found)]
-        is_news = found is not None and not known
-        set_aside = found is not None and is_news and self._seems_known(found)
-        if verdict.outcome in ("passed", "failed"):
-            self._sightings.append(Sighting.of(suite_run, case, verdict, found if set_aside else None))
-            tally.add(Tally(findings=known[:1], sightings=self._sightings[-1:]))
-        return verdict, found if is_news and not set_aside else None
+        is_checked = verdict.outcome in ("passed", "failed")
+        return verdict, self._sort_in(Sighting.of(suite_run, case, verdict), tally) if is_checked else None
+
+    def _sort_in(self, seen: Sighting, tally: Tally) -> Finding | None:
+        """Returns its failure, if that is news."""
+        found, news = seen.finding, None
+        # Each case is matched as it was drawn, so that neither the order of cases nor shrinking plays a part.
+        if entry := self._listed.accepting(seen.suite_run.suite, seen.case, seen.mismatch):
+            seen = dataclasses.replace(seen, entry=entry)
+        elif found and (known := next((one for one in self._known if one.explains(found)), None)):
+            seen = seen.without_heat_map()
+            tally.add(Tally(findings=[known]))
+        elif found and self._seems_known(found):
+            seen = dataclasses.replace(seen, is_set_aside=True)
+        else:
+            news = found
+        self._evidence.add(seen)
+        tally.sightings.append(seen)
+        return news
 
     def _seems_known(self, found: Finding) -> bool:
         """Whether shrinking it would only repeat a finding. The report decides that again, on all the evidence."""
-        evidence = RunEvidence(self._sightings)
         plainer = [one for one in self._known if len(one.outline.traits) <= len(found.outline.traits)]
         return any(
-            evidence.same_cause(one, found, self._known) or not set(one.mismatch.hints).isdisjoint(found.mismatch.hints)
+            self._evidence.same_cause(one, found, self._known)
+            or not set(one.mismatch.hints).isdisjoint(found.mismatch.hints)
             for one in plainer
             if one.suite_run == found.suite_run and found.mismatch.suspects.elements
         )
@@ -170,13 +171,16 @@ class Checker:
                 return False
             if verdict.mismatch and self._listed.describes(found.suite_run.suite, case, verdict.mismatch):
                 return False  # a new failure must not shrink into a known one
-            if (again := _finding(found.suite_run, case, verdict)) and again.mismatch.kind == found.mismatch.kind:
+            again = Sighting.of(found.suite_run, case, verdict).finding
+            if again and again.mismatch.kind == found.mismatch.kind:
                 alike[simpler] = again
             return simpler in alike
 
         allowed = _SHRINK_SECONDS if self._shrinking_seconds < _ALL_SHRINKS_SECONDS else _BRIEF_SHRINK_SECONDS
         started = time.monotonic()
         yield (shrinker := Shrinker(drawn, fails_alike, min(started + allowed, self._deadline)))
+        if found.mismatch.check != "statistics":
+            shrinker.strip(min(time.monotonic() + _BRIEF_SHRINK_SECONDS, self._deadline))
         self._shrinking_seconds += time.monotonic() - started
         finding = self._with_hints(found, [*alike.values()][: [*alike].index(shrinker.simplest) + 1])
         self._known.append(finding)
@@ -202,8 +206,3 @@ class Checker:
 
 def _hinted(mismatch: Mismatch, diagnosed: Mismatch, hints: tuple[str, ...]) -> Mismatch:
     return dataclasses.replace(mismatch, hints=hints, suspects=diagnosed.suspects)
-
-
-def _finding(suite_run: SuiteRun, case: Case, verdict: Verdict) -> Finding | None:
-    plainest = dataclasses.replace(case, autotune=least_number(case.autotune, verdict.attempts))
-    return Finding(suite_run, plainest, verdict.mismatch, frozenset(verdict.features)) if verdict.mismatch else None

@@ -113,7 +113,7 @@ def _write_known(path: Path, job: CheckJob, report: Report) -> str:
     failures = report.failures
     for name, suite_run in job.suite_runs.items():
         shrunk = [finding.case for finding in failures if finding.suite_run == suite_run]
-        entries |= entries_for(RunIdentity.of(suite_run), report.total_of(name).judged, shrunk)
+        entries |= entries_for(RunIdentity.of(suite_run), report.total_of(name).sightings, shrunk)
     add_known(path, entries)
     hung = any(finding.mismatch.check == NEVER_ACCEPTED for finding in failures)
     return f"Entries added to {path}: {len(entries)}." + " A hang cannot be accepted." * hung

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -21,6 +21,7 @@ from hypothesis.database import InMemoryExampleDatabase
 from hypothesis.errors import Flaky, Unsatisfiable
 
 from rudnn_conformance._cases.case import Case
+from rudnn_conformance._cases.layout import CONTIGUOUS
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.values import raw_stream
 
@@ -98,6 +99,15 @@ class Shrinker:
             test.hypothesis.fuzz_one_input(draw.source)  # puts the case into the test's database
         is_stored = True
         _run(test)
+
+    def strip(self, deadline: float) -> None:
+        """Take away the gradients and layouts that the stratum fixes. Any function must do without them."""
+        self._deadline, fields = deadline, vars(self.simplest)
+        plainer: dict[str, Any] = {"gradients": ()} if isinstance(fields.get("gradients"), tuple) else {}
+        plainer |= {name: CONTIGUOUS for name in fields if getattr(type(self.simplest), name) == CONTIGUOUS}
+        for name, value in plainer.items():
+            with suppress(_StillFailsError, _Stop):
+                self.attempt(replace(self.simplest, **{name: value}))
 
     def attempt(self, case: Case) -> None:
         if case not in self._known:

@@ -76,7 +76,11 @@ class Held:
             # A mistake that leaves every value finite cannot account for a NaN.
             if fails(mistaken, right) and not (mismatch.symptom == "not finite" and mistaken.isfinite().all()):
                 harmful.append(sentence)
-        return replace(mismatch, hints=tuple(fitting), suspects=Suspects(tuple(tried), tuple(harmful), got.numel()))
+        others = {other: result for other, result in self.got.items() if other != name}
+        wrong = tuple(other for other, got in others.items() if (comparisons.error_ratios(got, right[other]) > 1).any())
+        within = tuple(other for other in others if other not in wrong)
+        suspects = Suspects(tuple(tried), tuple(harmful), got.numel(), within, wrong)
+        return replace(mismatch, hints=tuple(fitting), suspects=suspects)
 
 
 def _measure(verdict: Verdict, name: str, result: torch.Tensor, ball: Ball, ratios: torch.Tensor) -> None:

@@ -220,12 +220,14 @@ class Trial:
         mistakes: Mapping[str, Model] | Iterable[tuple[str, Model]] = (),
         check: str = "bound",
         positions: Mapping[str, comparisons.Positions] | None = None,
+        source: str = "",
     ) -> None:
         """Hold each result in `got` to the model's ball of that name, and in a statistical case to its σ as well.
 
         `model` takes "strict" or "relaxed". Results have the case's type unless `dtypes` names another. `mistakes` maps
         a sentence, such as "The mask is inverted.", to a model with that mistake; a failure's report quotes one that
         the results fit. If only part of a result is held, `positions` lets the report give an index in the whole.
+        If `got` was worked out from a result, such as its sums, `source` names that result.
         """
         self._compared |= bool(got)
         if self.compile_only:
@@ -257,7 +259,7 @@ class Trial:
                 only_relaxed = not held.first_mismatch(balls_of(model, "relaxed", got))
             if self.explain and not only_relaxed:
                 mismatch = held.diagnosed(mismatch, balls, dict(mistakes))
-            self.fail(mismatch, still_meets=("relaxed",) if only_relaxed else ())
+            self.fail(dataclasses.replace(mismatch, source=source), still_meets=("relaxed",) if only_relaxed else ())
         self._unfinished -= 1
 
     def fail(self, mismatch: Mismatch, still_meets: tuple[str, ...] = ()) -> NoReturn:

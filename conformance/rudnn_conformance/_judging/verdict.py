@@ -31,6 +31,8 @@ class Suspects:
     tried: tuple[str, ...] = ()
     harmful: tuple[str, ...] = ()  # each of these alone would make the result fail, whether or not it fits
     elements: int = 0  # of the result
+    right: tuple[str, ...] = ()  # the other results of that call which are within their bounds
+    wrong: tuple[str, ...] = ()  # and those which are not
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,16 @@ class Mismatch:
     out_of_bounds: bool = False  # of an exception: a kernel went outside its tensors, which is no way to decline
     place: str = ""  # of a crash: the source line, which its symptom leaves out
     suspects: Suspects = Suspects()
+    source: str = ""  # of a law: the result that `output` was worked out from, as a row's sum is
 
     @property
     def kind(self) -> tuple[str, str, str]:
         return self.check, self.output, self.symptom
+
+    @property
+    def root_kind(self) -> tuple[str, str, str]:
+        """A law on a result's sums fails where that result is wrong, and its own bound was too wide to show it."""
+        return ("bound", self.source, self.symptom) if self.source else self.kind
 
 
 @dataclass

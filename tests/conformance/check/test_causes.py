@@ -10,7 +10,11 @@ from rudnn_conformance import Supports, _operations, check
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._check.functions import run_suite
+from rudnn_conformance._check.requests import SuiteRun
+from rudnn_conformance._check.results.causes import Causes
 from rudnn_conformance._check.results.junit import entries_of
+from rudnn_conformance._check.results.sightings import Sighting
+from rudnn_conformance._judging.verdict import Mismatch
 
 FOREIGN = RunSettings(foreign=True)
 
@@ -25,6 +29,10 @@ def attention_with(*faults):
             v = memory[offsets.clamp(max=len(memory) - 1)]
         scores = q @ k.mT * q.shape[-1] ** -0.5
         queries, keys = scores.shape[-2:]
+        if "dS" in faults and scores.requires_grad:
+            scores.register_hook(lambda gradient: gradient * 1.2)
+        if "dV" in faults and v.requires_grad:
+            (v := v.clone()).register_hook(lambda gradient: gradient * 1.2)
         if attn_mask is not None and attn_mask.dtype == torch.bool:
             keep = ~attn_mask if "inverted" in faults else attn_mask.roll(1, -1) if "rolled" in faults else attn_mask
             scores = scores.masked_fill(~keep, -math.inf)
@@ -42,9 +50,14 @@ def attention_with(*faults):
     return attention
 
 
-def report_on(features, *faults, layouts="contiguous"):
+def report_on(features, *faults, layouts="contiguous", gradients=False):
     supports = Supports(
-        dtypes=["float32"], head_sizes=[16], features=features, layouts=layouts, gradients=False, align="lower_right"
+        dtypes=["float32"],
+        head_sizes=[16],
+        features=features,
+        layouts=layouts,
+        gradients=gradients,
+        align="lower_right",
     )
     return check(_operations.operation("attention"), attention_with(*faults), supports=supports, device="cpu")
 
@@ -70,6 +83,42 @@ def test_faults_that_are_no_known_mistake_are_each_listed_once_without_a_hint():
         (True, False),
     ], report
     assert "hint:" not in str(report)
+
+
+def test_gradients_that_are_wrong_together_are_one_finding_and_one_that_is_wrong_alone_is_another():
+    report = report_on([], "dS", gradients=True)
+    assert [{one.mismatch.output, *one.wrong_with_it} for one in report.failures] == [{"dq", "dk"}], report
+    assert "wrong in the same cases: d" in str(report)
+
+    report = report_on(["causal"], "inflated", "dV", gradients=True)
+    assert sorted((one.mismatch.output, one.case.causal) for one in report.failures) == [("dv", False), ("out", True)]
+
+
+def test_a_fault_that_some_cases_show_only_in_their_sums_or_statistics_is_listed_once():
+    def softmax(x):
+        out = x.softmax(-1) * (1.1 if x.shape[-1] > 128 else 1)
+        return out.roll(1, -1) if x.stride(-1) > 1 else out
+
+    supports = Supports(dtypes=["bfloat16"], features=[], layouts=["strided"])
+    report = check(_operations.operation("softmax"), softmax, supports=supports, device="cpu")
+    assert {"bound", "law"} <= {one.mismatch.check for one in report.total().sightings if one.mismatch}
+    found = [(one.mismatch.check, one.case.length > 128, one.case.gradients) for one in report.failures]
+    assert sorted(found) == [("bound", False, ()), ("bound", True, ())], report
+
+
+def test_a_statistical_failure_is_put_down_to_another_only_among_cases_that_fail_as_a_rule(toy_suite):
+    def checks_listed(failing_rows):
+        def seen(check, **fields):
+            mismatch = check and Mismatch(check, "out", "wrong", "rms" if check == "statistics" else "")
+            return Sighting(SuiteRun("toy", FOREIGN), toy_suite.case_type(**fields), frozenset(), mismatch)
+
+        sightings = [seen("bound" if rows in failing_rows else None, rows=rows) for rows in range(40, 60)]
+        sightings.append(seen("statistics", rows=64, statistical=True))
+        findings = [sightings[0].finding, sightings[-1].finding]
+        return [one.mismatch.check for one in Causes(findings, sightings).distinct]
+
+    assert checks_listed(range(40, 60)) == ["bound"]
+    assert checks_listed(range(40, 60, 2)) == ["bound", "statistics"]
 
 
 def test_a_mistake_that_fits_only_small_cases_is_no_hint(toy_suite):

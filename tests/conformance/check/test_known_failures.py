@@ -50,7 +50,7 @@ def written(run, tmp_path):
     def write(verdict_of, profile="ci"):
         report, path = run(verdict_of, profile=profile), tmp_path / "known.toml"
         shrunk = [finding.case for finding in report.failures]
-        add_known(path, entries_for(RunIdentity.of(report.failures[0].suite_run), report.total().judged, shrunk))
+        add_known(path, entries_for(RunIdentity.of(report.failures[0].suite_run), report.total().sightings, shrunk))
         return path
 
     return write

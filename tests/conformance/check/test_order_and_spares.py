@@ -3,10 +3,11 @@
 import math
 
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._check.batches import cost_of, draw_batches, drawn_cases
+from rudnn_conformance._check.batches import draw_batches, drawn_cases
 from rudnn_conformance._check.functions import run_suite
 from rudnn_conformance._check.job import CheckJob
 from rudnn_conformance._check.requests import SuiteRun
+from rudnn_conformance._check.sizes import cost_of
 from rudnn_conformance._reporting.status import Status
 
 FOREIGN = RunSettings(foreign=True)

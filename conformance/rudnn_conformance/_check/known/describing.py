@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from rudnn_conformance._cases.case import Case
-from rudnn_conformance._check.batches import cost_of
 from rudnn_conformance._check.known.conditions import Condition, Fields, When, fields_of, fits
-from rudnn_conformance._check.known.entries import NEVER_ACCEPTED, Judged, KnownFailure, RunIdentity, Way
+from rudnn_conformance._check.known.entries import NEVER_ACCEPTED, KnownFailure, RunIdentity, Way
+from rudnn_conformance._check.results.sightings import Sighting
+from rudnn_conformance._check.sizes import cost_of
 from rudnn_conformance._judging.verdict import Mismatch
 from rudnn_conformance._plain import to_plain
 
@@ -21,10 +22,10 @@ _PASSING_PER_FAILING = 3  # an entry that describes more passing cases is narrow
 _FEW = 8  # failures that are too few to find conditions from
 
 
-def entries_for(scope: RunIdentity, judged: Sequence[Judged], shrunk: Sequence[Case]) -> dict[KnownFailure, str]:
+def entries_for(scope: RunIdentity, sightings: Sequence[Sighting], shrunk: Sequence[Case]) -> dict[KnownFailure, str]:
     """Between them they accept each failure that is not accepted yet, but for hangs. Each has a comment."""
-    passing = [fields_of(one.case) for one in judged if not one.mismatch]
-    left = {one.case: one.mismatch for one in judged if one.mismatch and not one.entry}
+    passing = [fields_of(one.case) for one in sightings if not one.mismatch]
+    left = {one.case: one.mismatch for one in sightings if one.mismatch and not one.entry}
     left = {case: mismatch for case, mismatch in left.items() if mismatch.check != NEVER_ACCEPTED}
     entries: dict[KnownFailure, str] = {}
     established: list[When] = []

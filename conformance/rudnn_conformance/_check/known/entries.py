@@ -138,11 +138,3 @@ class Known:
 
     def _of(self, suite: str) -> Iterable[KnownFailure]:
         return (entry for entry in self._standing if entry.scope.suite == suite)
-
-
-class Judged(NamedTuple):
-    """A case that passed or failed, and the entry that accepted it."""
-
-    case: Case
-    mismatch: Mismatch | None
-    entry: KnownFailure | None

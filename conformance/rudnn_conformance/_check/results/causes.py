@@ -7,7 +7,8 @@ from dataclasses import replace
 from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._check.results.findings import Finding
 from rudnn_conformance._check.results.hints import confirmed_mistakes
-from rudnn_conformance._check.results.sightings import Sighting, facts_of
+from rudnn_conformance._check.results.sightings import Sighting, details_of, facts_of, set_aside_in
+from rudnn_conformance._check.sizes import is_no_larger
 from rudnn_conformance._judging.verdict import Mismatch
 
 _OF_VALUES = ("bound", "exact", "statistics")  # which of these a wrong value fails depends on the case
@@ -18,14 +19,25 @@ _FAILING_SHARE = 0.75  # not all, since some inputs hide any fault, as equal val
 class RunEvidence:
     """What the cases of a run say about its failures. It calls no subject."""
 
-    def __init__(self, sightings: Iterable[Sighting]) -> None:
+    def __init__(self, sightings: Iterable[Sighting] = ()) -> None:
         self._sightings: defaultdict[SuiteRun, list[Sighting]] = defaultdict(list)
+        self._mistakes: dict[SuiteRun, list[str]] = {}
         for sighting in sightings:
+            self.add(sighting)
+
+    def add(self, sighting: Sighting) -> None:
+        """A known failure is left out: it says nothing of the others."""
+        if not sighting.entry:
             self._sightings[sighting.suite_run].append(sighting)
-        self._mistakes = {suite_run: confirmed_mistakes(seen) for suite_run, seen in self._sightings.items()}
+            if sighting.mismatch:
+                self._mistakes.pop(sighting.suite_run, None)
 
     def mistake_of(self, finding: Finding) -> str | None:
-        return next((one for one in self._mistakes.get(finding.suite_run, ()) if one in finding.mismatch.hints), None)
+        if not finding.mismatch.hints:
+            return None
+        if (suite_run := finding.suite_run) not in self._mistakes:
+            self._mistakes[suite_run] = confirmed_mistakes(self._sightings[suite_run])
+        return next((one for one in self._mistakes[suite_run] if one in finding.mismatch.hints), None)
 
     def vetted(self, finding: Finding) -> Finding:
         """With one known mistake at most among its hints, and that one confirmed."""
@@ -41,7 +53,37 @@ class RunEvidence:
             return mistake == others_mistake
         if mistake in other.mismatch.suspects.harmful or self.vetted(known).explains(self.vetted(other)):
             return True
-        return mistake not in other.mismatch.suspects.tried and self._shared_facts_suffice(known, other, all_known)
+        if mistake in other.mismatch.suspects.tried:
+            return False
+        return self._shows_in_statistics(known, other) or self._shared_facts_suffice(known, other, all_known)
+
+    def go_together(self, known: Finding, other: Finding) -> bool:
+        """Whether they concern two results that are wrong in the same cases, as dq and dk are after a wrong dS."""
+        ours, theirs = known.mismatch, other.mismatch
+        pair = {ours.output, theirs.output}
+        if (known.suite_run, ours.check, ours.symptom) != (other.suite_run, theirs.check, theirs.symptom):
+            return False
+        if len(pair) < 2 or not known.outline <= other.outline or self.mistake_of(other) not in (None, *ours.hints):
+            return False
+        # A result that is wrong in nearly every case goes together with any other, so a case that spares it counts.
+        if ours.output in theirs.suspects.right and not facts_of(known.case):
+            return False
+        both_wrong = []
+        for mismatch in (one.mismatch for one in self._sightings[known.suite_run] if one.mismatch):
+            wrong = {mismatch.output, *mismatch.suspects.wrong}
+            both_wrong += [pair <= wrong] if pair & wrong and pair <= {*wrong, *mismatch.suspects.right} else []
+        return _mostly(both_wrong)
+
+    def _shows_in_statistics(self, known: Finding, other: Finding) -> bool:
+        """Whether `other` is within its bound only since that is wide: cases that go beyond `known` fail as a rule."""
+        if other.mismatch.check != "statistics" or not _alike(known.mismatch, other.mismatch):
+            return False
+        facts = facts_of(known.case)
+        beyond = [
+            one for one in self._sightings[known.suite_run] if facts <= one.facts and is_no_larger(known.case, one.case)
+        ]
+        failed = [one.mismatch is not None for one in beyond]
+        return known.outline <= other.outline and is_no_larger(known.case, other.case) and _mostly(failed)
 
     def _shared_facts_suffice(self, known: Finding, other: Finding, all_known: Sequence[Finding]) -> bool:
         """Whether cases fail alike that have only what these two share. Those that a finding covers prove nothing."""
@@ -56,10 +98,8 @@ class RunEvidence:
             and (one.mismatch is None or _alike(one.mismatch, known.mismatch))
             and not any(facts <= one.facts for facts in covered)
         ]
-        failed = [one.mismatch is not None for one in sorted(witnesses, key=lambda one: one.traits)]
-        plainest = failed[:_FEWEST_WITNESSES]
-        enough = len(failed) >= _FEWEST_WITNESSES
-        return enough and all(sum(some) >= _FAILING_SHARE * len(some) for some in (failed, plainest))
+        details = details_of(known.case) & details_of(other.case)
+        return _fail_as_a_rule(witnesses) or _fail_as_a_rule(one for one in witnesses if details <= one.details)
 
 
 class Causes:
@@ -67,29 +107,47 @@ class Causes:
 
     def __init__(self, findings: Sequence[Finding], sightings: Sequence[Sighting]) -> None:
         evidence = RunEvidence(sightings)
-        self.distinct: list[Finding] = []
-        self._cause_of: dict[object, Finding] = {}
         # Those with a mistake go first, since they can account for cases that have two faults at once.
         ranked = [
             ((not evidence.mistake_of(finding), is_unshrunk, _simplicity(finding)), finding)
-            for is_unshrunk, some in enumerate((findings, _set_aside(sightings)))
+            for is_unshrunk, some in enumerate((findings, set_aside_in(sightings)))
             for finding in some
         ]
+        causes: list[list[Finding]] = []  # each has a finding for each result that it makes wrong
+        number_of: dict[object, int] = {}
         for _, finding in sorted(ranked, key=lambda pair: pair[0]):
-            cause = next((one for one in self.distinct if evidence.same_cause(one, finding, self.distinct)), None)
-            if cause is None:
-                self.distinct.append(cause := evidence.vetted(finding))
-            self._cause_of[_key(finding)] = cause
-        self.distinct.sort(key=_simplicity)
+            numbered = [(number, one) for number, cause in enumerate(causes) for one in cause]
+            known = [one for _, one in numbered]
+            number = next((number for number, one in numbered if evidence.same_cause(one, finding, known)), None)
+            if number is None:
+                number = next((number for number, one in numbered if evidence.go_together(one, finding)), len(causes))
+                if number == len(causes):
+                    causes.append([])
+                causes[number].append(evidence.vetted(finding))
+            number_of[_key(finding)] = number
+        shown = [_as_one(*cause) for cause in causes]
+        self.distinct = sorted(shown, key=_simplicity)
+        self._cause_of = {key: shown[number] for key, number in number_of.items()}
 
     def behind(self, findings: Sequence[Finding], sightings: Sequence[Sighting]) -> list[Finding]:
         """Those of `distinct` that account for a part of the run."""
-        causes = [self._cause_of[_key(finding)] for finding in (*findings, *_set_aside(sightings))]
+        causes = [self._cause_of[_key(finding)] for finding in (*findings, *set_aside_in(sightings))]
         return [finding for finding in self.distinct if finding in causes]
 
 
-def _set_aside(sightings: Sequence[Sighting]) -> list[Finding]:
-    return [one.set_aside for one in sightings if one.set_aside]
+def _as_one(first: Finding, *others: Finding) -> Finding:
+    names = dict.fromkeys(one.mismatch.output for one in others if one.mismatch.output != first.mismatch.output)
+    return replace(first, wrong_with_it=tuple(names))
+
+
+def _fail_as_a_rule(witnesses: Iterable[Sighting]) -> bool:
+    """Most of them, and most of the plainest."""
+    failed = [one.mismatch is not None for one in sorted(witnesses, key=lambda one: len(one.case.traits()))]
+    return _mostly(failed) and _mostly(failed[:_FEWEST_WITNESSES])
+
+
+def _mostly(votes: Sequence[bool]) -> bool:
+    return len(votes) >= _FEWEST_WITNESSES and sum(votes) >= _FAILING_SHARE * len(votes)
 
 
 def _key(finding: Finding) -> object:
@@ -97,8 +155,12 @@ def _key(finding: Finding) -> object:
 
 
 def _alike(first: Mismatch, second: Mismatch) -> bool:
-    both_of_values = first.check in _OF_VALUES and second.check in _OF_VALUES
-    return not first.located and (first.kind == second.kind or (both_of_values and first.kind[1:] == second.kind[1:]))
+    return not first.located and _what_is_wrong(first) == _what_is_wrong(second)
+
+
+def _what_is_wrong(mismatch: Mismatch) -> tuple[str, str, str]:
+    check, output, symptom = mismatch.root_kind
+    return ("value" if check in _OF_VALUES else check), output, ("" if check == "statistics" else symptom)
 
 
 def _simplicity(finding: Finding) -> tuple[object, ...]:

@@ -9,6 +9,7 @@ from rudnn_conformance._cases.case import Case
 from rudnn_conformance._check.case_file import replay_command
 from rudnn_conformance._check.names import name_of
 from rudnn_conformance._check.requests import SuiteRun
+from rudnn_conformance._check.sizes import sizes_of
 from rudnn_conformance._judging.verdict import Mismatch
 from rudnn_conformance.history import Failure
 
@@ -17,16 +18,6 @@ _DECLARE = (
     "If this input is out of scope, raise NotImplementedError for it, or declare what is supported: "
     "Supports(...) in Python, or --dtypes, --head-sizes, --features, --layouts and --no-gradients."
 )
-
-
-def sizes_of(case: Case) -> dict[str, int]:
-    """The largest integer in each field that has one."""
-    sizes = {}
-    for name, value in vars(case).items():
-        numbers = [item for item in (value if isinstance(value, tuple) else (value,)) if type(item) is int]
-        if numbers and name not in ("seed", "autotune"):
-            sizes[name] = max(numbers)
-    return sizes
 
 
 @dataclass(frozen=True)
@@ -38,7 +29,7 @@ class Outline:
 
     @classmethod
     def of(cls, case: Case) -> "Outline":
-        sizes = Counter({name: bisect.bisect_left(_SIZE_CLASSES, size) for name, size in sizes_of(case).items()})
+        sizes = Counter({name: bisect.bisect_left(_SIZE_CLASSES, max(some)) for name, some in sizes_of(case).items()})
         # The two half types count as one, since shrinking turns one into the other.
         return cls(frozenset(trait.replace("bfloat16", "float16") for trait in case.traits()), sizes)
 
@@ -55,12 +46,13 @@ class Finding:
     case: Case
     mismatch: Mismatch
     features: frozenset[str] = field(default=frozenset(), compare=False)  # that the subject was sent
+    wrong_with_it: tuple[str, ...] = ()  # other results that are wrong in the same cases, and are not listed apart
 
     def explains(self, other: "Finding") -> bool:
         """Whether `other` fails in the same way, on a case that has everything that this one needed."""
         hints = set(other.mismatch.hints)
         return (
-            (self.suite_run, self.mismatch.kind) == (other.suite_run, other.mismatch.kind)
+            (self.suite_run, self.mismatch.root_kind) == (other.suite_run, other.mismatch.root_kind)
             and (not hints or not hints.isdisjoint(self.mismatch.hints))
             and (self.mismatch.located or self.outline <= other.outline)
             and not self._spares(other)
@@ -70,7 +62,9 @@ class Finding:
         """Whether the mistakes that fit this one are known to leave the other case right."""
         # A mistake such as TF32 only widens a bound, so its model does not show which cases it reaches.
         mistakes, theirs = set(self.mismatch.hints) & set(self.mismatch.suspects.harmful), other.mismatch.suspects
-        if not mistakes or not theirs.elements or not mistakes.isdisjoint((*theirs.harmful, *other.mismatch.hints)):
+        if not mistakes or not theirs.elements or other.mismatch.source:
+            return False
+        if not mistakes.isdisjoint((*theirs.harmful, *other.mismatch.hints)):
             return False
         # Where a mistake was not modelled, only traits can tell that it applies.
         return mistakes <= set(theirs.tried) or not self.outline.traits
@@ -84,9 +78,10 @@ class Finding:
         may_be_refusal = mismatch.check == "exception" and not mismatch.out_of_bounds
         advice = (_DECLARE,) if may_be_refusal and self.suite_run.settings.foreign else ()
         timeout = f" --timeout {mismatch.timeout:g}" if mismatch.timeout else ""
+        others = f"\n  wrong in the same cases: {', '.join(self.wrong_with_it)}" if self.wrong_with_it else ""
         return Failure(
             check=mismatch.check,
-            message=mismatch.message,
+            message=mismatch.message + others,
             case=str(self.case) or "every field at its default",
             replay=replay_command(self.suite_run, self.case) + timeout,
             diagnosis=" ".join(mismatch.hints + advice),

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from rudnn_conformance._check.results.sightings import Sighting
+from rudnn_conformance._check.sizes import cost_of
 from rudnn_conformance._judging.verdict import Mismatch
 
 _TELLING_ELEMENTS = 1024  # a result of this size needs no larger one to confirm a fit
@@ -15,7 +16,9 @@ def confirmed_mistakes(sightings: Iterable[Sighting]) -> list[str]:
 
     Each takes the failures that it accounts for, so a rival must stand on other cases.
     """
-    left = sorted(((one.volume, one.mismatch) for one in sightings if one.mismatch), key=lambda failed: failed[0])
+    left = sorted(
+        ((cost_of(one.case), one.mismatch) for one in sightings if one.mismatch), key=lambda failed: failed[0]
+    )
     confirmed: list[str] = []
     while True:
         fitting = dict.fromkeys(hint for _, one in left for hint in one.hints if hint in one.suspects.tried)

@@ -148,7 +148,7 @@ class Report:
             worst_share=None if key.tracked_case else tally.worst_ratio,
             accuracy=tally.accuracy,
             peers=tally.peers,
-            failures=(*(one.as_failure() for one in self.failures_in(tally)), *self._known_failures(suite_run, tally)),
+            failures=(*(one.as_failure() for one in self.failures_in(tally)), *self._known_failures(tally)),
             strata=dict(sorted(tally.strata.items())),
             figures=figures,
             notes=notes,
@@ -216,12 +216,12 @@ class Report:
 
     __repr__ = __str__  # so that a prompt or a notebook shows it
 
-    def _known_failures(self, suite_run: SuiteRun, tally: Tally) -> Iterable[Failure]:
+    def _known_failures(self, tally: Tally) -> Iterable[Failure]:
         """One for each entry: the first case that it accepted."""
         failures: dict[KnownFailure, Failure] = {}
-        for case, mismatch, entry in tally.judged:
-            if mismatch and entry and entry not in failures:
-                failure = Finding(suite_run, case, mismatch).as_failure()
+        for one in tally.sightings:
+            if one.finding and (entry := one.entry) and entry not in failures:
+                failure = one.finding.as_failure()
                 message = f"Known failure ({self.known.title(entry)}): {failure.message}"
                 failures[entry] = dataclasses.replace(failure, message=message)
         return failures.values()

@@ -1,31 +1,59 @@
 """What is kept of every checked case, so that failures can be weighed against the whole run."""
 
-import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.features import head_size_feature
+from rudnn_conformance._check.known.entries import KnownFailure
 from rudnn_conformance._check.requests import SuiteRun
-from rudnn_conformance._check.results.findings import Finding, Outline, sizes_of
+from rudnn_conformance._check.results.findings import Finding, Outline
+from rudnn_conformance._check.sizes import sizes_of
+from rudnn_conformance._judging.configurations import least_number
 from rudnn_conformance._judging.verdict import Mismatch, Verdict
 
 
 @dataclass(frozen=True)
 class Sighting:
+    """A case that passed or failed, as it was drawn."""
+
     suite_run: SuiteRun
-    facts: frozenset[str]
-    traits: int  # how many; the plainest cases have fewest
-    volume: int  # the product of the case's sizes
+    case: Case
+    features: frozenset[str]  # that the subject was sent
     mismatch: Mismatch | None
-    set_aside: Finding | None = None  # a failure that was not shrunk, since it seemed to repeat a known one
+    entry: KnownFailure | None = None  # the known failure that accepted it
+    is_set_aside: bool = False  # its failure was not shrunk, since it seemed to repeat a finding
 
     @classmethod
-    def of(cls, suite_run: SuiteRun, case: Case, verdict: Verdict, set_aside: Finding | None = None) -> "Sighting":
-        volume = math.prod(max(1, size) for size in sizes_of(case).values())
-        mismatch = verdict.mismatch and replace(verdict.mismatch, heat_map=None)
-        return cls(
-            suite_run, facts_of(case, frozenset(verdict.features)), len(case.traits()), volume, mismatch, set_aside
-        )
+    def of(cls, suite_run: SuiteRun, case: Case, verdict: Verdict) -> "Sighting":
+        plainest = replace(case, autotune=least_number(case.autotune, verdict.attempts))
+        return cls(suite_run, plainest, frozenset(verdict.features), verdict.mismatch)
+
+    @cached_property
+    def finding(self) -> Finding | None:
+        return self.mismatch and Finding(self.suite_run, self.case, self.mismatch, self.features)
+
+    @cached_property
+    def facts(self) -> frozenset[str]:
+        return facts_of(self.case, self.features)
+
+    @cached_property
+    def details(self) -> frozenset[str]:
+        return details_of(self.case)
+
+    def without_heat_map(self) -> "Sighting":
+        """For a failure that will never be shown. A long run has thousands."""
+        return replace(self, mismatch=self.mismatch and replace(self.mismatch, heat_map=None))
+
+
+def set_aside_in(sightings: Iterable[Sighting]) -> list[Finding]:
+    return [one.finding for one in sightings if one.finding and one.is_set_aside]
+
+
+def details_of(case: Case) -> frozenset[str]:
+    """What its facts leave out, and a fault may yet depend on: which half type it has, and how many axes."""
+    return frozenset([case.dtype, *(f"{name} has {len(sizes)}" for name, sizes in sizes_of(case).items())])
 
 
 def facts_of(case: Case, features: frozenset[str] = frozenset()) -> frozenset[str]:

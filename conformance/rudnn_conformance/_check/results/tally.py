@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from rudnn_conformance._cases.settings import PRECISIONS
-from rudnn_conformance._check.known.entries import Judged, KnownFailure
+from rudnn_conformance._check.known.entries import KnownFailure
 from rudnn_conformance._check.results.findings import Finding
 from rudnn_conformance._check.results.sightings import Sighting
 from rudnn_conformance._check.search import Draw
@@ -32,7 +32,6 @@ class Tally:
     coverage: Coverage = field(default_factory=Coverage)
     warnings: set[str] = field(default_factory=set)
     seconds: float = 0.0
-    judged: list[Judged] = field(default_factory=list)
     spares: list[Draw] = field(default_factory=list)  # sent in place of refused cases
 
     @classmethod
@@ -73,13 +72,12 @@ class Tally:
         self.coverage.add(other.coverage)
         self.warnings |= other.warnings
         self.seconds += other.seconds
-        self.judged += other.judged
         self.spares += other.spares
 
     @property
     def accepted(self) -> Counter[KnownFailure]:
         """How many of the failed cases each known failure accepted."""
-        return Counter(one.entry for one in self.judged if one.entry)
+        return Counter(one.entry for one in self.sightings if one.entry)
 
     @property
     def unaccepted(self) -> int:

@@ -109,7 +109,7 @@ def check_sums(out: Tensor, x: Tensor, dim: int, options: Mapping[str, Any], tri
     def model(precision: Any) -> dict[str, Ball]:
         return {name: row_sums(x, dim, **options, precision=Precision(precision))}
 
-    trial.bounded({name: out.double().sum(dim)}, model, dtypes={name: torch.float64}, check="law")
+    trial.bounded({name: out.double().sum(dim)}, model, dtypes={name: torch.float64}, check="law", source="out")
 
 
 def _mistakes(call: Call) -> Iterator[Mistake]:

@@ -120,7 +120,7 @@ def _sum(trial: Trial, call: Call, got: Results, another: Another) -> None:
         return {"dv summed over keys": total}
 
     summed = {"dv summed over keys": got["dv"].double().sum(-2)}
-    trial.bounded(summed, model, dtypes=dict.fromkeys(summed, torch.float64), check="law")
+    trial.bounded(summed, model, dtypes=dict.fromkeys(summed, torch.float64), check="law", source="dv")
 
 
 def _independent_dropout(trial: Trial, call: Call, got: Results, another: Another) -> None:
