@@ -56,7 +56,7 @@ def remembered(function: Function) -> Function:
         try:
             _describe((*args, *keywords.values()), kind, numbers, tensors, torch.is_grad_enabled())
         except (UnrecordableError, RuntimeError):  # torch raises for tensors that have no strides or no address
-            replay = False
+            replay: Any = False
         else:
             key = (tuple(kind), tuple(numbers))
             replay = kept.replays.get(key)

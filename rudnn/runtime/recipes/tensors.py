@@ -48,7 +48,7 @@ class Placeholder(torch.Tensor):
         return first if in_place else Placeholder.named(first._script, result)
 
 
-class _Shape(tuple):  # type: ignore[type-arg]
+class _Shape(tuple):
     """`torch.Size` would read its symbols."""
 
     def __getitem__(self, index: Any) -> Any:
@@ -178,10 +178,10 @@ class View(Placeholder):
         index = index if isinstance(index, tuple) else (index,)
         return self._as(self._layout.indexed(index)) if index else self
 
-    def permute(self, *order: Any) -> Any:  # type: ignore[override]
+    def permute(self, *order: Any) -> Any:
         return self._as(self._layout.permuted(_sizes(order)))
 
-    def transpose(self, first: int, second: int) -> Any:  # type: ignore[override]
+    def transpose(self, first: int, second: int) -> Any:
         order = list(range(self.ndim))
         order[first], order[second] = order[second], order[first]
         return self.permute(order)
@@ -192,7 +192,7 @@ class View(Placeholder):
     def select(self, dim: int, index: int) -> Any:  # type: ignore[override]
         return self[(*[slice(None)] * self._layout.axis(dim), index)]
 
-    def unbind(self, dim: int = 0) -> Any:  # type: ignore[override]
+    def unbind(self, dim: int = 0) -> Any:
         return tuple(self.select(dim, index) for index in range(self._shape[dim]))
 
     def expand(self, *sizes: Any) -> Any:  # type: ignore[override]
@@ -204,7 +204,7 @@ class View(Placeholder):
     def as_strided(self, size: Any, stride: Any) -> Any:  # type: ignore[override]
         return self._as(Layout(tuple(size), tuple(stride), self._layout.offset))
 
-    def view(self, *sizes: Any) -> Any:  # type: ignore[override]
+    def view(self, *sizes: Any) -> Any:
         if sizes and isinstance(sizes[0], torch.dtype):
             return self._retyped(sizes[0])
         layout = self._layout.viewed(self._layout.completed(_sizes(sizes)))
@@ -221,12 +221,12 @@ class View(Placeholder):
         strides = (*(stride * parts for stride in strides[:-1]), 1)
         return self._as(Layout((*shape[:-1], shape[-1] * parts), strides, offset * parts), dtype)
 
-    def reshape(self, *sizes: Any) -> Any:  # type: ignore[override]
+    def reshape(self, *sizes: Any) -> Any:
         shape = self._layout.completed(_sizes(sizes))
         layout = self._layout.viewed(shape)
         return self.contiguous().view(shape) if layout is None else self._as(layout)
 
-    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Any:  # type: ignore[override]
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Any:
         start, stop = self._layout.axis(start_dim), self._layout.axis(end_dim) + 1
         return self if stop == start + 1 else self.reshape(*self._shape[:start], -1, *self._shape[stop:])
 

@@ -222,7 +222,9 @@ def modelled(*fields):
 def exact_model_for_kernels():
     """The public functions still check their arguments."""
     with ExitStack() as stack:
+        stack.callback(rudnn.runtime.forget)
         stack.enter_context(mock.patch.object(api, "attention_op", modelled))
+        rudnn.runtime.forget()
         stack.enter_context(mock.patch.object(rudnn, "prepare_mask", torch.clone))
         yield
 
