@@ -38,7 +38,7 @@ def scaled_dot_product_attention(
         (..., Hq, Lq, Dv). A row that sees no key is zero.
 
     Raises:
-        TypeError, ValueError: for bad arguments, float64, nested tensors and head sizes past 256.
+        TypeError, ValueError: for bad arguments, float64, nested tensors and head sizes past 512.
     """
     _check_matrices(query, key, value)
     operands = (query, key, value)

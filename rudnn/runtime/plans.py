@@ -16,7 +16,7 @@ from rudnn.runtime.tuned import tuned_fields
 
 Problem = TypeVar("Problem", bound=Hashable)
 
-MAX_HEAD_SIZE = 256  # a tile holds a whole head, and no plan is made for a wider one
+MAX_HEAD_SIZE = 512  # a tile holds a whole head of results, and no plan is made for a wider one
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from typing import Any
 DTYPE_NAMES = ("float32", "float16", "bfloat16")
 LAYOUTS = ("contiguous", "transposed", "sliced", "strided", "broadcast", "misaligned", "huge")
 ALIGNMENTS = ("upper_left", "lower_right")
+LARGEST_VALUES = 512
+LARGEST_HEAD = 576  # latent attention's keys, which start with their values
 LARGEST_PAGE = 8192  # cases hold several pages for each item
 LARGEST_MULTIPLE = 1024  # cases hold several such lengths
 DEFAULT_FEATURES = (
@@ -26,9 +28,10 @@ DEFAULT_FEATURES = (
     "dim",  # softmax along another axis than the last
 )
 SERVING_FEATURES = ("window", "softcap", "alibi", "sinks", "lse", "key_lengths")
-FEATURES = (*DEFAULT_FEATURES, "dropout", *SERVING_FEATURES, "ragged")
+_PAGED_FEATURES = ("ragged", "float8_cache")
+FEATURES = (*DEFAULT_FEATURES, "dropout", *SERVING_FEATURES, *_PAGED_FEATURES)
 # The features that every call can be made to have.
-ALWAYS = ("mask", "bias", "causal", "scale", "gqa", "cross", "value_size", *SERVING_FEATURES, "ragged")
+ALWAYS = ("mask", "bias", "causal", "scale", "gqa", "cross", "value_size", *SERVING_FEATURES, *_PAGED_FEATURES)
 _ONE_MASK = "a call has only one attn_mask"
 _BACKENDS_DIFFER = "attn_mask is never sent with is_causal, as torch's backends disagree on the pair"
 _NEVER_TOGETHER = {("mask", "bias"): _ONE_MASK} | dict.fromkeys(
@@ -49,7 +52,8 @@ class Supports:
     """A subject is sent only what it declares. The defaults are what torch's math backend does, less dropout.
 
     dtypes: torch types or their names.
-    head_sizes: the head sizes D and Dv; None means any from 1 to 256.
+    head_sizes: the head sizes D and Dv, up to 576; None means any from 1 to 256. Over a paged cache, a size above
+        512 is that of a latent cache's keys, whose first 512 channels are the values.
     page_sizes: the tokens in a page of a paged cache; None means any from 1 up.
     features: optional arguments and shapes, by the names in the manual.
     always: features that every call of an attention function must have. They need not be in `features` too.
@@ -111,7 +115,7 @@ class Supports:
             always=_chosen("always", [_ALIASES.get(name, name) for name in _listed(always)], ALWAYS),
             length_multiple=length_multiple,
             dtypes=_chosen("dtypes", dtype_names, DTYPE_NAMES),
-            head_sizes=None if head_sizes is None else _sizes("head_sizes", _listed(head_sizes), 256),
+            head_sizes=None if head_sizes is None else _sizes("head_sizes", _listed(head_sizes), LARGEST_HEAD),
             page_sizes=None if page_sizes is None else _sizes("page_sizes", _listed(page_sizes), LARGEST_PAGE),
             features=_chosen("features", [_ALIASES.get(name, name) for name in _listed(features)], FEATURES),
             layouts=_chosen("layouts", ["contiguous", *_listed(layouts)], LAYOUTS),
@@ -146,6 +150,10 @@ class Supports:
                     features.remove(other)
         if "value_size" in self.always and self.head_sizes and len(self.head_sizes) == 1:
             raise ValueError("always has 'value_size', so head_sizes needs two sizes or more: those of K and of V")
+        if "float8_cache" in self.always and "float32" in self.dtypes:
+            if "dtypes" in self.explicit:
+                raise ValueError("always has 'float8_cache', so dtypes cannot have float32: q must be half precision")
+            vars(self)["dtypes"] = DTYPE_NAMES[1:]
         vars(self)["features"] = _chosen("features", [*features], FEATURES)
 
     def _adopt_flash_conventions(self, usual: bool) -> None:

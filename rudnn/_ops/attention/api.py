@@ -39,7 +39,7 @@ def attention(
     Scores are scaled, capped, biased and masked, in that order. A row with no visible key gives 0.
 
     Args:
-        q: (B, Hq, Lq, D), of float16, bfloat16 or float32, with any strides. D and Dv run from 1 to 256.
+        q: (B, Hq, Lq, D), of float16, bfloat16 or float32, with any strides. D and Dv run from 1 to 512.
         k: (B, Hkv, Lk, D). Query head h reads key head h // (Hq / Hkv).
         v: (B, Hkv, Lk, Dv).
         mask: Booleans that broadcast to (B, Hq, Lq, Lk), where True keeps; or what `prepare_mask` made of them.
@@ -122,6 +122,8 @@ def paged_attention(
     *,
     cu_seqlens_q: Tensor | None = None,
     max_seqlen_q: int | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
     causal: bool = False,
     window: Window | None = None,
     align: str = "lower_right",
@@ -139,6 +141,12 @@ def paged_attention(
 
     With `cu_seqlens_q` (B + 1,), each item has its own number of queries, packed as in `varlen_attention`: q is
     (tokens, Hq, D) and the LSE is (tokens, Hq). `max_seqlen_q` is an optional hint that chooses the launch plan.
+
+    Beside half-precision queries, both caches may be float8_e4m3fn or float8_e5m2. Each then stands for its values
+    times `k_scale` or `v_scale`: float32, of shape () or (Hkv,), and 1 by default.
+
+    q and the keys may have up to 576 channels, and the values 512. For latent attention, pass `k_cache[..., :512]` as
+    `v_cache`: one load then serves as both.
     """
     q = autocast(q)  # casting a whole cache would cost more than the attention
     ragged = cu_seqlens_q is not None
@@ -146,6 +154,8 @@ def paged_attention(
     layout = "(tokens, H, D)" if ragged else "(B, H, L, D)"
     checks.require_operands({"q": q, "k_cache": k_cache, "v_cache": v_cache}, layout, paged=True)
     checks.require_equal("pages and page size", k_cache=k_cache.shape[:2], v_cache=v_cache.shape[:2])
+    scales = {"k_scale": k_scale, "v_scale": v_scale}
+    checks.require_cache_scales(q, k_cache, **scales)
     page_size = k_cache.shape[1]
     if page_size < 1:
         raise ValueError(f"k_cache's page size must be at least 1, got {page_size}")
@@ -155,7 +165,7 @@ def paged_attention(
         checks.require_integers("cu_seqlens_q", cu_seqlens_q, (block_table.shape[0] + 1,), q.device)
     checks.require_length("q", q.shape[0 if ragged else 2])
     checks.require_length("block_table", block_table.shape[1] * page_size)
-    for name, tensor in (("q", q), ("k_cache", k_cache), ("v_cache", v_cache), ("sinks", sinks)):
+    for name, tensor in (("q", q), ("k_cache", k_cache), ("v_cache", v_cache), ("sinks", sinks), *scales.items()):
         checks.require_no_gradient(name, tensor, "paged_attention is forward only")
     call = Call(
         _as_batch(q) if ragged else q,
@@ -165,6 +175,8 @@ def paged_attention(
         query_starts=cu_seqlens_q,
         max_queries=max_seqlen_q,
         block_table=block_table,
+        k_scale=k_scale,
+        v_scale=v_scale,
     )
     out, lse = _attend(call, causal, window, align, scale, softcap, alibi_slopes, sinks, 0.0)
     if ragged:

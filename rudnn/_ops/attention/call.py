@@ -33,6 +33,8 @@ class Call(NamedTuple):
     align: str = "upper_left"
     scale: float | None = None
     softcap: float | None = None
+    k_scale: Tensor | None = None  # of a float8 cache, like the next
+    v_scale: Tensor | None = None
 
     @property
     def is_packed(self) -> bool:
@@ -81,6 +83,12 @@ class Call(NamedTuple):
     @property
     def mask_varies_by_head(self) -> bool:
         return self.mask is not None and self.mask.shape[1] > 1 and self.mask.stride(1) != 0
+
+    @property
+    def values_lie_in_keys(self) -> bool:
+        """Whether V is a view of K's first channels."""
+        k, v = self.k, self.v
+        return v.data_ptr() == k.data_ptr() and v.stride() == k.stride() and v.shape[3] <= k.shape[3]
 
     def allocate_like(self, tensor: Tensor, width: int) -> Tensor:
         """A result with `tensor`'s heads and rows in the same order, so that callers' reshapes stay free.

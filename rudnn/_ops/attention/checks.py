@@ -10,24 +10,40 @@ from rudnn._ops.attention.prepared import PreparedMask
 from rudnn.runtime import MAX_HEAD_SIZE
 
 MAX_LENGTH = 2**30 - 1  # keeps every position, and its window, within 32 bits
+MAX_CACHED_KEY_SIZE = MAX_HEAD_SIZE + 64  # latent attention's keys are their values and 64 rotary channels
+_FLOAT8_TYPES = (torch.float8_e4m3fn, torch.float8_e5m2)
 
 
 def require_operands(operands: dict[str, Tensor], layout: str, paged: bool = False) -> None:
-    """Queries, keys and values must agree in type, device, heads and head size."""
+    """Queries, keys and values must agree in type, device, heads and head size. A cache may be float8."""
     (q_name, q), (k_name, k), (v_name, v) = operands.items()
     require_tensor(q_name, q)
+    require_tensor(k_name, k, (q.dtype, *_FLOAT8_TYPES) if paged else (q.dtype,), q.device)
+    require_tensor(v_name, v, (k.dtype,), q.device)
     for name, tensor in operands.items():
-        require_tensor(name, tensor, (q.dtype,), q.device)
+        largest = MAX_CACHED_KEY_SIZE if paged and name != v_name else MAX_HEAD_SIZE
         wanted = "(pages, page size, H, D)" if paged and name != q_name else layout
         if tensor.dim() != len(wanted.split(",")):
             raise ValueError(f"{name} must have the shape {wanted}, got {tuple(tensor.shape)}")
-        if not 1 <= tensor.shape[-1] <= MAX_HEAD_SIZE:
-            raise ValueError(f"{name}'s head size must be from 1 to {MAX_HEAD_SIZE}, got {tensor.shape[-1]}")
+        if not 1 <= tensor.shape[-1] <= largest:
+            raise ValueError(f"{name}'s head size must be from 1 to {largest}, got {tensor.shape[-1]}")
     key_heads, value_heads = (k.shape[2], v.shape[2]) if paged else (k.shape[1], v.shape[1])
     require_equal("head size", **{q_name: q.shape[-1], k_name: k.shape[-1]})
     require_equal("number of heads", **{k_name: key_heads, v_name: value_heads})
     if q.shape[1] != 0 and (key_heads == 0 or q.shape[1] % key_heads != 0):
         raise ValueError(f"{q_name}'s heads must be a multiple of {k_name}'s, got {q.shape[1]} and {key_heads}")
+
+
+def require_cache_scales(q: Tensor, cache: Tensor, **scales: Tensor | None) -> None:
+    is_float8 = cache.dtype in _FLOAT8_TYPES
+    if is_float8 and q.dtype == torch.float32:
+        raise TypeError(f"q must be torch.float16 or torch.bfloat16 beside a float8 cache, got {q.dtype}")
+    for name, scale in scales.items():
+        if scale is not None:
+            if not is_float8:
+                raise ValueError(f"{name} is for a float8 cache, and this one is {cache.dtype}")
+            require_tensor(name, scale, (torch.float32,), q.device)
+            require_shape(name, scale, (), (cache.shape[2],))
 
 
 def require_query_packing(q: Tensor, cu_seqlens_q: Tensor | None, max_seqlen_q: int | None) -> None:

@@ -18,6 +18,7 @@ from rudnn._ops.attention.sequence import Sequence
 from rudnn._ops.attention.tiling import locate_queries
 from rudnn._ops.attention.visibility import Visibility
 from rudnn.components import RowWise, SoftmaxState, TensorKey, TensorOutput, TensorQuery, TensorValue, TensorView, Tile
+from rudnn.components._float8 import Float8Matrix
 from rudnn.components.softmax import NOTHING
 from rudnn.runtime import Value, host_can_read, launch, shrinks_to_fit, target_of
 
@@ -70,6 +71,8 @@ def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
         plan,
         **operands.shared(),
         block_table=TensorView.tile_state(call.block_table),
+        k_scale=operands.scale_state(call.k_scale),
+        v_scale=operands.scale_state(call.v_scale),
         sinks=operands.per_head_state(call.sinks),
         lists=operands.tile_lists(over_keys=True),
         out=whole_state(parts),
@@ -110,6 +113,8 @@ def attention_forward(
     heads: Value,
     group: Value,
     block_table: Value,
+    k_scale: Value,
+    v_scale: Value,
     sinks: Value,
     lists: Value,
     out: Value,
@@ -134,6 +139,10 @@ def attention_forward(
     values = visibility.in_window(sequence.key_rows(TensorValue.new(v, v_map), head // group, tiling.page_size))
     queries = sequence.query_rows(TensorQuery.new(q, q_map), head, tiling.group)
     query = queries.load_tile(row, 0, tiling.rows, tiling.head_size)
+    if tiling.tail_size:
+        query_tail = queries.load_tile(row, tiling.head_size, tiling.rows, tiling.tail_size)
+    if tiling.values_in_keys:
+        keys = visibility.in_window(keys)
 
     no_scores = Tile.zeros(tiling.rows, tiling.cols, tl.float32, tiling.kind)
     output = Tile.zeros(tiling.rows, tiling.value_size, tl.float32, tiling.kind)
@@ -145,6 +154,11 @@ def attention_forward(
     if block_table is not None:
         lost = paging.sees_missing_page(values, split, splits)
         state = state.replace(total=RowWise(tl.where(lost, float("nan"), state.total.values)))
+
+    if tiling.float8 is not None:
+        keys = Float8Matrix(keys, tiling.float8, query.values.dtype)
+        values = Float8Matrix(values, tiling.float8, query.values.dtype)
+    key_unit = None if k_scale is None else _of_head(k_scale, head // group)
 
     # ptxas serialises some loops' products unless they are guarded against being empty, and others' if they are.
     unguarded: tl.constexpr = numbers.seed is None and bias is None
@@ -158,13 +172,22 @@ def attention_forward(
                 tile_mask = visibility.mask_at(row, col, partial) if edge else None
                 keeps = None if numbers.seed is None else dropout_keeps(numbers, batch, head, row, col, tiling)
                 key = keys.load_tile(col, 0, tiling.cols, tiling.head_size, inside=not edge)
-                scores = tile_scoring.scores(no_scores.mma(query, key.transposed()))
+                products = no_scores.mma(query, key.transposed())
+                if tiling.tail_size:
+                    key_tail = keys.load_tile(col, tiling.head_size, tiling.cols, tiling.tail_size, inside=not edge)
+                    products = products.mma(query_tail, key_tail.transposed())
+                scores = tile_scoring.scores(products.scale_and_mask(key_unit, None))
                 weights, state, rescale = scores.softmax(tile_mask, state, None, key.values.dtype)
                 if keeps is not None:
                     weights = weights.replace(values=tl.where(keeps, weights.values, 0.0))
-                value = values.load_tile(col, 0, tiling.cols, tiling.value_size, inside=not edge)
+                if tiling.values_in_keys:
+                    value = key
+                else:
+                    value = values.load_tile(col, 0, tiling.cols, tiling.value_size, inside=not edge)
                 output = output.scale_mul(rescale).mma(weights, value)
 
+    if v_scale is not None:
+        output = output.mul(_of_head(v_scale, head // group))
     output = output.scale_div(state.total)
     if numbers.seed is not None:
         output = output.mul(numbers.keep_scale)
@@ -175,3 +198,9 @@ def attention_forward(
     saved.store_rowwise(row, 1, state.total)
     if lse is not None:
         sequence.query_rows(TensorOutput.new(lse), head, tiling.group).store_rowwise(row, 0, state.log_sum_exp())
+
+
+@triton.jit
+def _of_head(scales: Value, key_head: Value) -> Value:
+    """A float8 cache's scale. It multiplies the float32 products: a scaled tile would have to be rounded."""
+    return tl.load(TensorView.new(scales).matrix().cut_cols(key_head).base)

@@ -14,6 +14,7 @@ from rudnn._ops.attention.tiling import Tiling
 from rudnn._ops.attention.walks import LIST_HEADER, list_tiles
 from rudnn._ops.sizes import cdiv
 from rudnn.components import MaskConfig, MaskLayout, TensorMask, TensorOutput, TensorView
+from rudnn.components._float8 import Float8
 from rudnn.components._geometry import doubled_plus_one
 from rudnn.runtime import Plan, interned, launch, target_of
 
@@ -59,6 +60,9 @@ class Operands:
             on_tensor_cores=problem.precision != "float32",
             folds_scale=only_scaled and _FOLDABLE_SCALES[0] < call.score_scale < _FOLDABLE_SCALES[1],
             page_size=None if call.block_table is None else call.k.shape[2],
+            tail_size=problem.tail_size,
+            values_in_keys=problem.values_in_keys,
+            float8=_float8_format(call.k),
         )
         self.lengths = _lengths(call)
 
@@ -81,6 +85,8 @@ class Operands:
         k, v, keys = call.k, call.v, self.lengths.keys >> 1
         if call.block_table is None and keys < k.shape[2]:  # tiles then read zeros past the last key in reach
             k, v = k[:, :, :keys], v[:, :, :keys]
+        if tiling.float8 is not None:
+            k, v = k.view(torch.uint8), v.view(torch.uint8)
         keyed_state = self.state if call.block_table is None else whole_state
         return {
             "q": self.state(call.q),
@@ -108,6 +114,10 @@ class Operands:
         if numbers is None:
             return None
         return self.state(numbers[..., None, None].expand(self.call.sequences, *self.call.q.shape[1:3], 1))
+
+    def scale_state(self, scale: Tensor | None) -> tuple[Any, ...] | None:
+        """A float8 cache's scale, with an entry for each key head."""
+        return None if scale is None else TensorView.tile_state(scale.expand(self.call.k.shape[1]))
 
     def tensor_map(self, tensor: Tensor | None, rows: int, cols: int) -> Any:
         if not self.plan.descriptors or self.call.block_table is not None:
@@ -159,6 +169,12 @@ class Operands:
             last_dropped = round(call.dropout_p * 2**31) - 1
             numbers = numbers._replace(seed=call.seed, last_dropped=last_dropped, keep_scale=keep_scale)
         return numbers
+
+
+def _float8_format(cache: Tensor) -> str | None:
+    if cache.dtype == torch.float8_e4m3fn:
+        return (Float8.E4M3 if target_of(cache.device).capability >= 89 else Float8.E4M3_BY_BITS).value
+    return Float8.E5M2.value if cache.dtype == torch.float8_e5m2 else None
 
 
 def _lengths(call: Call) -> Lengths:

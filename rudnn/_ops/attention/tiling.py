@@ -18,6 +18,9 @@ class Tiling(Constant):
     on_tensor_cores: bool
     folds_scale: bool  # the scale is the softmax's unit, instead of being multiplied into each score
     page_size: int | None
+    tail_size: int = 0  # the channels of q and k past `head_size`, which get a product of their own
+    values_in_keys: bool = False  # a tile of keys is also the tile of values
+    float8: str | None = None  # the caches' format, if they hold bytes
 
     @property
     def kind(self) -> tl.constexpr:

@@ -54,7 +54,7 @@ def remembered(function: Function) -> Function:
         numbers: list[int] = []
         tensors: list[Tensor] = []
         try:
-            _describe((*args, *keywords.values()), kind, numbers, tensors, torch.is_grad_enabled())
+            _describe((*args, *keywords.values()), kind, numbers, tensors, {}, torch.is_grad_enabled())
         except (UnrecordableError, RuntimeError):  # torch raises for tensors that have no strides or no address
             replay: Any = False
         else:
@@ -93,8 +93,13 @@ def _autocast_type(device: str) -> torch.dtype | None:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
 
 
-def _describe(values: Iterable[Any], kind: list[Any], numbers: list[int], tensors: list[Tensor], grad: bool) -> None:
-    """Add the values to the three lists. `_placeholder` must take numbers and tensors in the same order."""
+def _describe(
+    values: Iterable[Any], kind: list[Any], numbers: list[int], tensors: list[Tensor], seen: dict[int, int], grad: bool
+) -> None:
+    """Add the values to the three lists. `_placeholder` must take numbers and tensors in the same order.
+
+    `seen` numbers the addresses, since host code may ask whether two tensors start at the same one.
+    """
     for value in values:
         if value is None:
             kind.append(None)
@@ -105,6 +110,7 @@ def _describe(values: Iterable[Any], kind: list[Any], numbers: list[int], tensor
             numbers += value.shape
             numbers += value.stride()
             kind += (Tensor, len(numbers), value.dtype, value.device, address % ALIGNMENT, grad and value.requires_grad)
+            kind.append(seen.setdefault(address, len(seen)))
             tensors.append(value)
         elif of in _WORDS:
             kind += (of, value)
@@ -115,10 +121,10 @@ def _describe(values: Iterable[Any], kind: list[Any], numbers: list[int], tensor
             numbers.append(value)
         elif of is tuple or of is list:
             kind += (of, len(value))
-            _describe(value, kind, numbers, tensors, grad)
+            _describe(value, kind, numbers, tensors, seen, grad)
         elif dataclasses.is_dataclass(of):
             kind += (of, tuple(vars(value)))
-            _describe(vars(value).values(), kind, numbers, tensors, grad)
+            _describe(vars(value).values(), kind, numbers, tensors, seen, grad)
         else:
             raise UnrecordableError
 
@@ -170,7 +176,9 @@ def _placeholder(value: Any, script: Script, numbers: Iterator[Any]) -> Any:
         shape, strides = (tuple(next(numbers) for _ in value.shape) for _ in range(2))
         facts = (value.data_ptr() % ALIGNMENT, torch.is_grad_enabled() and value.requires_grad)
         name = f"b{len(script.buffers)}"
-        return View.of(script, Buffer(name, value.dtype, value.device, shape, strides, *facts, is_given=True))
+        origin = script.origins.setdefault(value.data_ptr(), name)
+        buffer = Buffer(name, value.dtype, value.device, shape, strides, *facts, is_given=True, origin=origin)
+        return View.of(script, buffer)
     if type(value) is int:
         return next(numbers)
     if type(value) in (tuple, list):

@@ -28,6 +28,7 @@ class Buffer:
     misalignment: int = 0  # its address modulo 16
     needs_gradient: bool = False
     is_given: bool = False
+    origin: str = ""  # if it is given: the first given buffer that has its address
     used_as_tensor: bool = False
     used_as_address: bool = False
 
@@ -36,6 +37,7 @@ class Script:
     def __init__(self) -> None:
         self.arithmetic = Arithmetic()
         self.buffers: list[Buffer] = []
+        self.origins: dict[int, str] = {}  # by address
         self.prologue: dict[str, None] = {}  # an ordered set of lines
         self.steps: list[str] = []
         self._constants: dict[str, Any] = {}

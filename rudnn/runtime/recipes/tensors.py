@@ -10,7 +10,7 @@ from rudnn.runtime.recipes.layouts import Layout
 from rudnn.runtime.recipes.script import Buffer, Script, varies
 from rudnn.runtime.recipes.symbols import UnrecordableError, simplest, spelled
 
-ALIGNMENT = 16  # all that a recipe knows of an address is its remainder by this
+ALIGNMENT = 16  # a recipe knows an address's remainder by this, and which arguments share it
 
 _NO_DATA = torch.empty(0, device="meta")
 _ORDERS = {torch.contiguous_format: None, torch.channels_last: (0, 2, 3, 1)}
@@ -59,8 +59,8 @@ class _Shape(tuple):
 
 
 class _Address:
-    def __init__(self, remainder: Any) -> None:
-        self._remainder = remainder
+    def __init__(self, remainder: Any, origin: str) -> None:
+        self._remainder, self._origin = remainder, origin
 
     def __mod__(self, divisor: int) -> Any:
         if ALIGNMENT % divisor:
@@ -68,7 +68,9 @@ class _Address:
         return self._remainder % divisor
 
     def __eq__(self, other: object) -> bool:
-        raise UnrecordableError("addresses are compared")
+        if not (isinstance(other, _Address) and self._origin and other._origin):
+            raise UnrecordableError("addresses are compared, and not those at which two arguments start")
+        return self._origin == other._origin
 
     __hash__ = None  # type: ignore[assignment]
     __bool__ = None
@@ -172,7 +174,9 @@ class View(Placeholder):
         return self._layout.is_contiguous()
 
     def data_ptr(self) -> Any:
-        return _Address(self._buffer.misalignment + self._layout.offset * self._dtype.itemsize)
+        buffer, offset = self._buffer, self._layout.offset
+        origin = "" if varies(offset) or offset else buffer.origin
+        return _Address(buffer.misalignment + offset * self._dtype.itemsize, origin)
 
     def __getitem__(self, index: Any) -> Any:
         index = index if isinstance(index, tuple) else (index,)

@@ -29,13 +29,19 @@ GOOD = {
     "prepare_mask": {"mask": ones(3, 5, dtype=torch.bool)},
 }
 RAGGED = {"q": ones(5, 4, 8), "cu_seqlens_q": integers(3)}
+E4M3 = torch.float8_e4m3fn
+FLOAT8 = {"q": ones(2, 4, 1, 8, dtype=torch.float16)} | dict.fromkeys(
+    ("k_cache", "v_cache"), ones(3, 16, 2, 8, dtype=E4M3)
+)
 BAD = [
     ("attention", {"q": [1.0]}, TypeError, "q must be a tensor, got list"),
     ("attention", {"q": ones(2, 4, 3, 8, dtype=torch.float64)}, TypeError, "q must be .*float16.*got torch.float64"),
     ("attention", {"v": ones(2, 2, 5, 6, dtype=torch.float16)}, TypeError, "v must be torch.float32, got"),
     ("attention", {"k": ones(2, 2, 5, 8).to("meta")}, ValueError, "k must be on cpu"),
     ("attention", {"q": ones(4, 3, 8)}, ValueError, r"q must have the shape \(B, H, L, D\), got \(4, 3, 8\)"),
-    ("attention", {"v": ones(2, 2, 5, 257)}, ValueError, "v's head size must be from 1 to 256, got 257"),
+    ("attention", {"v": ones(2, 2, 5, 513)}, ValueError, "v's head size must be from 1 to 512, got 513"),
+    ("attention", {"q": ones(2, 4, 3, 576)}, ValueError, "q's head size must be from 1 to 512, got 576"),
+    ("attention", {"k": ones(2, 2, 5, 8, dtype=E4M3)}, TypeError, "k must be torch.float32, got torch.float8"),
     ("attention", {"k": ones(2, 2, 5, 4)}, ValueError, "q and k must have the same head size, got 8 and 4"),
     ("attention", {"q": ones(2, 3, 3, 8)}, ValueError, "multiple of k's, got 3 and 2"),
     ("attention", {"q": ones(1, 4, 3, 8)}, ValueError, "same batch size"),
@@ -73,6 +79,23 @@ BAD = [
     ("paged_attention", RAGGED | {"alibi_slopes": ones(5, 4)}, ValueError, r"alibi_slopes .* or \(2, 4\)"),
     ("paged_attention", {"block_table": integers(3, 2)}, ValueError, "block_table must have the shape"),
     ("paged_attention", {"q": torch.ones(2, 4, 1, 8, requires_grad=True)}, ValueError, "forward only"),
+    ("paged_attention", {"k_cache": ones(3, 16, 2, 577)}, ValueError, "k_cache's head size must be from 1 to 576"),
+    ("paged_attention", {"v_cache": ones(3, 16, 2, 513)}, ValueError, "v_cache's head size must be from 1 to 512"),
+    (
+        "paged_attention",
+        {"k_scale": ones()},
+        ValueError,
+        "k_scale is for a float8 cache, and this one is torch.float32",
+    ),
+    ("paged_attention", FLOAT8 | {"q": ones(2, 4, 1, 8)}, TypeError, "q must be .* beside a float8 cache"),
+    ("paged_attention", FLOAT8 | {"q": ones(2, 4, 1, 8, dtype=E4M3)}, TypeError, "q must be .*, got torch.float8"),
+    ("paged_attention", FLOAT8 | {"v_cache": ones(3, 16, 2, 8).half()}, TypeError, "v_cache must be .*e4m3fn, got"),
+    ("paged_attention", {"k_cache": ones(3, 16, 2, 8, dtype=torch.uint8)}, TypeError, "k_cache must .*e5m2, got"),
+    ("paged_attention", FLOAT8 | {"k_scale": 0.5}, TypeError, "k_scale must be a tensor, got float"),
+    ("paged_attention", FLOAT8 | {"v_scale": ones().half()}, TypeError, "v_scale must be torch.float32"),
+    ("paged_attention", FLOAT8 | {"v_scale": ones(4)}, ValueError, r"v_scale must have the shape \(\) or \(2,\)"),
+    ("paged_attention", FLOAT8 | {"k_scale": ones().to("meta")}, ValueError, "k_scale must be on cpu"),
+    ("paged_attention", FLOAT8 | {"k_scale": torch.ones(2, requires_grad=True)}, ValueError, "k_scale requires a grad"),
     ("merge_attention", {"outputs": []}, ValueError, "at least one part"),
     ("merge_attention", {"lses": [ones(3)]}, ValueError, "same number of parts"),
     ("merge_attention", {"lses": [ones(4)] * 2}, ValueError, "lses must have the shape"),

@@ -133,7 +133,7 @@ def test_compiles_whole_for_any_size():
 REFUSALS = {
     "float64": (lambda: operands(dtype=torch.float64), TypeError, "float64"),
     "mixed types": (lambda: [*operands()[:2], operands()[2].half()], TypeError, "float16"),
-    "large heads": (lambda: operands((3, 257), (5, 257)), ValueError, "256"),
+    "large heads": (lambda: operands((3, 513), (5, 513)), ValueError, "512"),
     "not a tensor": (lambda: [None, *operands()[1:]], TypeError, "query must be a tensor, got NoneType"),
     "rank 1": (lambda: operands(key=(8,)), ValueError, r"key must have shape .* got \(8,\)"),
     "head sizes": (lambda: operands(key=(1, 2, 5, 4)), ValueError, "head size 8, got 4"),

@@ -11,7 +11,9 @@ pytestmark = pytest.mark.kernels
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(("head_size", "options"), [(64, {}), (128, {}), (128, {"softcap": 20.0}), (256, {})])
+@pytest.mark.parametrize(
+    ("head_size", "options"), [(64, {}), (128, {}), (128, {"softcap": 20.0}), (256, {}), (512, {})]
+)
 def test_forward_and_backward(target, head_size, options):
     generator = torch.Generator().manual_seed(0)
     q, k, v, grad_out = torch.randn(4, 1, 1, 135, head_size, generator=generator).bfloat16()

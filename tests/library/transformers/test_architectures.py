@@ -27,6 +27,10 @@ CONFIGS = {
     "llama": DECODER,
     "gemma2": {**DECODER, "sliding_window": 3, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 4},
     "gpt_oss": {**DECODER, "sliding_window": 3, "num_local_experts": 2, "num_experts_per_tok": 2},
+    # Its full-attention layers have heads of 512 channels, and no scale.
+    "gemma4_text": {**DECODER, "sliding_window": 3, "layer_types": ["sliding_attention", "full_attention"]}
+    | {"head_dim": 256, "num_attention_heads": 2, "num_key_value_heads": 1, "initializer_range": 0.05}
+    | {"global_head_dim": 512, "hidden_size_per_layer_input": 0},
     "t5": {"vocab_size": 32, "d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2, "dropout_rate": 0.0}
     | {"decoder_start_token_id": 0, "eos_token_id": None},
 }
@@ -52,13 +56,20 @@ def test_logits_and_gradients(kind, real, stock_and_rudnn, assert_same):
     assert_same(*stock_and_rudnn(build(kind), step))
 
 
-@pytest.mark.parametrize(("kind", "cache"), [("llama", "dynamic"), ("gemma2", "static"), ("gpt_oss", "dynamic")])
+@pytest.mark.parametrize(
+    ("kind", "cache"), [("llama", "dynamic"), ("gemma2", "static"), ("gpt_oss", "dynamic"), ("gemma4_text", "dynamic")]
+)
 def test_decoding(kind, cache, stock_and_rudnn, assert_same):
     def generate(model):
         options = {"cache_implementation": cache, "output_logits": True, "return_dict_in_generate": True}
         return dict(enumerate(model.generate(TOKENS[:1], max_new_tokens=3, do_sample=False, **options).logits))
 
     assert_same(*stock_and_rudnn(build(kind).eval(), generate))
+
+
+def test_gemma4_has_its_real_head_sizes():
+    sizes = [layer.self_attn.head_dim for layer in build("gemma4_text").model.layers]
+    assert sizes == [256, 512]
 
 
 def test_packed_documents_stay_apart(assert_same):

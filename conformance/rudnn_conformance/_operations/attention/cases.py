@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from rudnn_conformance._cases.layout import CONTIGUOUS
+from rudnn_conformance._cases.supports import LARGEST_VALUES
 from rudnn_conformance.suite import Case, Layout
 
 Shape = tuple[int, ...]
@@ -152,6 +153,19 @@ class PagedCase(OptionsCase):
     ragged: str = ""
     spare_tokens: int = 0  # after the last item's queries
     max_seqlen_q: int | None = None  # the hint; None is the true number
+    float8: str = ""  # the caches' format, "e4m3" or "e5m2"
+    # Or "one" for each cache, "k by head" or "v by head". For rudnn's function also "signed" and "none".
+    cache_scales: str = "by head"
+    cache_range: str = "full"  # or "subnormal", or V holds "every number"
+    latent: bool = False  # v_cache is a view of k_cache's first channels
+
+    @property
+    def width(self) -> int:
+        return min(super().width, LARGEST_VALUES)
+
+    @property
+    def is_latent(self) -> bool:
+        return self.latent and self.width <= self.head_size
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,8 +27,10 @@ def packed(trial: Trial, q: Tensor, k: Tensor, v: Tensor, *lengths: Any, **optio
 
 
 def paged(trial: Trial, q: Tensor, k: Tensor, v: Tensor, table: Tensor, lengths: Tensor, **options: Any) -> Any:
-    """As `flash_attn_with_kvcache`."""
+    """As `flash_attn_with_kvcache`. A float8 cache's scales go as FlashAttention 3 takes them."""
     keywords = _keywords(options, "return_softmax_lse")
+    for name in "kv" if "k_scale" in options else "":
+        keywords[f"{name}_descale"] = options[f"{name}_scale"].expand(len(q), k.shape[2]).contiguous()
     returned = trial.subject(_by_token(trial, q), k, v, cache_seqlens=lengths, block_table=table, **keywords)
     return _results(returned, options, out=_by_head)
 

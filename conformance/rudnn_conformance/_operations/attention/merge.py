@@ -31,6 +31,7 @@ def _strata(settings: RunSettings) -> Iterator[Stratum]:
         ("both gradients", both),
         ("many parts", replace(both, parts=131, rows=(3,), lses="rising")),
         ("both gradients beside +inf", replace(both, lses="some +inf")),
+        ("head size 512", replace(both, width=512)),
     ):
         yield Stratum(name, st.builds(replace, st.just(case), seed=strategies.seeds, dtype=dtypes))
 

@@ -24,6 +24,7 @@ def counted_workloads() -> list[Workload]:
     """Long enough for most tiles to be hidden, under the plans that an H100 would get."""
     attention = partial(Attention, batch=1, heads=1, length=1024, head_size=64, window=200)
     decode = partial(Decode, batch=1, length=2048, heads=8, key_heads=2)
+    latent = decode(length=512, heads=32, key_heads=1, head_size=576, latent=512, page_size=64)
     forward = [
         attention(pattern="causal"),
         attention(pattern="window"),
@@ -32,7 +33,7 @@ def counted_workloads() -> list[Workload]:
         attention(pattern="padded", option="mask"),
     ]
     backward = [dataclasses.replace(workload, backward=True) for workload in forward]
-    return [*forward, *backward, decode(), decode(page_size=16)]
+    return [*forward, *backward, decode(), decode(page_size=16), decode(page_size=16, float8="e4m3"), latent]
 
 
 def blank_series(workload: Workload) -> Series:
@@ -52,7 +53,8 @@ def count_work(workload: Workload) -> Series:
         cells = sum(_PRODUCTS_PER_TILE[name] * _cells_of_visible_tiles(visible, plan) for name, plan in plans.items())
         needed = 2 * cells * workload.heads * workload.head_size
     else:
-        caches = [tensor for name, tensor in tensors.inputs.items() if name in ("k", "v", "k_cache", "v_cache")]
+        stored = (tensor for name, tensor in tensors.inputs.items() if name in ("k", "v", "k_cache", "v_cache"))
+        caches = {tensor.data_ptr(): tensor for tensor in stored}.values()  # loads are counted by address
         unit, counted, needed = "bytes of K and V", sum(map(work.loaded_from, caches)), workload.bytes_moved or 0
     excess = counted / needed
     is_lean = 1 / _ALLOWED <= excess <= _ALLOWED

@@ -25,7 +25,7 @@ def faults_of(builds: Sequence[Build], held_as: Workload | None, may_spill: bool
     needs = [build.resources for build in builds]
     if held_as.allows_wide_loads and not any(each.count(WIDE_LOAD) for each in needs):
         faults[0].append(Failure("loads", "no kernel of the call has 16-byte or descriptor loads"))
-    if held_as.flops is not None:
+    if held_as.flops is not None and held_as.fills_warp_groups:
         if not any(each.count("HGMMA") for each in needs):
             faults[0].append(Failure("tensor cores", "no kernel of the call has HGMMA"))
         older = [position for position, each in enumerate(needs) if each.count("HMMA")]

@@ -14,7 +14,7 @@ from rudnn_conformance._performance.workloads.attention import Attention, Option
 from rudnn_conformance._performance.workloads.base import COPY, FLEX, SpeedTarget, Workload
 from rudnn_conformance._performance.workloads.layers import Conv2d, Linear, Softmax
 from rudnn_conformance._performance.workloads.peers import SDPA
-from rudnn_conformance._performance.workloads.serving import Decode, Merge, Varlen
+from rudnn_conformance._performance.workloads.serving import Decode, Merge, Ragged, Varlen
 
 _Item = TypeVar("_Item")
 _TOKENS = 16_384
@@ -23,6 +23,7 @@ _EVERY_PEER = (*SDPA, FLEX)
 _MASKS: tuple[Pattern, ...] = ("padded", "packed", "window")
 _OPTIONS: tuple[Option, ...] = ("softcap", "alibi", "sinks", "dropout")
 _DIRECTIONS = (False, True)
+_latent = partial(Decode, key_heads=1, head_size=576, latent=512, page_size=64, clock="graph")
 
 
 def benchmarks() -> list[Workload]:
@@ -51,6 +52,9 @@ def tiny_benchmarks() -> list[Workload]:
         attention(pattern="packed", option="prepared"),
         decode(),
         decode(page_size=16),
+        decode(page_size=16, float8="e4m3"),
+        _latent(batch=2, length=128, heads=16),
+        Ragged(batch=3, length=128, chunk=40, heads=4, key_heads=2, head_size=64),
         Merge(length=16, heads=2, head_size=64),
         attention(length=16, clock="host"),
     ]
@@ -72,6 +76,9 @@ def plan_probes() -> list[Workload]:
         _attention(4096, pattern="packed", option="mask", backward=True),
         _attention(4096, option="bias", backward=True),
         Decode(batch=8, length=8192, page_size=16),
+        *(Decode(batch=8, length=2048, page_size=16, float8=kind) for kind in ("e4m3", "e5m2")),
+        _latent(batch=8, length=2048, heads=128),
+        _attention(4096, 512, pattern="causal", backward=True),
         Varlen(length=_TOKENS, heads=16, head_size=128),
         Linear(rows=8, in_features=4096, out_features=4096),
         *(Softmax(rows=2**27 // length, length=length, backward=True) for length in (4096, 131_072)),
@@ -124,10 +131,13 @@ def _biased() -> Iterator[Workload]:
 def _decode() -> Iterator[Workload]:
     shapes = ((8, 32_768), (64, 4096), (1, 131_072), (8, 8192), (64, 16_384), (1, 32_768), (1, 4096))
     first_targets, goals = (SpeedTarget(0.7, (COPY,)),), (SpeedTarget(0.9, (COPY,)),)
-    for (batch, length), page_size in product(shapes, (0, 16)):
-        step = Decode(batch=batch, length=length, page_size=page_size, clock="graph")
+    decode = partial(Decode, clock="graph")
+    steps = [decode(batch=batch, length=length, page_size=size) for (batch, length), size in product(shapes, (0, 16))]
+    in_float8 = (replace(steps[1], float8=kind) for kind in ("e4m3", "e5m2"))
+    for step in (*steps[:2], *in_float8, _latent(batch=64, length=4096, heads=16), *steps[2:]):
         is_large = step.bytes_moved >= 2**28
         yield replace(step, first_targets=first_targets, goals=goals) if is_large else step
+    yield _latent(batch=64, length=4096, heads=128)  # its products take longer than its loads
 
 
 def _beside_torch(workload: Workload, first_ratio: float, goal: SpeedTarget = SpeedTarget(1, ("torch",))) -> Workload:  # noqa: B008
@@ -165,6 +175,8 @@ def _softmax() -> Iterator[Workload]:
 def _rest() -> Iterator[Workload]:
     yield Attention(batch=1, heads=4, length=128, head_size=64, pattern="causal", clock="host")
     yield from (Varlen(length=_TOKENS, heads=16, head_size=128, backward=backward) for backward in _DIRECTIONS)
+    yield Ragged(batch=64, length=4096, chunk=512)
+    yield from (_attention(4096, 512, pattern="causal", backward=backward) for backward in _DIRECTIONS)
     yield Merge(length=_TOKENS, heads=16, head_size=128)
     yield _attention(4096, pattern="window")
     for backward, option in product(_DIRECTIONS, _OPTIONS):

@@ -56,6 +56,10 @@ class Attention(Workload):
         return 4 * self.heads * cells * self.head_size * (2.5 if self.backward else 1)
 
     @property
+    def fills_warp_groups(self) -> bool:
+        return self.head_size <= 256 or not self.backward
+
+    @property
     def is_repeatable(self) -> bool:
         return self.option != "dropout"
 

@@ -82,6 +82,11 @@ class Workload(ABC):
         return 0
 
     @property
+    def fills_warp_groups(self) -> bool:
+        """Whether the registers can hold 64 rows of its results, as that instruction needs."""
+        return True
+
+    @property
     def allows_wide_loads(self) -> bool:
         """Whether the operands' rows are whole 16-byte vectors."""
         return True

@@ -15,6 +15,8 @@ from rudnn_conformance._performance.workloads.peers import flex, sdpa_backends
 from rudnn_conformance._performance.workloads.samples import Index, ends, spread, take
 from rudnn_reference import Ball
 
+_FLOAT8 = {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Decode(Workload):
@@ -26,14 +28,19 @@ class Decode(Workload):
     key_heads: int = 8
     head_size: int = 128
     page_size: int = 0  # 0 for a dense cache
+    float8: str = ""  # a paged cache's format
+    latent: int = 0  # if the values are the paged keys' first channels, how many
 
     def traits(self) -> list[str]:
-        return [f"paged{self.page_size}" if self.page_size else "dense", f"batch{self.batch}"]
+        storage = f"paged{self.page_size}" if self.page_size else "dense"
+        kinds = (storage, self.float8, self.latent and f"latent-heads{self.heads}", f"batch{self.batch}")
+        return [kind for kind in kinds if kind]
 
     @property
     def bytes_moved(self) -> int:
         """K and V, once."""
-        return 2 * self.batch * self.key_heads * self.length * self.head_size * self.dtype.itemsize
+        channels = self.batch * self.key_heads * self.length * self.head_size * (1 if self.latent else 2)
+        return channels * (1 if self.float8 else self.dtype.itemsize)
 
     def inputs(self, fill: Fill) -> Inputs:
         q = fill(self.batch, self.heads, 1, self.head_size)
@@ -41,10 +48,13 @@ class Decode(Workload):
             return {"q": q} | {name: fill(self.batch, self.key_heads, self.length, self.head_size) for name in "kv"}
         pages = self.batch * self.length // self.page_size
         scattered = torch.randperm(pages, dtype=torch.int32, generator=torch.Generator().manual_seed(0))
-        return {
+        shape, stored = (pages, self.page_size, self.key_heads, self.head_size), _FLOAT8.get(self.float8, self.dtype)
+        k_cache = fill(*shape).to(stored)
+        scales = torch.linspace(0.7, 1.3, self.key_heads, device=q.device)
+        return ({"k_scale": scales, "v_scale": 1 / scales} if self.float8 else {}) | {
             "q": q,
-            "k_cache": fill(pages, self.page_size, self.key_heads, self.head_size),
-            "v_cache": fill(pages, self.page_size, self.key_heads, self.head_size),
+            "k_cache": k_cache,
+            "v_cache": k_cache[..., : self.latent] if self.latent else fill(*shape).to(stored),
             "block_table": scattered.view(self.batch, -1).to(q.device),
             "key_lengths": torch.full((self.batch,), self.length, dtype=torch.int32, device=q.device),
         }
@@ -67,7 +77,56 @@ class Decode(Workload):
             return rudnn_reference.attention(q, *(take(inputs[name], (items, key_heads)) for name in "kv"))
         k_cache, v_cache = (take(inputs[name], (None, None, key_heads)) for name in ("k_cache", "v_cache"))
         table, lengths = (take(inputs[name], (items,)) for name in ("block_table", "key_lengths"))
-        return rudnn_reference.paged_attention(q, k_cache, v_cache, table, lengths)
+        scales: Inputs = {name: take(inputs[name], (key_heads,)) for name in ("k_scale", "v_scale") if name in inputs}
+        return rudnn_reference.paged_attention(q, k_cache, v_cache, table, lengths, **scales)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ragged(Workload):
+    """A server's step over a paged cache: the first item prefills a chunk of its prompt, and all others decode."""
+
+    suite = "paged_attention"
+
+    batch: int
+    length: int  # each item's keys
+    chunk: int
+    heads: int = 32
+    key_heads: int = 8
+    head_size: int = 128
+    page_size: int = 16
+
+    def traits(self) -> list[str]:
+        return ["ragged", f"chunk{self.chunk}", f"batch{self.batch}"]
+
+    @property
+    def _tokens(self) -> int:
+        return self.chunk + self.batch - 1
+
+    @property
+    def _decode(self) -> Decode:
+        sizes = ("batch", "length", "heads", "key_heads", "head_size", "page_size", "dtype")
+        return Decode(**{name: getattr(self, name) for name in sizes})
+
+    @property
+    def bytes_moved(self) -> int:
+        return self._decode.bytes_moved
+
+    def inputs(self, fill: Fill) -> Inputs:
+        q = fill(self._tokens, self.heads, self.head_size)
+        starts = torch.tensor([0, *range(self.chunk, self._tokens + 1)], dtype=torch.int32, device=q.device)
+        return self._decode.inputs(fill) | {"q": q, "cu_seqlens_q": starts, "max_seqlen_q": self.chunk, "causal": True}
+
+    def subject(self, inputs: Inputs) -> ForwardCall:
+        return partial(rudnn.paged_attention, **inputs)
+
+    def sample(self) -> dict[str, Index]:
+        return {"out": ([*range(self.chunk), self._tokens - 1], ends(self.heads))}
+
+    def model(self, inputs: Inputs, grad_out: Tensor | None) -> dict[str, Ball]:
+        q, starts = take(inputs["q"], self.sample()["out"]), torch.tensor([0, self.chunk, self.chunk + 1])
+        k, v = (take(inputs[name], (None, None, ends(self.key_heads))) for name in ("k_cache", "v_cache"))
+        table, lengths = (take(inputs[name], (ends(self.batch),)) for name in ("block_table", "key_lengths"))
+        return rudnn_reference.paged_attention(q, k, v, table, lengths, cu_seqlens_q=starts, causal=True)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -130,7 +130,7 @@ def drawn(shape, dtype=torch.float32, **offsets):
         ({}, Supports(features=["cross"]), "needs gqa, value_size, which the function does not declare"),
         ({}, Supports(head_sizes=[8]), "head size of 12"),
         ({"mask": normal(150, 1) > 0}, Supports(empty_rows=False), "no visible key"),
-        (drawn((1, 1, 2, 257)), None, "past rudnn's limit of 256"),
+        (drawn((1, 1, 2, 513)), None, "past rudnn's limit of 512"),
     ],
 )
 def test_a_call_that_the_function_does_not_take_is_refused(changes, supports, words, tensors, verdicts_on):

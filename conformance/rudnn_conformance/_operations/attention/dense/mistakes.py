@@ -32,6 +32,12 @@ def option_mistakes(call: Call, *, may_realign: bool = False) -> Iterator[Mistak
         other = "upper_left" if call.for_model["align"] == "lower_right" else "lower_right"
         advice = f" If that is intended, declare align={other!r}." if may_realign else ""
         yield f"The queries are aligned {other.replace('_', '-')}.{advice}", call.telling_model(align=other)
+    for name in ("k_scale", "v_scale"):
+        if (scale := call.options.get(name)) is not None:
+            yield f"{name} is ignored.", call.with_options(**{name: None})
+            yield f"The cache is divided by {name}, and not multiplied.", call.with_options(**{name: 1 / scale})
+            if scale.numel() > 1:
+                yield f"Every head takes the first one's {name}.", call.with_options(**{name: scale[0]})
     for family in (_scale, _serving, _lse):
         yield from family(call)
 

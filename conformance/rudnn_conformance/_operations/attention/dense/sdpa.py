@@ -230,5 +230,5 @@ SDPA = Operation(
     capture=CAPTURE,
     peers={"torch": functional.scaled_dot_product_attention, "torch math": math_backend},
     faults=FAULTS,
-    more_faults=(serving.DENSE,),
+    more_faults=(serving.DENSE, serving.LARGE_HEADS),
 )

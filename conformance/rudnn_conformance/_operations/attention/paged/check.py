@@ -19,6 +19,7 @@ from rudnn_conformance._operations.attention.cases import PagedCase
 from rudnn_conformance._operations.attention.dense.laws import LAWS
 from rudnn_conformance._operations.attention.dense.mistakes import option_mistakes
 from rudnn_conformance._operations.attention.faults import serving
+from rudnn_conformance._operations.attention.paged.caches import placed_caches, with_latent_values
 from rudnn_conformance._operations.attention.paged.strata import FEATURES, foreign_strata
 from rudnn_conformance._operations.attention.paged.valid_call import query_counts, valid_call
 from rudnn_conformance._operations.attention.strata.own import paged_specs
@@ -70,11 +71,12 @@ def _check_with_own_conventions(case: PagedCase, trial: Trial) -> None:
 
     query_axes = (case.heads, int(counts.sum())) if case.ragged else case.shape_of("bhq")
     shapes = options.operand_shapes(case, query_axes, (case.key_heads, len(unread)))
-    q, *dense = tensors.operands(case, values, shapes)
+    q, k, v = tensors.operands(case, values, shapes)
+    dense = with_latent_values(case, k, v)
     by_slot = (keyed[0].masked_fill(unread[:, None], math.nan).transpose(0, 1) for keyed in dense)
-    k, v = (keyed.unflatten(0, (page_count, -1)) for keyed in by_slot)
-    caches = trial.place("k_cache", k, case.k_layout), trial.place("v_cache", v, case.v_layout)
-    given = options.score_options(trial, case, values, usual_align="lower_right")
+    paged = [keyed.unflatten(0, (page_count, -1)) for keyed in by_slot]
+    k_cache, v_cache, scales = placed_caches(trial, case, values, paged, dense)
+    given = options.score_options(trial, case, values, usual_align="lower_right") | scales
     if case.ragged:
         q = functional.pad(q[0], (0, 0, 0, case.spare_tokens), value=math.nan).transpose(0, 1)
         starts = _query_starts(case, values, counts).to(lengths.dtype)
@@ -82,7 +84,7 @@ def _check_with_own_conventions(case: PagedCase, trial: Trial) -> None:
         given["max_seqlen_q"] = case.queries if case.max_seqlen_q is None else case.max_seqlen_q
     block_table = trial.place("block_table", table.to(lengths.dtype), case.small_layout)
     key_lengths = trial.place("key_lengths", lengths, case.small_layout)
-    arguments = (trial.place("q", q, case.q_layout), *caches, block_table, key_lengths)
+    arguments = (trial.place("q", q, case.q_layout), k_cache, v_cache, block_table, key_lengths)
     call = AttentionCall(trial.model, arguments, given, results=options.results_of(case))
     if case.ragged == "disordered":  # items overlap, so there is no right answer, but it must stay in bounds
         with runtime.watching(may_race=True):
@@ -130,4 +132,5 @@ PAGED = Operation(
     differentiable=False,
     signatures=("flash_attn",),
     faults=serving.PAGED,
+    more_faults=(serving.LATENT,),
 )

@@ -8,19 +8,31 @@ from itertools import chain, product
 from hypothesis import strategies as st
 
 from rudnn_conformance._cases.strategies import layouts_of_kind
-from rudnn_conformance._cases.supports import Supports
+from rudnn_conformance._cases.supports import LARGEST_VALUES, Supports
 from rudnn_conformance._operations.attention.cases import PagedCase
 from rudnn_conformance._operations.attention.strata import fitting
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled
 from rudnn_conformance._operations.attention.strata.declared import among, only_declared
-from rudnn_conformance._operations.attention.strata.fields import COUNTING, head_size_near, one
+from rudnn_conformance._operations.attention.strata.fields import COUNTING, HALF_TYPES, head_size_near, one
 from rudnn_conformance._operations.attention.strata.shapes import BY_TOKEN
 from rudnn_conformance._operations.attention.strata.stored import stored_specs
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
 from rudnn_conformance.suite import Layout, RunSettings, Stratum
 from rudnn_conformance.suite.strategies import between
 
-FEATURES = ("causal", "scale", "gqa", "value_size", "empty", "window", "softcap", "alibi", "sinks", "lse", "ragged")
+FEATURES: tuple[str, ...] = (
+    "causal",
+    "scale",
+    "gqa",
+    "value_size",
+    "empty",
+    "window",
+    "softcap",
+    "alibi",
+    "sinks",
+    "lse",
+)
+FEATURES += ("ragged", "float8_cache")
 
 _PAGE_SIZES = (16, 1, 32, 3, 8, 24, 64, 2, 48, 128, 256, 528)  # unless some are declared. Most strata take the first 6
 _RAGGED = StratumSpec("ragged", {"ragged": "uneven"}, ("ragged",))
@@ -32,7 +44,8 @@ def foreign_strata(settings: RunSettings) -> Iterator[Stratum]:
     settings = among(FEATURES, settings, inherent=("cross", "key_lengths"))
     settings = replace(settings, supports=replace(settings.supports, gradients=False, align="lower_right"))
     sizes = settings.supports.page_sizes or _PAGE_SIZES
-    either = chain(_page_specs(settings, sizes), stored_specs(settings, PagedCase, 4))
+    either = chain(_page_specs(settings, sizes), stored_specs(settings, PagedCase, 4), _float8_specs(settings))
+    either = chain(either, _latent_specs(settings))
     specs = chain(chain.from_iterable(map(_both_forms, either)), _ragged_specs(settings))
     if "ragged" in settings.supports.always:
         specs = chain([spec for spec in specs if "ragged" in spec.fields])
@@ -54,11 +67,20 @@ def _with_page_size(spec: StratumSpec, sizes: Sequence[int]) -> StratumSpec:
 
 def _valid(case: PagedCase, supports: Supports) -> PagedCase:
     case = fitting.with_whole_lengths(only_declared(case, supports), supports, vary=True)
-    case = fitting.with_constant_features(case, supports)
+    case = _latent_if_too_wide(fitting.with_constant_features(case, supports), supports)
     if case.queries > case.keys and not (case.empty_rows and supports.empty_rows):
         case = replace(case, queries=case.keys)
     page_size = min(supports.page_sizes or (case.page_size,), key=lambda size: abs(size - case.page_size))
     return settled(replace(case, align="lower_right", page_size=page_size, key_lengths=case.key_lengths or "last full"))
+
+
+def _latent_if_too_wide(case: PagedCase, supports: Supports) -> PagedCase:
+    """Such a cache has one key head, if the function takes grouped heads at all."""
+    if (size := max(case.head_size, case.value_size or 0)) <= LARGEST_VALUES:
+        return case
+    if "gqa" in supports.features:
+        case = replace(case, key_heads=1, group=case.heads)
+    return replace(case, head_size=size, value_size=LARGEST_VALUES, latent=True)
 
 
 def _page_specs(settings: RunSettings, sizes: Sequence[int]) -> Iterator[StratumSpec]:
@@ -119,3 +141,51 @@ def _ragged_specs(settings: RunSettings) -> Iterator[StratumSpec]:
         yield uneven | StratumSpec(f"{kind} q", small | {"q_layout": layouts_of_kind(3, kind)}, (kind,))
     fields = small | {"q_layout": Layout(huge=0)}
     yield replace(uneven, each_dtype=False) | StratumSpec("q past 2**31", fields, ("huge",))
+
+
+def _float8_specs(settings: RunSettings) -> Iterator[StratumSpec]:
+    step = {"batch": 2, "key_heads": 3, "group": one(2, 1), "queries": one(1, 3), "keys": between(40, 70)}
+    step |= {"head_size": head_size_near(settings, 64), "values": "identity", "causal": st.booleans()}
+    declared = settings.supports.head_sizes or (7, 16, 80, 128, 256)
+    sizes = sorted({*declared[:: 1 + len(declared) // 8], declared[-1]})
+    thin = {"batch": 1, "key_heads": 2, "head_size": head_size_near(settings, 16)}
+    # Where a scale belongs among the steps from a product to a score shows only beside those steps.
+    partners = (
+        StratumSpec("a scale", {"scale": one(0.6, 0.07)}, ("scale",)),
+        StratumSpec("softcap", {"softcap": 1.0}, ("softcap",)),
+        StratumSpec("ALiBi", {"alibi": "h"}, ("alibi",)),
+        StratumSpec("sinks", {"sinks": "heavy"}, ("sinks",)),
+        StratumSpec("the LSE", {"lse": "returned"}, ("lse",)),
+        StratumSpec("a window", {"window": (20, 0)}, ("window",)),
+        StratumSpec("grouped heads", {"group": one(2, 4)}, ("gqa",)),
+        *(StratumSpec(f"scales: {kind}", {"cache_scales": kind}) for kind in ("one", "k by head", "v by head")),
+        StratumSpec("strided scales", {"small_layout": Layout(step=2)}, ("strided",)),
+        StratumSpec("subnormals", {"cache_range": "subnormal", "scores": "channels", "values": "normal"}),
+        StratumSpec("every number", {"cache_range": "every number", "keys": 1, "queries": 1, "batch": 6}),
+        StratumSpec("steep scores", {"scores": "steep", "lse": "returned"}),
+        StratumSpec("many weights", thin | {"queries": between(30, 40), "scores": "gentle", "key_heads": 6}),
+        *(StratumSpec(f"scores: {scores}", {"scores": scores}) for scores in ("large q", "large k", "levels")),
+        *(StratumSpec(f"{values} values", {"values": values}) for values in ("tiny", "largest")),
+        StratumSpec("a long cache", thin | {"queries": 1, "keys": between(2100, 2300), "scores": "needle"}),
+        StratumSpec("a chunk of a prompt", thin | {"queries": between(66, 80), "keys": between(150, 200)}),
+        StratumSpec("overwritten", {"law": "overwrite"}),
+        *(StratumSpec(f"head size {size}", {"head_size": size, "key_heads": 2}) for size in sizes),
+        *(
+            StratumSpec(f"{kind} caches", dict.fromkeys(("k_layout", "v_layout"), layouts_of_kind(4, kind)), (kind,))
+            for kind in ("transposed", "sliced", "misaligned")
+        ),
+    )
+    for kind in ("e4m3", "e5m2"):
+        base = StratumSpec(f"{kind} caches", step | {"float8": kind}, ("float8_cache",), HALF_TYPES)
+        yield replace(base, each_dtype=True)
+        yield from (base | partner for partner in partners)
+
+
+def _latent_specs(settings: RunSettings) -> Iterator[StratumSpec]:
+    for size in settings.supports.head_sizes or ():
+        if size > LARGEST_VALUES:
+            fields = {"head_size": size, "batch": 2, "key_heads": 1, "queries": one(1, 2), "keys": between(70, 140)}
+            base = StratumSpec(f"latent keys of {size}", fields | {"scores": "normal", "causal": st.booleans()})
+            for heads in (16, 128):
+                yield replace(base, each_dtype=True) | StratumSpec(f"{heads} heads", {"group": heads})
+            yield base | StratumSpec("a long cache", {"group": 4, "batch": 1, "keys": between(2100, 2300)})

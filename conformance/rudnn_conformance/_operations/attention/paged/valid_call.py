@@ -12,6 +12,7 @@ from rudnn_conformance._cases.values import Values
 from rudnn_conformance._operations.attention import flash_attn, options, tensors
 from rudnn_conformance._operations.attention.calls import AttentionCall
 from rudnn_conformance._operations.attention.cases import PagedCase
+from rudnn_conformance._operations.attention.paged.caches import placed_caches, with_latent_values
 from rudnn_conformance._operations.attention.strata.fitting import rounded_up
 from rudnn_conformance.suite import Layout, Trial
 
@@ -28,6 +29,7 @@ class _PagedCall(AttentionCall):
             page_size_feature(k_cache.shape[1]): True,
             "gqa": k_cache.shape[2] < q.shape[1],
             "ragged": starts is not None,
+            "float8_cache": k_cache.itemsize == 1,
             "empty": (lengths == 0).any() or (starts is not None and (starts.diff() == 0).any()),
         }
 
@@ -43,21 +45,23 @@ def valid_call(trial: Trial, case: PagedCase, values: Values) -> AttentionCall:
     lengths = options.valid_key_lengths(trial, case, values, counts.clamp(min=1), case.page_size)
     shapes = options.operand_shapes(case, case.shape_of("bhq"), (case.batch, case.key_heads, case.keys))
     q, k, v = tensors.operands(replace(case, loud=False), values, shapes)
+    held = with_latent_values(case, k, v)
     table, page_count = _block_table(case, values)
-    k_cache, v_cache = _caches(case, values, (k, v), table, lengths, page_count)
+    caches = _caches(case, values, held, table, lengths, page_count)
+    k_cache, v_cache, scales = placed_caches(trial, case, values, caches, held)
     if case.pages == "shared":  # a common prefix, of whole pages
         shared = int(lengths.min()) // case.page_size
         table[:, :shared] = table[0, :shared].clone()
 
-    given = options.score_options(trial, case, values, usual_align="lower_right")
+    given = options.score_options(trial, case, values, usual_align="lower_right") | scales
     if case.ragged:
         q = torch.cat([q[item, :, case.queries - count :] for item, count in enumerate(counts.tolist())], 1)
         q, starts = q.transpose(0, 1), functional.pad(counts.cumsum(0), (1, 0)).int()
         given |= {"cu_seqlens_q": place("cu_seqlens_q", starts, case.small_layout), "max_seqlen_q": case.queries}
     arguments = (
         tensors.place_operand(trial, "q", q, case.q_layout, writable=case.law == "overwrite"),
-        place("k_cache", k_cache, case.k_layout),
-        place("v_cache", v_cache, case.v_layout),
+        k_cache,
+        v_cache,
         place("block_table", table.int(), case.small_layout),
         place("key_lengths", lengths, case.small_layout),
     )

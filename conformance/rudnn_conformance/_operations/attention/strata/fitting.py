@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from rudnn_conformance._cases.supports import Supports
-from rudnn_conformance._operations.attention.cases import AnyCase, AttentionCase
+from rudnn_conformance._operations.attention.cases import AnyCase, AttentionCase, PagedCase
 
 _MOST_SCORES = 2**21  # in a case whose lengths have grown, as long as it has items or heads to spare
 
@@ -29,6 +29,8 @@ def with_constant_features(case: AnyCase, supports: Supports) -> AnyCase:
         case = replace(case, scale=case.head_size**-0.5)
     if "bias" in always and not case.mask and not case.bias:
         case = replace(case, bias="normal")
+    if "float8_cache" in always and isinstance(case, PagedCase) and not case.float8:
+        case = replace(case, float8="e4m3")
     reach = max(case.queries, case.keys) + supports.length_multiple
     mild: dict[str, Any] = {"causal": True, "window": (reach, reach), "softcap": 50.0, "alibi": "h", "sinks": "normal"}
     mild |= {"lse": "returned", "ragged": "uneven"}

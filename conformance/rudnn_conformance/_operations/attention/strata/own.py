@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rudnn_conformance._cases.strategies import between, layouts, lengths, plans
 from rudnn_conformance._operations.attention.masks import PATTERNS
-from rudnn_conformance._operations.attention.strata.fields import ALONE, COUNTING, SAME, one
+from rudnn_conformance._operations.attention.strata.fields import ALONE, COUNTING, HALF_TYPES, SAME, one
 from rudnn_conformance._operations.attention.strata.shapes import BY_TOKEN
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
 from rudnn_conformance.suite import Layout
@@ -90,6 +90,11 @@ def option_specs() -> Iterator[StratumSpec]:
         yield StratumSpec(f"NaN {where}", cache | unseen | {"plan": plans(rows=(16,), cols=(16,), descriptors=(1,))})
         others = {"batch": 2, "key_lengths": "ragged", "softcap": 2.0, "bias": "normal", "mask_axes": "qk"}
         yield StratumSpec(f"NaN {where}, with other options", cache | unseen | others)
+    # Each case of a wide head compiles four or five slow kernels on a GPU, so there are few.
+    wide = ALONE | {"queries": between(65, 70), "keys": between(65, 70), "scores": "normal", "plan": ()}
+    yield StratumSpec("head size 512", wide | {"head_size": 512, "causal": True}, dtypes=HALF_TYPES)
+    fields = wide | _EVERY_OPTION | {"head_size": one(257, 320, 511), "value_size": one(None, 264, 64), "group": 2}
+    yield StratumSpec("wide heads, with every option", fields | {"queries": 20, "bias": "normal", "mask_axes": "qk"})
 
 
 def mask_tile_specs() -> Iterator[StratumSpec]:
@@ -138,6 +143,7 @@ def decode_specs() -> Iterator[StratumSpec]:
     yield StratumSpec("mixed", step | _SCORING | {"queries": between(1, 5), "key_lengths": one("", "ragged")}, count=2)
     fields = step | _BEHIND_WINDOW | {"queries": between(1, 3), "keys": between(74, 79)}
     yield StratumSpec("NaN behind the window", fields)
+    yield StratumSpec("head size 512", step | {"head_size": 512, "keys": between(257, 300), "group": 4, "plan": ()})
 
 
 def varlen_specs() -> Iterator[StratumSpec]:
@@ -166,6 +172,7 @@ def varlen_specs() -> Iterator[StratumSpec]:
     for where, unseen in _UNSEEN.items():
         fields = packed | unseen | {"batch": 2, "queries": between(3, 7), "keys": between(30, 31)}
         yield StratumSpec(f"NaN {where}", fields)
+    yield StratumSpec("head size 512", packed | {"head_size": 512, "batch": 2, "scores": "normal", "plan": ()})
 
 
 def paged_specs() -> Iterator[StratumSpec]:
@@ -201,6 +208,36 @@ def paged_specs() -> Iterator[StratumSpec]:
     for size in (1, 3, 24):
         yield StratumSpec(f"pages of {size}", step | {"page_size": size, "plan": st.one_of(st.just(()), _SPLITS)})
     yield from _ragged_paged_specs(step)
+    yield from _float8_specs(step | {"key_heads": 2, "group": 2, "keys": between(40, 70), "plan": ()})
+    yield from _latent_specs(step | {"latent": True, "scores": "normal", "values": "normal", "plan": ()})
+
+
+def _float8_specs(step: Fields) -> Iterator[StratumSpec]:
+    ragged = {"ragged": "uneven", "queries": between(3, 12), "page_size": one(1, 3, 24)}
+    for kind in ("e4m3", "e5m2"):
+        base = StratumSpec(f"{kind} caches", step | {"float8": kind, "head_size": 64}, dtypes=HALF_TYPES)
+        yield base  # the next two compile the same kernel, in each type
+        yield base | StratumSpec("subnormals", {"cache_range": "subnormal", "values": "normal"})
+        yield base | StratumSpec("every number", {"cache_range": "every number", "keys": 1, "batch": 3})
+        scales = {"cache_scales": one("signed", "one", "k by head", "v by head"), "small_layout": Layout(step=2)}
+        yield base | StratumSpec("ragged, with every option", ragged | _EVERY_OPTION | scales | {"plan": _SPLITS})
+    either = StratumSpec("float8 caches", step | {"float8": one("e4m3", "e5m2")}, dtypes=HALF_TYPES)
+    yield either | StratumSpec("signed scales", {"cache_scales": "signed", "keys": between(1025, 1100), "batch": 1})
+    placed = {f"{name}_layout": layouts(4, _DENSE_LAYOUTS) for name in "kv"} | {"head_size": one(24, 7, 40)}
+    yield either | StratumSpec("no scales, in any layout", placed | _BEHIND_WINDOW | {"cache_scales": "none"})
+    prompt = {"queries": between(65, 80), "keys": between(129, 150), "batch": 1, "group": 1}
+    yield either | StratumSpec("a chunk of a prompt", prompt | {"scores": one("steep", "large q", "large k")})
+
+
+def _latent_specs(step: Fields) -> Iterator[StratumSpec]:
+    latent = step | {"head_size": 576, "group": 16, "page_size": 64, "keys": between(257, 300)}
+    yield StratumSpec("a latent cache", latent)
+    fields = latent | _EVERY_OPTION | _BEHIND_WINDOW | {"ragged": "uneven", "queries": 3, "keys": between(70, 90)}
+    yield StratumSpec("a latent cache in float8, with every option", fields | {"float8": "e4m3"}, dtypes=HALF_TYPES)
+    small = {"head_size": one(48, 40, 33, 32), "value_size": one(32, 24), "key_heads": 2, "queries": between(1, 3)}
+    yield StratumSpec("a narrow latent cache", step | small | _BEHIND_WINDOW | {"plan": _SPLITS})
+    apart = {"latent": False, "head_size": one(576, 513, 530), "group": 2, "keys": between(40, 70)}
+    yield StratumSpec("keys past 512 channels, with values of their own", latent | apart)
 
 
 def _ragged_paged_specs(step: Fields) -> Iterator[StratumSpec]:

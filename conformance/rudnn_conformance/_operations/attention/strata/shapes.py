@@ -94,9 +94,12 @@ def size_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     for size in sorted({*sizes[:: 1 + len(sizes) // 32], sizes[-1]}):
         fields, common = short | {"head_size": size}, size in COMMON_HEAD_SIZES or len(sizes) < 9
         yield StratumSpec(f"head size {size}", fields, each_dtype=common, minor=size not in (1, 24, 80, 96, 128, 256))
-        if size in (64, 128, 256):  # each of these has tiles of its own
+        if size in (64, 128) or size >= 256:  # each of these has tiles of its own
             fields = {"head_size": size, "queries": SAME, "keys": between(130, 150), "causal": True, **ALONE}
             yield StratumSpec(f"head size {size} over several tiles", fields, minor=True)
+        if size > 256:  # such a head is often worked through in parts, and every channel must count
+            fields = {"head_size": size, "scores": "normal", "queries": between(1, 2), "keys": between(300, 340)}
+            yield StratumSpec(f"head size {size}, decoding", ALONE | fields | {"group": 4}, ("cross",), each_dtype=True)
     ordered = sorted(sizes)
     low, high = one(*ordered[: len(ordered) // 2 or 1]), one(*ordered[len(ordered) // 2 :])
     yield StratumSpec("narrow values", short | {"head_size": high, "value_size": low}, ("value_size",), each_dtype=True)

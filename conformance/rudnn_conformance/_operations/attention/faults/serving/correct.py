@@ -32,6 +32,10 @@ def packed(core: Core, q: Tensor, k: Tensor, v: Tensor, cu_q: Tensor, cu_k: Tens
 def paged(core: Core, q: Tensor, k: Tensor, v: Tensor, table: Tensor, lengths: Tensor, **options: Any) -> Any:
     """It reads every page in the table whole, and gives the slots past an item's length a weight of 0."""
     keys, values = (cache[table.long()].flatten(1, 2).transpose(1, 2) for cache in (k, v))
+    if "k_scale" in options:
+        held_in = q.dtype if core is CORES[EAGER] else torch.float32
+        keys = (keys.float() * options.pop("k_scale").view(-1, 1, 1)).to(held_in)
+        values = (values.float() * options.pop("v_scale").view(-1, 1, 1)).to(held_in)
     if "cu_seqlens_q" not in options:
         return dense(core, q, keys, values, lengths, is_causal=options.pop("causal", False), **options)
     del options["max_seqlen_q"]

@@ -11,6 +11,7 @@ from rudnn_conformance._judging.faults import CallState
 from rudnn_conformance._operations.shared.faults import positions
 
 _DEFAULTS = dict.fromkeys(("causal", "window", "scale", "softcap", "alibi_slopes", "sinks", "return_lse", "bias"))
+_DEFAULTS |= dict.fromkeys(("k_scale", "v_scale"))
 
 
 def dense(start: CallState, q: Tensor, k: Tensor, v: Tensor, key_lengths: Tensor | None = None, **options: Any) -> Any:
@@ -54,13 +55,23 @@ def paged(
     call.key = torch.arange(table.shape[1] * call.page_size, device=q.device)
     pages = call.at("table", table)[:, call.at("entry", call.key // call.page_size)].long()
     slots = call.at("slot", call.key % call.page_size)
-    keys = call.at("k", k)[pages, slots].float().transpose(1, 2)
-    values = call.at("v", v)[call.at("value pages", pages), slots].float().transpose(1, 2)
+    keys = _meant(call, "k", call.at("k", k)[pages, slots]).transpose(1, 2)
+    values = _meant(call, "v", call.at("v", v)[call.at("value pages", pages), slots]).transpose(1, 2)
     lengths = call.at("lengths", key_lengths)
     if cu_seqlens_q is None:
         return _finish(call, *_attend(call, call.read("q"), keys, values, lengths, call.slopes))
     items = [[keys[item, None], values[item, None]] for item in range(len(table))]
     return _finish(call, *_each_item(call, cu_seqlens_q, items, lengths))
+
+
+def _meant(call: CallState, name: str, stored: Tensor) -> Tensor:
+    """The float32 numbers that the slots of K's or V's cache stand for."""
+    if (scale := getattr(call, f"{name}_scale")) is None:
+        return stored.float()
+    call.stored = stored
+    return call.at(
+        f"scaled {name}", call.at(f"widened {name}", stored.float()) * call.at(f"{name}_scale", scale).view(-1, 1)
+    )
 
 
 def _begin(start: CallState, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> CallState:
@@ -92,7 +103,7 @@ def _attend(
     """On (B, H, L, D) in float32."""
     call.queries, call.keys, call.group = q.shape[2], k.shape[2], q.shape[1] // k.shape[1]
     k, v = (keyed.repeat_interleave(call.group, 1) for keyed in (k, v))
-    call.uncapped = scores = q @ k.mT * call.scale
+    call.uncapped = scores = call.at("queries", q) @ k.mT * call.at("scale", call.scale)
     call.row, call.col, call.lengths = positions(scores, -2), positions(scores, -1), lengths.view(-1, 1, 1, 1)
     call.position = call.at("position", call.row + call.lengths - call.queries)
     if call.softcap:
@@ -118,5 +129,5 @@ def _attend(
     call.shift = call.at("shift", every.detach().amax(-1, keepdim=True).nan_to_num(neginf=0.0))
     powers = (every - call.shift).exp()
     total = call.at("total", powers.sum(-1, keepdim=True))
-    out = call.at("out", powers[..., :-1] / total.masked_fill(total == 0, 1) @ v)
+    out = call.at("out", call.at("weights", powers[..., :-1]) / total.masked_fill(total == 0, 1) @ v)
     return out, call.at("lse", (call.shift + total.log()).detach())[..., 0]

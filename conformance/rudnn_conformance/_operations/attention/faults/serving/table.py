@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from rudnn_conformance._judging.faults import CallState, Fault
+from rudnn_conformance._judging.faults import PRECISION_KIND, CallState, Fault
 from rudnn_conformance._operations.shared import faults as common
 from rudnn_conformance._operations.shared.faults import positions, zero_from, zeroed
 
@@ -55,6 +55,32 @@ def _skipping_empty_items(item: int, call: CallState) -> int:
 
 def _is_ragged(call: CallState) -> bool:
     return call.cu_q is not None
+
+
+def _without_subnormals(numbers: Tensor, call: CallState) -> Tensor:
+    return numbers.where(numbers.abs() >= torch.finfo(call.stored.dtype).tiny, 0.0)
+
+
+def _by_query_head(scales: Tensor, call: CallState) -> Tensor:
+    return scales.view(-1)[positions(scales.view(-1), -1) * (call.q.shape[1] // call.k.shape[2]) % scales.numel()]
+
+
+def _scaled_after_cap(_: Tensor, call: CallState) -> Tensor:
+    scale = call.k_scale.expand(call.k.shape[2]).repeat_interleave(call.group).view(-1, 1, 1)
+    return scale * call.softcap * (call.uncapped / scale / call.softcap).tanh()
+
+
+def _in_half(numbers: Tensor, call: CallState) -> Tensor:
+    return numbers.to(call.dtype).float()
+
+
+def _in_e4m3(numbers: Tensor, _: CallState) -> Tensor:
+    unit = (numbers.abs().sum(-1, keepdim=True) / 448).clamp(min=1e-30)
+    return (numbers / unit).to(torch.float8_e4m3fn).float() * unit
+
+
+def _has_float8(call: CallState) -> bool:
+    return call.k_scale is not None
 
 
 # fmt: off
@@ -198,4 +224,41 @@ PAGED["pages"] = (
     Fault("the V cache is read as contiguous", "v", common.as_contiguous),
     Fault("page offsets of K wrap at 32 bits", "k", common.wrapping(-4)),
 )
+PAGED["float8 caches"] = (
+    Fault("k_scale is ignored", "k_scale", lambda scale, _: torch.ones_like(scale)),
+    Fault("V takes k_scale", "v_scale", lambda _, call: call.k_scale),
+    Fault("all heads take the first v_scale", "v_scale", lambda scale, _: scale.view(-1)[0]),
+    Fault("k_scale is read by query head", "k_scale", _by_query_head),
+    Fault("scales are read with a stride of 1", "v_scale", common.with_unit_stride, lambda call: call.v_scale.ndim),
+    Fault("the scales are cached by address", "k_scale", common.stale_at_its_address),
+    Fault("k_scale comes after the cap", "capped", _scaled_after_cap, _has_float8),
+    Fault("k_scale also scales the sinks", "sink scores", lambda sinks, call: sinks * call.k_scale.view(-1)[0],
+          _has_float8),
+    Fault("K's subnormals are flushed", "widened k", _without_subnormals),
+    Fault("V's subnormals are flushed", "widened v", _without_subnormals),
+    Fault("e5m2 is read as e4m3", "widened k", lambda _, call: call.stored.view(torch.float8_e4m3fn).float()),
+    Fault("e4m3's top binade is taken for infinity", "widened v",
+          lambda numbers, _: numbers.where(numbers.abs() < 256, numbers * INF),
+          lambda call: call.stored.dtype == torch.float8_e4m3fn),
+    Fault("q is rounded to float8", "queries", _in_e4m3, _has_float8),
+    Fault("the weights are rounded to float8", "weights", _in_e4m3, _has_float8),
+)
+PAGED[PRECISION_KIND] = (
+    Fault("the scaled keys are rounded to half precision", "scaled k", _in_half),
+    Fault("k_scale is rounded to half precision", "k_scale", _in_half),
+)
+LARGE_HEADS = {"large heads": (
+    Fault("channels past 256 are left out of the scores", "queries", zero_from(-1, 256)),
+    Fault("the output's channels past 256 repeat the first", "out", lambda out, _: out[..., positions(out, -1) % 256]),
+    Fault("the default scale is that of 256 channels", "scale", lambda scale, call: call.given_scale or 1 / 16),
+    Fault("dK's channels past 256 are lost", "dk", zero_from(-1, 256)),
+    Fault("a wide head's second tile of keys is skipped", "keep", lambda keep, call: keep & (call.col // 32 != 1)),
+)}
+LATENT = {"latent caches": (
+    Fault("the last 64 channels are left out of the scores", "queries", zero_from(-1, 512)),
+    Fault("the values are the last 512 channels", "v", lambda _, call: call.k[..., -512:]),
+    Fault("the default scale is the values'", "scale", lambda scale, call: call.given_scale or 512**-0.5),
+    Fault("the values are read as contiguous", "v", common.as_contiguous),
+    Fault("heads past 64 take the first ones' queries", "queries", lambda q, _: q[:, positions(q, -3).flatten() % 64]),
+)}
 # fmt: on
