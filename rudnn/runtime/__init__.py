@@ -12,8 +12,9 @@ from rudnn.runtime.descriptors import trips_driver
 from rudnn.runtime.driver import StandIn
 from rudnn.runtime.fitting import shrinks_to_fit
 from rudnn.runtime.internals import patched
-from rudnn.runtime.interpreter import checked_interpreter
-from rudnn.runtime.interpreter.masked_loads import SourceLine, zero_filling
+from rudnn.runtime.interpreter import checked_interpreter, tracing_nans
+from rudnn.runtime.interpreter.lines import SourceLine
+from rudnn.runtime.interpreter.masked_loads import zero_filling
 from rudnn.runtime.launch import launch
 from rudnn.runtime.offline import Build, compile_only
 from rudnn.runtime.plans import MAX_HEAD_SIZE, Plan, PlanChoice, forced_plan, planner, recorded_plans
@@ -61,6 +62,7 @@ __all__ = [
     "table_key",
     "table_path",
     "target_of",
+    "tracing_nans",
     "trips_driver",
     "watching",
     "without_host_reads",

@@ -20,6 +20,7 @@ from rudnn_conformance._check.results.tally import Tally
 from rudnn_conformance._check.search import Draw, Shrinker, search
 from rudnn_conformance._check.zero_fills import ZeroFills
 from rudnn_conformance._judging.configurations import Coverage
+from rudnn_conformance._judging.nan_origin import can_be_traced
 from rudnn_conformance._judging.verdict import OUT_OF_TIME, Mismatch, Verdict
 from rudnn_conformance.history import Accuracy, Peer
 
@@ -183,8 +184,16 @@ class Checker:
             shrinker.strip(min(time.monotonic() + _BRIEF_SHRINK_SECONDS, self._deadline))
         self._shrinking_seconds += time.monotonic() - started
         finding = self._with_hints(found, [*alike.values()][: [*alike].index(shrinker.simplest) + 1])
-        self._known.append(finding)
+        self._known.append(finding := self._with_nan_origin(finding))
         tally.add(Tally(findings=[finding]))
+
+    def _with_nan_origin(self, finding: Finding) -> Finding:
+        if not can_be_traced(finding.mismatch, finding.suite_run.settings):
+            return finding
+        again = self._judge(CaseRequest(finding.suite_run, finding.case, classify=False, explain=False, traced=True))
+        if not again.mismatch or again.mismatch.kind != finding.mismatch.kind:
+            return finding
+        return dataclasses.replace(finding, mismatch=_hinted(again.mismatch, finding.mismatch, finding.mismatch.hints))
 
     def _with_hints(self, found: Finding, steps: list[Finding]) -> Finding:
         """The last step of a shrink that still fits a mistake that `found` fits, if it fits any."""

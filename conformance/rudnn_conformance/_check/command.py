@@ -139,7 +139,7 @@ def _run_batches(job: CheckJob, settings: RunSettings, report: Report, recorder:
             saved_at = time.monotonic()
         advance(so_far.outcomes.total(), f"{so_far.outcomes['failed']} failed  {batch.suite.name}")
 
-    with terminal.progress(report.missed(), "cases") as advance, _hypothesis_in_scratch():
+    with terminal.progress(lambda: report.planned, "cases") as advance, _hypothesis_in_scratch():
         job.run(on_batch, afterwards=(batch for batch in report.added_batches() if not errors))
 
 

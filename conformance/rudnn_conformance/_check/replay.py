@@ -16,7 +16,6 @@ from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._reporting import terminal
 from rudnn_conformance._reporting.status import Status
 from rudnn_conformance._workers.pool import JobError, Worker
-from rudnn_conformance.history import printable
 
 
 def replay_case(
@@ -33,15 +32,15 @@ def replay_case(
     terminal.show(f"Replaying {suite_run.suite} on {suite_run.subject_name} ({where}, {settings.precision})")
     with closing(Worker()) as worker:
         try:
-            verdict = Isolated(worker, timeout).judge(CaseRequest(suite_run, case, scripted=script is not None))
+            request = CaseRequest(suite_run, case, scripted=script is not None, traced=True)
+            verdict = Isolated(worker, timeout).judge(request)
         except JobError as error:
             raise CannotRunError(f"this case describes no call that the suite can make: {error}") from error
     if verdict.mismatch:
         evidence = RunEvidence([Sighting.of(suite_run, case, verdict)])
         terminal.show(Status.FAILED.line(str(evidence.vetted(Finding(suite_run, case, verdict.mismatch)))))
         if script:
-            ending = write_script(script, suite_run, verdict)
-            terminal.show(f"Wrote {script}. Run here without rudnn, it ends with:\n  {printable(ending)}")
+            terminal.show(write_script(script, suite_run, case, verdict))
         return Status.FAILED
     if verdict.outcome != "passed":
         raise CannotRunError(f"the case was {verdict.outcome.replace('_', ' ')}: {verdict.reason}")

@@ -14,7 +14,9 @@ from rudnn_conformance._check.specs import load_operation, load_subject
 from rudnn_conformance._devices.choosing import kernels_on
 from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._judging.judge import judge
+from rudnn_conformance._judging.nan_origin import can_be_traced, traced
 from rudnn_conformance._judging.suite import Suite
+from rudnn_conformance._judging.trial import Trial
 from rudnn_conformance._judging.verdict import Verdict
 
 CAPTURED_PREFIX = "captured_"  # followed by an operation's key, this names its suite for tensors from a file
@@ -74,6 +76,7 @@ class CaseRequest:
     peer: str = ""  # judge this peer of the suite in place of the subject
     nan_filled: tuple[SourceLine, ...] = ()  # masked loads without `other` that get NaN in place of zeros
     scripted: bool = False  # also put a failure into a script
+    traced: bool = False  # also find the kernel line behind a NaN
 
 
 def judge_request(request: CaseRequest, suite: Suite, subject: Any, **options: Any) -> Verdict:
@@ -82,6 +85,9 @@ def judge_request(request: CaseRequest, suite: Suite, subject: Any, **options: A
         subject = suite.peers[request.peer]
         settings = dataclasses.replace(settings, device="cpu") if settings.emulated else settings
     options["nan_filled"] = request.nan_filled
-    if request.scripted:
-        options["trial_type"] = ScriptedTrial
-    return judge(suite, request.case, settings, subject, classify=request.classify, explain=request.explain, **options)
+    run = partial(judge, suite, request.case, subject=subject, classify=False, explain=False, **options)
+    trial_type = ScriptedTrial if request.scripted else Trial
+    verdict = run(settings, trial_type=trial_type, classify=request.classify, explain=request.explain)
+    if request.traced and verdict.mismatch and can_be_traced(verdict.mismatch, settings):
+        verdict.mismatch = traced(verdict.mismatch, settings, run)
+    return verdict

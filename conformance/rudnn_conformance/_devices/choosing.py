@@ -52,10 +52,14 @@ def describe(device: str) -> str:
 def kernels_on(settings: RunSettings, seed: int = 0) -> Iterator[Emulation]:
     """Send Triton's launches to the run's device. What this yields stays empty unless they are emulated.
 
-    Where that is not a GPU, someone else's code is shown a pretend one.
+    Where that is not a GPU, someone else's code is shown a pretend one, and its masked loads get zeros.
     """
     is_pretended = settings.foreign and settings.device != "cuda"
-    with _launches_on(settings, seed) as emulation, pretend_gpu() if is_pretended else nullcontext():
+    with (
+        _launches_on(settings, seed) as emulation,
+        pretend_gpu() if is_pretended else nullcontext(),
+        runtime.zero_filling() if is_pretended else nullcontext(),
+    ):
         yield emulation
 
 

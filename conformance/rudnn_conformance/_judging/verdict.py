@@ -50,6 +50,7 @@ class Mismatch:
     place: str = ""  # of a crash: the source line, which its symptom leaves out
     suspects: Suspects = Suspects()
     source: str = ""  # of a law: the result that `output` was worked out from, as a row's sum is
+    nan_origin: str = ""  # the kernel line that the worst element's NaN came from, where that was traced
 
     @property
     def kind(self) -> tuple[str, str, str]:

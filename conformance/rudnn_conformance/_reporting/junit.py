@@ -16,6 +16,7 @@ class Entry:
     error: str = ""  # why there is no verdict
     skipped: str | None = None  # why
     seconds: float | None = None
+    warnings: Sequence[str] = ()
 
 
 def write_junit(path: Path, entries: Sequence[Entry], *, nested: bool = False) -> None:
@@ -35,8 +36,14 @@ def write_junit(path: Path, entries: Sequence[Entry], *, nested: bool = False) -
         remarks += [("error", entry.error)] if entry.error else []
         remarks += [] if entry.skipped is None else [("skipped", entry.skipped)]
         for tag, text in remarks:
-            shown = "\n".join(map(printable, text.splitlines()))
-            ElementTree.SubElement(test, tag, message=shown).text = shown
+            ElementTree.SubElement(test, tag, message=_shown(text)).text = _shown(text)
+        if entry.warnings:
+            said = "\n".join(f"warning: {warning}" for warning in entry.warnings)
+            ElementTree.SubElement(test, "system-out").text = _shown(said)
     root = ElementTree.Element("testsuites") if nested else suite
     root.extend([suite] if nested else [])
     ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
+
+
+def _shown(text: str) -> str:
+    return "\n".join(map(printable, text.splitlines()))

@@ -28,15 +28,19 @@ def show(report: str) -> None:
 
 
 @contextmanager
-def progress(total: int, unit: str) -> Iterator[Callable[[int, str], None]]:
-    """Gives a function of (how many are done, a note). A bar on a terminal; elsewhere a line now and then."""
+def progress(total: int | Callable[[], int], unit: str) -> Iterator[Callable[[int, str], None]]:
+    """Gives a function of (how many are done, a note). A bar on a terminal; elsewhere a line now and then.
+
+    A `total` that grows is given as a function.
+    """
+    in_all = total if callable(total) else lambda: total
     console = Console(stderr=True)
     if console.is_terminal:
         note_column = TextColumn("{task.description}", markup=False)
         columns = (BarColumn(), MofNCompleteColumn(), TextColumn(unit), TimeElapsedColumn(), note_column)
         with Progress(*columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=2) as bar:
-            task = bar.add_task("", total=total)
-            yield lambda done, note: bar.update(task, completed=done, description=note)
+            task = bar.add_task("", total=in_all())
+            yield lambda done, note: bar.update(task, completed=done, total=in_all(), description=note)
         return
     logged = time.monotonic()
 
@@ -44,6 +48,6 @@ def progress(total: int, unit: str) -> Iterator[Callable[[int, str], None]]:
         nonlocal logged
         if time.monotonic() - logged >= _LOG_EVERY_SECONDS:
             logged = time.monotonic()
-            console.out(f"{done}/{total} {unit}  {note}", highlight=False)
+            console.out(f"{done}/{in_all()} {unit}  {note}", highlight=False)
 
     yield log

@@ -7,7 +7,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -17,6 +17,9 @@ from rudnn.runtime.driver import StandIn, driving
 from rudnn.runtime.internals import TRITON_LOCK, Patch, patched, private_names
 from rudnn.runtime.targets import target_of
 from rudnn.runtime.watch import Work, watching
+
+if TYPE_CHECKING:
+    from rudnn.runtime.interpreter.nans import NanTrace
 
 _checking = False
 
@@ -43,6 +46,17 @@ def checked_interpreter(*, whole_buffers: bool = False, end_programs: int | None
             if not torch.cuda.is_available():
                 stack.enter_context(driving(_Driver(target_of(torch.device("cpu")))))
         yield stack.enter_context(watching(whole_buffers=whole_buffers, end_programs=end_programs))
+
+
+@contextlib.contextmanager
+def tracing_nans() -> Iterator["NanTrace"]:
+    """Meanwhile each NaN that an interpreted kernel makes or loads remembers where. No other value changes."""
+    _executor()
+    from rudnn.runtime.interpreter.nans import NanTrace
+
+    trace = NanTrace()
+    with patched(trace.patches()):
+        yield trace
 
 
 class _Driver(StandIn):

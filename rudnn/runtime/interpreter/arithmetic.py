@@ -54,6 +54,10 @@ class FaithfulArithmetic(InterpreterBuilder):
             result.data = (bits - (np.abs(numbers(result)) > np.abs(numbers(src)))).view(result.data.dtype)
         return result
 
+    def create_computed(self, values: np.ndarray, kind: Any, *operands: TensorHandle) -> TensorHandle:
+        """For what is worked out elsewhere. A trace of NaNs needs to see the operands."""
+        return rounded(values, kind)
+
     def get_bf16(self, value: float) -> TensorHandle:
         return rounded(np.array([value]), tl.bfloat16)
 

@@ -14,7 +14,7 @@ from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter as stock
 
 from rudnn.runtime.internals import Patch
-from rudnn.runtime.interpreter.arithmetic import numbers, numpy_type, rounded
+from rudnn.runtime.interpreter.arithmetic import numbers, numpy_type
 from rudnn.runtime.interpreter.masked_loads import filling
 from rudnn.runtime.interpreter.memory import CheckedBuilder
 
@@ -71,9 +71,10 @@ def _elementwise_builtin(name: str, operation: str) -> Callable[..., Any]:
 BUILTINS = {"range": loop, "min": _elementwise_builtin("min", "minimum"), "max": _elementwise_builtin("max", "maximum")}
 
 
-def _as_tensor(values: Any, kind: Any) -> tl.tensor:
+def _as_tensor(values: Any, kind: Any, *operands: tl.tensor) -> tl.tensor:
     shape = list(np.shape(values))
-    return tl.tensor(rounded(np.atleast_1d(values), kind), tl.block_type(kind, shape) if shape else kind)
+    handle = builder.create_computed(np.atleast_1d(values), kind, *(operand.handle for operand in operands))
+    return tl.tensor(handle, tl.block_type(kind, shape) if shape else kind)
 
 
 def _libdevice_function(function: Callable[..., torch.Tensor]) -> Callable[..., tl.tensor]:
@@ -81,7 +82,8 @@ def _libdevice_function(function: Callable[..., torch.Tensor]) -> Callable[..., 
         tensors = [as_value(operand) for operand in operands]
         result = function(*(torch.tensor(numbers(tensor.handle), dtype=torch.float64) for tensor in tensors)).numpy()
         is_block = any(tensor.type.is_block() for tensor in tensors)
-        return _as_tensor(result if is_block else result[0], tl.int1 if result.dtype == bool else tensors[0].dtype)
+        kind = tl.int1 if result.dtype == bool else tensors[0].dtype
+        return _as_tensor(result if is_block else result[0], kind, *tensors)
 
     return call
 
@@ -91,7 +93,7 @@ def _reduce(values: Any, axis: Any, combine_fn: Any, keep_dims: Any = False, **_
     known: dict[str, Any] = {"_sum_combine": np.add, "_elementwise_max": np.fmax, "_elementwise_min": np.fmin}
     if combine_fn.fn.__module__ == tl.standard.__name__ and combine_fn.fn.__name__ in known:
         result = known[combine_fn.fn.__name__].reduce(numbers(values.handle), axis, keepdims=bool(keep_dims))
-        return _as_tensor(result, values.dtype)
+        return _as_tensor(result, values.dtype, values)
     return stock.ReduceOps(axis, combine_fn, keep_dims).apply(values)
 
 

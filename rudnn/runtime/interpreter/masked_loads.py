@@ -5,11 +5,9 @@ Triton calls those cells undefined, so here they are NaN. But compiled code give
 
 import contextlib
 import math
-import sys
 from collections.abc import Collection, Iterator
-from types import FrameType
 
-SourceLine = tuple[str, int]
+from rudnn.runtime.interpreter.lines import SourceLine, kernel_frame, line_of, package_of
 
 _fillings: list[tuple[Collection[SourceLine], set[SourceLine]]] = []
 
@@ -28,15 +26,9 @@ def filling() -> float:
     """For the load that is being interpreted."""
     if not _fillings:
         return math.nan
-    frame = sys._getframe()
-    while frame.f_back and (not frame.f_code.co_name.startswith("interpreted_") or _package_of(frame) == "triton"):
-        frame = frame.f_back
-    (but, filled), line = _fillings[-1], (frame.f_code.co_filename, frame.f_lineno)
-    if line in but or _package_of(frame) == "rudnn":
+    frame = kernel_frame()
+    (but, filled), line = _fillings[-1], line_of(frame)
+    if line in but or package_of(frame) == "rudnn":
         return math.nan
     filled.add(line)
     return 0.0
-
-
-def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]

@@ -12,6 +12,7 @@ from rudnn_conformance._check.checker import Checker
 from rudnn_conformance._check.known.describing import entries_for
 from rudnn_conformance._check.known.entries import Known, RunIdentity
 from rudnn_conformance._check.known.file import add_known, read_known
+from rudnn_conformance._check.names import look_up
 from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._check.results.report import Report
 from rudnn_conformance._errors import CannotRunError
@@ -177,6 +178,7 @@ def test_the_command_as_a_gate(rudnn, softmax_file, records, folder):
     assert result.exit_code == 0, result.output
     assert "PASSED" not in result.stdout
     assert re.search(r"known.toml, entry 1: softmax fails the exception check on call; cases: [1-9]", result.stdout)
+    assert look_up(re.search(r"; name: (\S+)", result.stdout)[1], folder / "gate")
     junit = ElementTree.parse(folder / "junit.xml")
     assert {skip.text.split(":")[0] for skip in junit.findall(".//skipped")} >= {"known failure", "KNOWN FAILURES ONLY"}
     assert not junit.findall(".//failure") + junit.findall(".//error")

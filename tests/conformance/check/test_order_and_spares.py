@@ -61,6 +61,7 @@ def test_a_refused_case_is_replaced_and_still_counted(toy_suite):
     assert not report.missed()
     assert len(drawn) - refused // 2 < report.total().checked <= len(drawn)
     assert report.total().outcomes["unsupported"] >= refused
+    assert report.planned == report.total().outcomes.total()  # what the progress counts up to
     first, sent = sent, []
     run_suite(toy_suite, FOREIGN, even_only)
     assert sent == first

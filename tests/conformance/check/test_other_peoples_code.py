@@ -1,6 +1,7 @@
 """Whole runs of code that was written for a GPU: its imports, its masked loads, and what this machine lacks."""
 
 import dataclasses
+from xml.etree import ElementTree
 
 import pytest
 import torch
@@ -11,7 +12,10 @@ from rudnn_conformance import _operations
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._check.functions import run_suite
+from rudnn_conformance._check.requests import SuiteRun
+from rudnn_conformance._check.results.junit import entries_of
 from rudnn_conformance._judging.judge import judge
+from rudnn_conformance._reporting.junit import write_junit
 
 FOREIGN = RunSettings(foreign=True, precision="relaxed")
 SOFTMAX = _operations.named("softmax")
@@ -26,6 +30,15 @@ assert torch.cuda.get_device_capability() == (9, 0)
 def softmax(x, dim):
     assert x.is_cuda and x.device.type == DEVICE.type
     return (x.to(CUDA) + ZERO).softmax(dim).to(DEVICE)
+"""
+ON_IMPORT = """import torch, triton, triton.language as tl
+
+@triton.jit
+def add_up(x):
+    tl.store(x, tl.sum(tl.load(x + tl.arange(0, 4), tl.arange(0, 4) < 3)))
+
+add_up[(1,)](ones := torch.ones(3, device="cuda"))
+total = ones[0].item
 """
 NARROW = "--dtypes float32 --features none --layouts contiguous --no-gradients --device cpu"
 
@@ -95,11 +108,21 @@ def softmax_by(filled_by_hand):
     return softmax
 
 
-def test_a_result_that_depends_on_a_masked_load_passes_with_one_warning():
+def test_a_result_that_depends_on_a_masked_load_passes_with_one_warning(tmp_path):
     report = run_suite(ROWS, FOREIGN, softmax_by(filled_by_hand=False))
     assert report.passed
     assert str(report).count("warning:") == 1
     assert "\n    summed = tl.load(" in str(report)
+    (series,) = report.all_series()
+    assert "summed = tl.load(" in series.notes["warnings"]
+    write_junit(tmp_path / "junit.xml", entries_of(report, [], []))
+    (remark,) = ElementTree.parse(tmp_path / "junit.xml").findall(".//system-out")
+    assert remark.text.startswith("warning: a result depends") and "summed = tl.load(" in remark.text
+
+
+def test_a_kernel_that_is_launched_on_import_gets_zeros_too(folder):
+    (folder / "on_import.py").write_text(ON_IMPORT)
+    assert SuiteRun("softmax", FOREIGN, "on_import.py:total", str(folder)).load_subject()() == 3
 
 
 def test_masked_loads_that_reach_no_result_get_no_warning():

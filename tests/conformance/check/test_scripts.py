@@ -1,5 +1,6 @@
 """`rudnn replay --script`, and replaying by name."""
 
+import functools
 import json
 import os
 import re
@@ -10,7 +11,7 @@ import sys
 import pytest
 import torch
 
-from rudnn_conformance import _operations
+from rudnn_conformance import Supports, _operations
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._check.case_file import document
@@ -20,6 +21,7 @@ from rudnn_conformance._check.script import writing
 from rudnn_conformance._check.script.recording import ScriptedTrial
 from rudnn_conformance._devices.conditions import torch_conditions
 from rudnn_conformance._judging.judge import judge
+from rudnn_conformance._operations.attention.faults.serving import correct
 from rudnn_conformance.history import Failure, Recorder, Series, start_run
 from rudnn_conformance.suite import Case, Operation
 from rudnn_reference import Ball
@@ -46,8 +48,8 @@ def case_file(folder, spec="kernel.py:attention", **fields):
 def scripted(folder, monkeypatch):
     """The verdict on a case, and a function that runs its script on any function, here, and returns how it exits."""
 
-    def record(suite, case, subject):
-        verdict = judge(suite, case, FOREIGN, subject, trial_type=ScriptedTrial)
+    def record(suite, case, subject, settings=FOREIGN):
+        verdict = judge(suite, case, settings, subject, trial_type=ScriptedTrial)
 
         def run(function):
             monkeypatch.setattr(sys, "scripted_function", function, raising=False)
@@ -108,6 +110,47 @@ def test_a_script_makes_the_same_inputs(scripted, fields):
     assert "elements are wrong" in run(wrong)
     assert calls[0] == calls[1]
     assert run(SDPA.peers["torch math"]) is None
+
+
+def doubled(tensor):
+    """In its gradient only."""
+    return 2 * tensor - tensor.detach()
+
+
+@pytest.mark.parametrize("fields", [{}, {"aliased": True}, {"k_layout": Layout(gaps=(1, 1, 1, 16)), "key_heads": 3}])
+def test_a_script_shows_a_gradient_under_flash_attentions_signature(scripted, fields):
+    def right(q, k, v):
+        return SDPA.peers["torch math"](*(one.transpose(1, 2) for one in (q, k, v))).transpose(1, 2)
+
+    def wrong(q, k, v):
+        return right(q, doubled(k), v)
+
+    settings = RunSettings(foreign=True, supports=Supports().with_signature("flash_attn"))
+    case = SDPA.case_type(**{"key_heads": 2, "queries": 3, "keys": 3, "gradients": ("q", "k", "v")} | fields)
+    verdict, run = scripted(SDPA, case, wrong, settings)
+    assert run(wrong).split(":")[0] == verdict.mismatch.message.split(":")[0]
+    assert verdict.mismatch.output == "dk"
+    assert run(right) is None
+
+
+@pytest.mark.parametrize(
+    ("key", "form", "fields", "change"),
+    [
+        ("varlen_attention", correct.packed, {"causal": True, "align": "lower_right"}, torch.neg),
+        ("varlen_attention", correct.packed, {"gradients": ("q", "k", "v")}, doubled),
+        ("paged_attention", correct.paged, {"page_size": 4, "lse": True}, torch.neg),
+        ("paged_attention", correct.paged, {"page_size": 4, "ragged": "uneven"}, torch.neg),
+    ],
+)
+def test_a_script_shows_a_failure_of_packed_or_paged_attention(scripted, key, form, fields, change):
+    right, operation = functools.partial(form, correct.CORES["in float64"]), _operations.operation(key)
+
+    def wrong(q, *arguments, **options):
+        return right(change(q), *arguments, **options)
+
+    verdict, run = scripted(operation, operation.case_type(batch=3, queries=4, keys=9, **fields), wrong)
+    assert run(wrong).split(":")[0] == verdict.mismatch.message.split(":")[0]
+    assert run(right) is None
 
 
 def outside_operation(**options):
@@ -176,12 +219,24 @@ def test_no_script_means_exit_status_2(rudnn, folder, fields, script, words):
 
 def test_a_script_that_would_pass_is_not_written(rudnn, folder):
     case = case_file(folder, "only_under_rudnn.py:attention")
-    source = "import sys\nattention = lambda q, k, v: v * (1 + ('rudnn_conformance' in sys.modules))\n"
+    source = "import torch\nattention = lambda q, k, v: v * (1 + torch.empty(4096).isnan().all())\n"
     (folder / "only_under_rudnn.py").write_text(source)
     result = rudnn(f"replay {case} --device cpu --script bug.py")
     assert result.exit_code == 2
     assert "passes when it is made alone" in result.output
     assert not (folder / "bug.py").exists()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the script would run on the GPU")
+@pytest.mark.parametrize("body", ["assert q.is_cuda\n    return 2 * v", "return 2 * v if q.is_cuda else v"])
+def test_a_script_that_needs_a_gpu_says_so_and_is_tried_on_the_pretend_one(rudnn, folder, body):
+    (folder / "for_gpu.py").write_text(f"def attention(q, k, v):\n    {body}\n")
+    result = rudnn(f"replay {case_file(folder, 'for_gpu.py:attention')} --device cpu --script bug.py")
+    assert result.exit_code == 1, result.output
+    assert re.search(r"It needs a GPU.*\n  out\[.*elements are wrong", result.stdout)
+    assert "# This needs torch, the function and a GPU." in (folder / "bug.py").read_text()
+    with pytest.raises(SystemExit, match="2"):
+        runpy.run_path("bug.py")
 
 
 def test_a_failure_replays_by_its_name(rudnn, softmax_file, folder):

@@ -1,7 +1,7 @@
 """Known failures, and which failing cases they accept."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -127,10 +127,14 @@ class Known:
         reason = f" ({entry.reason})" if entry.reason else ""
         return f"{self.title(entry)}: {entry.scope.suite} fails the {check} check on {result}{reason}"
 
-    def paragraphs(self, accepted: Counter[KnownFailure]) -> list[str]:
-        """For the report. `accepted` counts each entry's cases."""
+    def paragraphs(self, accepted: Counter[KnownFailure], names: Mapping[KnownFailure, str]) -> list[str]:
+        """For the report. `accepted` counts each entry's cases, and `names` has the name of one to replay."""
+        standing = [
+            f"{self.summary(one)}; cases: {accepted[one]}" + (f"; name: {names[one]}" if one in names else "")
+            for one in self._standing
+        ]
         groups = {
-            "Known failures, accepted:": [f"{self.summary(one)}; cases: {accepted[one]}" for one in self._standing],
+            "Known failures, accepted:": standing,
             "Known failures that have gone. Their own cases pass, so delete them:": [*map(self.summary, self._gone)],
             "Known failures that were not used:": [f"{self.title(one)}: {why}" for one, why in self._unused.items()],
         }

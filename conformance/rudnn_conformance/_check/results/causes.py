@@ -53,6 +53,8 @@ class RunEvidence:
             return mistake == others_mistake
         if mistake in other.mismatch.suspects.harmful or self.vetted(known).explains(self.vetted(other)):
             return True
+        if known.mismatch.nan_origin and known.mismatch.nan_origin == other.mismatch.nan_origin:
+            return True
         if mistake in other.mismatch.suspects.tried:
             return False
         return self._shows_in_statistics(known, other) or self._shared_facts_suffice(known, other, all_known)

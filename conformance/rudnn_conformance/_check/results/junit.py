@@ -33,7 +33,9 @@ def _entry(name: str, tally: Tally, findings: Sequence[Finding], known: Known) -
     skipped = tally.why_unchecked if is_skipped else None
     if tally.accepted and not findings:  # as pytest shows an expected failure
         skipped = "\n".join(f"known failure: {known.summary(entry)}" for entry in tally.accepted)
-    return Entry(_GROUP, _test_name(name), failures, skipped=skipped, seconds=tally.seconds)
+    return Entry(
+        _GROUP, _test_name(name), failures, skipped=skipped, seconds=tally.seconds, warnings=sorted(tally.warnings)
+    )
 
 
 def _test_name(batch: str) -> str:

@@ -8,6 +8,7 @@ from rudnn_conformance._cases.features import expected_features
 from rudnn_conformance._cases.supports import DTYPE_NAMES
 from rudnn_conformance._check.batches import Batch, SeriesKey
 from rudnn_conformance._check.known.entries import Known, KnownFailure
+from rudnn_conformance._check.names import name_of
 from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._check.results.causes import Causes
 from rudnn_conformance._check.results.findings import Finding
@@ -72,6 +73,11 @@ class Report:
                 yield dataclasses.replace(batch, draws=(draw,), first_number=offer.number, label=purpose)
 
     @property
+    def planned(self) -> int:
+        """How many cases the run has, with those added so far in place of declined ones or for autotuners."""
+        return self._planned.total()
+
+    @property
     def passed(self) -> bool:
         """Nothing failed, the run came to its end, and something was checked, with all that was declared explicitly."""
         return self.status is Status.PASSED and not self.known.stands
@@ -126,6 +132,7 @@ class Report:
         if tally.checked and not key.tracked_case:
             remarks = {"never checked": self._never_checked(key.suite), "autotune": tally.coverage.summaries()}
             notes |= {name: ", ".join(words) for name, words in remarks.items() if words}
+        notes |= {"warnings": "\n".join(sorted(tally.warnings))} if tally.warnings else {}
         if tally.checked and not missed and (unmet := self._unmet(key.suite)):
             reasons.insert(0, f"declared but never checked: {', '.join(unmet)}")
         reasons += [f"for {name}, {TOO_WIDE}" for name in self._too_wide(key)]
@@ -148,7 +155,7 @@ class Report:
             worst_share=None if key.tracked_case else tally.worst_ratio,
             accuracy=tally.accuracy,
             peers=tally.peers,
-            failures=(*(one.as_failure() for one in self.failures_in(tally)), *self._known_failures(tally)),
+            failures=(*(one.as_failure() for one in self.failures_in(tally)), *self._known_failures(tally).values()),
             strata=dict(sorted(tally.strata.items())),
             figures=figures,
             notes=notes,
@@ -188,7 +195,8 @@ class Report:
         """What goes under the table: the failures, what was left out, and the verdict."""
         total, failures = self.total(), self.failures
         parts = [f"{number}. {finding}" for number, finding in enumerate(failures, 1)]
-        parts += self.known.paragraphs(total.accepted)
+        names = {entry: name_of(failure) for entry, failure in self._known_failures(total).items()}
+        parts += self.known.paragraphs(total.accepted, names)
         left_out = [
             f"{_cases(count)} {outcome.replace('_', ' ')}: {why}"
             for (outcome, why), count in total.reasons.most_common()
@@ -216,7 +224,7 @@ class Report:
 
     __repr__ = __str__  # so that a prompt or a notebook shows it
 
-    def _known_failures(self, tally: Tally) -> Iterable[Failure]:
+    def _known_failures(self, tally: Tally) -> dict[KnownFailure, Failure]:
         """One for each entry: the first case that it accepted."""
         failures: dict[KnownFailure, Failure] = {}
         for one in tally.sightings:
@@ -224,7 +232,7 @@ class Report:
                 failure = one.finding.as_failure()
                 message = f"Known failure ({self.known.title(entry)}): {failure.message}"
                 failures[entry] = dataclasses.replace(failure, message=message)
-        return failures.values()
+        return failures
 
     def _causes(self) -> Causes:
         if self._grouped is None:

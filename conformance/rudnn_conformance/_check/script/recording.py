@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,6 +30,11 @@ class _Noted:
     obstacle: str = ""
 
 
+class _Argument(NamedTuple):
+    name: str
+    turned_back: str  # what gives a tensor of its shape the axes of the check's own tensor
+
+
 class ScriptedTrial(Trial):
     def __post_init__(self) -> None:
         self._noted: list[_Noted] = []
@@ -41,8 +46,9 @@ class ScriptedTrial(Trial):
     def gradients(self, results: Any, upstream: Any, inputs: Mapping[str, Tensor], **options: Any) -> dict[str, Tensor]:
         noted = next((one for one in reversed(self._noted) if _note_backward(one, results, upstream, inputs)), None)
         found = super().gradients(results, upstream, inputs, **options)
-        if noted:
-            noted.results |= {f"gradients[{number}]": one for number, one in enumerate(found.values())}
+        for number, (leaf, gradient) in enumerate(zip(inputs.values(), found.values(), strict=False)):
+            if noted and (argument := _argument_for(noted, leaf)):
+                noted.results[f"gradients[{number}]{argument.turned_back}"] = gradient
         return found
 
     def bounded(self, got: Mapping[str, Any], model: Model, **options: Any) -> None:
@@ -119,8 +125,8 @@ class ScriptedTrial(Trial):
 def _note_backward(noted: _Noted, results: Any, upstream: Any, inputs: Mapping[str, Tensor]) -> bool:
     """False unless these are the call's own results and arguments. The script then has only the forward pass."""
     outputs = [_expression(noted, one) or "" for one in ([results] if isinstance(results, Tensor) else results)]
-    leaves = [noted.source.expression_of(one) or "" for one in inputs.values()]
-    if not all([*outputs, *leaves]):
+    leaves = [argument.name for one in inputs.values() if (argument := _argument_for(noted, one))]
+    if not all(outputs) or len(leaves) < len(inputs):
         return False
     try:
         arriving = noted.source.spell(upstream)
@@ -131,6 +137,16 @@ def _note_backward(noted: _Noted, results: Any, upstream: Any, inputs: Mapping[s
     return True
 
 
+def _argument_for(noted: _Noted, leaf: Tensor) -> _Argument | None:
+    """The leaf itself, or else its view with the axes in another order, as another signature takes it."""
+    if name := noted.source.expression_of(leaf):
+        return _Argument(name, "")
+    for name, argument in noted.source.tensors.items():
+        if argument._base is leaf and (permutation := _permutation(argument, leaf)) is not None:
+            return _Argument(name, permutation)
+    return None
+
+
 def _expression(noted: _Noted, tensor: Any) -> str | None:
     """For a result of the call, or for such a result with its axes in another order."""
     if not isinstance(tensor, Tensor):
@@ -138,15 +154,22 @@ def _expression(noted: _Noted, tensor: Any) -> str | None:
     if same := next((spelt for spelt, result in reversed(noted.results.items()) if result is tensor), None):
         return same
     for spelt, result in reversed(noted.results.items()):
-        if (result.data_ptr(), result.dtype, result.ndim) != (tensor.data_ptr(), tensor.dtype, tensor.ndim):
-            continue
-        axes = list(zip(result.shape, result.stride(), strict=True))
-        order: list[int] = []
-        for axis in zip(tensor.shape, tensor.stride(), strict=True):
-            order += [at for at, one in enumerate(axes) if one == axis and at not in order][:1]
-        if len(order) == len(axes) and tensor.numel():
-            return spelt if order == sorted(order) else f"{spelt}.permute({order})"
+        if tensor.numel() and (permutation := _permutation(result, tensor)) is not None:
+            return spelt + permutation
     return None
+
+
+def _permutation(source: Tensor, view: Tensor) -> str | None:
+    """The method call that makes `view` of `source`, if it takes one. None unless it has the same axes."""
+    if (source.data_ptr(), source.dtype, source.ndim) != (view.data_ptr(), view.dtype, view.ndim):
+        return None
+    axes = list(zip(source.shape, source.stride(), strict=True))
+    order: list[int] = []
+    for axis in zip(view.shape, view.stride(), strict=True):
+        order += [at for at, one in enumerate(axes) if one == axis and at not in order][:1]
+    if len(order) < len(axes):
+        return None
+    return "" if order == sorted(order) else f".permute({order})"
 
 
 def _joined(noted: _Noted, *ending: str) -> str:

@@ -32,7 +32,7 @@ class Source:
         self.statements: list[str] = []
         self._name_of = name_of
         self._buffers: dict[int, tuple[str, torch.dtype]] = {}
-        self._tensors: dict[str, Tensor] = {}
+        self.tensors: dict[str, Tensor] = {}
 
     def call(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> str:
         spelt = [self.spell(argument) for argument in arguments]
@@ -56,15 +56,15 @@ class Source:
         raise NoScriptError(f"an argument is a {type(value).__name__}, which a script cannot spell")
 
     def expression_of(self, tensor: Any) -> str | None:
-        return next((name for name, one in self._tensors.items() if one is tensor), None)
+        return next((name for name, one in self.tensors.items() if one is tensor), None)
 
     def _tensor(self, tensor: Tensor) -> str:
         if known := self.expression_of(tensor):
             return known
         name = self._name_of(tensor) or ""
-        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*", name) or not is_name(name) or name in {*_TAKEN, *self._tensors}:
-            name = f"tensor_{len(self._tensors)}"
-        self._tensors[name] = tensor
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*", name) or not is_name(name) or name in {*_TAKEN, *self.tensors}:
+            name = f"tensor_{len(self.tensors)}"
+        self.tensors[name] = tensor
         view = f"as_strided({tuple(tensor.shape)}, {tensor.stride()}, {tensor.storage_offset()})"
         tracked = ".detach().requires_grad_()" if tensor.requires_grad else ""
         self.statements.append(f"{name} = {self._buffer(name, tensor)}.{view}{tracked}")
