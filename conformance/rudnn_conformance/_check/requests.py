@@ -85,9 +85,10 @@ def judge_request(request: CaseRequest, suite: Suite, subject: Any, **options: A
         subject = suite.peers[request.peer]
         settings = dataclasses.replace(settings, device="cpu") if settings.emulated else settings
     options["nan_filled"] = request.nan_filled
-    run = partial(judge, suite, request.case, subject=subject, classify=False, explain=False, **options)
+    thoroughness = {"classify": request.classify, "explain": request.explain}
     trial_type = ScriptedTrial if request.scripted else Trial
-    verdict = run(settings, trial_type=trial_type, classify=request.classify, explain=request.explain)
+    verdict = judge(suite, request.case, settings, subject, trial_type, **options | thoroughness)
     if request.traced and verdict.mismatch and can_be_traced(verdict.mismatch, settings):
-        verdict.mismatch = traced(verdict.mismatch, settings, run)
+        again = partial(judge, suite, request.case, subject=subject, classify=False, explain=False, **options)
+        verdict.mismatch = traced(verdict.mismatch, settings, again)
     return verdict

@@ -32,7 +32,7 @@ class Sighting:
 
     @cached_property
     def finding(self) -> Finding | None:
-        return self.mismatch and Finding(self.suite_run, self.case, self.mismatch, self.features)
+        return Finding(self.suite_run, self.case, self.mismatch, self.features) if self.mismatch else None
 
     @cached_property
     def facts(self) -> frozenset[str]:
