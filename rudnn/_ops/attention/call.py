@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rudnn._ops.sizes import dense_strides
+
 
 class Call(NamedTuple):
     """Tensors have four axes. Packed tokens are a batch of one, and a paged cache is (pages, Hkv, page size, D)."""
@@ -31,6 +33,8 @@ class Call(NamedTuple):
     align: str = "upper_left"
     scale: float | None = None
     softcap: float | None = None
+    k_scale: Tensor | None = None  # of a float8 cache, like the next
+    v_scale: Tensor | None = None
 
     @property
     def is_packed(self) -> bool:
@@ -80,6 +84,12 @@ class Call(NamedTuple):
     def mask_varies_by_head(self) -> bool:
         return self.mask is not None and self.mask.shape[1] > 1 and self.mask.stride(1) != 0
 
+    @property
+    def values_lie_in_keys(self) -> bool:
+        """Whether V is a view of K's first channels."""
+        k, v = self.k, self.v
+        return v.data_ptr() == k.data_ptr() and v.stride() == k.stride() and v.shape[3] <= k.shape[3]
+
     def allocate_like(self, tensor: Tensor, width: int) -> Tensor:
         """A result with `tensor`'s heads and rows in the same order, so that callers' reshapes stay free.
 
@@ -87,7 +97,8 @@ class Call(NamedTuple):
         """
         rows_first = self.is_packed or (tensor.shape[1] > 1 and 0 < tensor.stride(1) < tensor.stride(2))
         order = (0, 2, 1, 3) if rows_first else (0, 1, 2, 3)
-        result = torch.empty_permuted((*tensor.shape[:3], width), order, dtype=tensor.dtype, device=tensor.device)
+        shape = (*tensor.shape[:3], width)
+        result = tensor.new_empty_strided(shape, dense_strides(shape, order))
         return result.zero_() if self.is_packed else result
 
     def allocate_states(self, copies: int = 1) -> Tensor:

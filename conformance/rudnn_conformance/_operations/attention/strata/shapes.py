@@ -15,6 +15,7 @@ OPERANDS = ("q", "k", "v", "mask", "upstream")  # those with a layout; a bias ta
 COMMON_HEAD_SIZES = (32, 64, 80, 96, 128, 256)
 OTHER_HEAD_SIZES = (1, 2, 3, 7, 17, 24, 33, 40, 48, 65, 72, 100, 112, 120, 129, 160, 192, 224, 255)
 
+_SCALAR_FEATURES = ("causal", "scale", "cross", "value_size", "window", "softcap", "lse")
 _LEADING_AXES = (
     ("h", "h", "h"),
     ("bh", "1h", "1h"),
@@ -93,9 +94,12 @@ def size_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     for size in sorted({*sizes[:: 1 + len(sizes) // 32], sizes[-1]}):
         fields, common = short | {"head_size": size}, size in COMMON_HEAD_SIZES or len(sizes) < 9
         yield StratumSpec(f"head size {size}", fields, each_dtype=common, minor=size not in (1, 24, 80, 96, 128, 256))
-        if size in (64, 128, 256):  # each of these has tiles of its own
+        if size in (64, 128) or size >= 256:  # each of these has tiles of its own
             fields = {"head_size": size, "queries": SAME, "keys": between(130, 150), "causal": True, **ALONE}
             yield StratumSpec(f"head size {size} over several tiles", fields, minor=True)
+        if size > 256:  # such a head is often worked through in parts, and every channel must count
+            fields = {"head_size": size, "scores": "normal", "queries": between(1, 2), "keys": between(300, 340)}
+            yield StratumSpec(f"head size {size}, decoding", ALONE | fields | {"group": 4}, ("cross",), each_dtype=True)
     ordered = sorted(sizes)
     low, high = one(*ordered[: len(ordered) // 2 or 1]), one(*ordered[len(ordered) // 2 :])
     yield StratumSpec("narrow values", short | {"head_size": high, "value_size": low}, ("value_size",), each_dtype=True)
@@ -111,7 +115,9 @@ def size_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     size = head_size_near(settings, 4)
     equal = {"batch": min(size, 4), "key_heads": min(size, 4), "queries": size, "keys": size, "head_size": size}
     yield StratumSpec("all sizes equal", equal | {"mask": "random"}, minor=True)
-    for axis in ("batch", "key_heads"):
+    # So many items or heads fit in memory only if they are short, and only q, k and v can be sampled.
+    is_bare = settings.supports.length_multiple == 1 and {*settings.supports.always} <= {*_SCALAR_FEATURES}
+    for axis in ("batch", "key_heads") if is_bare else ():
         wide = {**ALONE, axis: PAST_GRID_LIMIT, "queries": 1, "keys": 1, "head_size": head_size_near(settings, 1)}
         yield StratumSpec(f"{axis} past a grid's limit", wide | {"plan": ()}, ("huge",))
 
