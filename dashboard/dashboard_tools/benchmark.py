@@ -45,14 +45,14 @@ def browse(address: str) -> None:
         with timed("first page with the whole history", page):
             start = time.perf_counter()
             page.goto(address)
-            page.get_by_role("heading", name="What changed").wait_for()
+            page.get_by_text("passed", exact=False).first.wait_for()
             print(f"{'first page, in a new browser':<44}{time.perf_counter() - start:6.2f} s")
             page.get_by_role("progressbar").wait_for(state="hidden")
         for title in ("Accuracy", "Compare", "Throughput"):
             with timed(f"page: {title}", page):
                 page.get_by_role("link", name=title).click()
                 page.get_by_role("heading", name=title).wait_for()
-        for label, option in (("Suite", "linear"), ("Runs", "All"), ("Case", "length 4096"), ("Suite", "attention")):
+        for label, option in (("Suite", "linear"), ("Commits", "All"), ("Case", "length 4096"), ("Suite", "attention")):
             change_filter(page, label, option)
 
 

@@ -32,10 +32,12 @@ def commit_of(number: int) -> str:
     return hashlib.sha1(str(number).encode()).hexdigest()
 
 
-def write_run(folder: Path, number: int, series: Iterable[Series], command: Command = "check", **fields: Any) -> Path:
-    """Record the run of commit `number`. `fields` replace those of the run."""
-    started = (datetime(2025, 1, 1, tzinfo=UTC) + timedelta(hours=6 * number)).isoformat()
-    name = hashlib.sha1(repr((command, number, fields)).encode()).hexdigest()[:12]
+def write_run(
+    folder: Path, number: int, series: Iterable[Series], command: Command = "check", late: float = 0, **fields: Any
+) -> Path:
+    """Record a run of commit `number`, `late` commits after its time. `fields` replace those of the run."""
+    started = (datetime(2025, 1, 1, tzinfo=UTC) + timedelta(hours=6 * (number + late))).isoformat()
+    name = hashlib.sha1(repr((command, number + late, fields)).encode()).hexdigest()[:12]
     run = Run(name, name, command, started, "Generated GPU", started, commit=commit_of(number), branch="main")
     run = replace(run, **{"commit_subject": f"Generated commit {number}", "series": tuple(series), **fields})
     return Recorder(folder, run).finish(complete=False)

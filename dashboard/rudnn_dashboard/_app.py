@@ -32,7 +32,7 @@ page = st.navigation([st.Page(f"_pages/{name}.py", title=title) for name, title 
 history = st.session_state["history"] = newest_history()
 problems, notice = st.container(), st.empty()
 if history.runs:
-    with linked_filters(history):
+    with linked_filters(history, page.title):
         page.run()
 else:
     st.header("No runs yet")

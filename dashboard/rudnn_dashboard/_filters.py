@@ -10,11 +10,12 @@ from rudnn_conformance.history import printable
 from rudnn_conformance.history.analysis import History, State, revisions_of, state_of
 from rudnn_dashboard._names import shortened
 
+_REMEMBERED_LINKS = 1
 _UNNAMED = "(no branch recorded)"
 
 
 @contextmanager
-def linked_filters(history: History) -> Iterator[None]:
+def linked_filters(history: History, page: str) -> Iterator[None]:
     """Around a page. Afterwards its URL holds every filter, or a notice says what the link named in vain."""
     notice = st.container()
     chosen, gone = st.session_state["chosen"], st.session_state["gone"] = {}, []
@@ -28,7 +29,11 @@ def linked_filters(history: History) -> Iterator[None]:
         notice.warning("**This is not the view that the link names.** These are not in this history, or not together:")
         notice.text("\n".join(printable(line)[:200] for line in gone))
     elif chosen != st.query_params.to_dict():
-        st.query_params.from_dict(chosen)
+        # Each change of the URL is a page in the browser's history. Back must not lead to the same change again.
+        change = (page, st.query_params.to_dict(), chosen)
+        if change not in (made := st.session_state.setdefault("links made", [])) or is_changed:
+            made[:] = [*made[-_REMEMBERED_LINKS:], change]
+            st.query_params.from_dict(chosen)
 
 
 def choose(

@@ -14,9 +14,9 @@ _MOST_TICKS = 8
 _MOST_CELLS = 256 * 256
 _ASSUMED_TILE = (64, 64)  # every common tile size is a multiple or a half of this
 _ATTENTION_AXES = {
-    **dict.fromkeys(("out", "grad q"), ("query", "channel")),
-    **dict.fromkeys(("grad k", "grad v"), ("key", "channel")),
-    "grad bias": ("query", "key"),
+    **dict.fromkeys(("out", "dq"), ("query", "channel")),
+    **dict.fromkeys(("dk", "dv"), ("key", "channel")),
+    "dbias": ("query", "key"),
     "lse": ("head", "query"),
 }
 

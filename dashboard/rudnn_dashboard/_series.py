@@ -38,7 +38,7 @@ class View:
 
 def filters_of(series: pd.DataFrame) -> pd.DataFrame:
     """For each series, the value of each filter that leads to it."""
-    lengths = ["" if pd.isna(length) else f" · length {length:.0f}" for length in series["length"]]
+    lengths = series["length"].map(lambda length: "" if pd.isna(length) else f" · length {length:.0f}").astype(str)
     return series[["hardware", "command", "subject", "suite", "case", "dtype"]].assign(
         hardware=series["evidence"] + " · " + series["hardware"],
         case=series["case"].replace("", "drawn cases") + lengths,

@@ -20,7 +20,7 @@ _EVIDENCE = {
     "interpreter": "the kernels' source, run on a CPU. It shows logic and rounding, and no speed or compiler fault.",
     "compiled": "built for a GPU, and not run. It shows that a kernel builds, fits and does not spill, and no results.",
 }
-_MOST_COLUMNS = 16  # in one grid, at 1,280 pixels
+_MOST_COLUMNS = 17  # in one grid, at 1,280 pixels
 
 
 def status_of(state: State) -> pd.DataFrame:
@@ -57,7 +57,7 @@ def show_grid(status: pd.DataFrame) -> None:
     )
     grids: list[list[pd.DataFrame]] = []
     for _, rows in results.groupby(["group", "machine"], sort=False):
-        if not grids or sum(one["dtype"].nunique() for one in [*grids[-1], rows]) > _MOST_COLUMNS:
+        if not grids or sum(max(one["dtype"].nunique(), 2) for one in [*grids[-1], rows]) > _MOST_COLUMNS:
             grids.append([])
         grids[-1].append(rows)
     for groups in grids:
@@ -75,7 +75,8 @@ def _grid(groups: list[pd.DataFrame]) -> list[str]:
     for rows in groups:
         types = sorted(set(rows["dtype"]), key=lambda name: (not name, name))
         machine = f'<br><span class="faint">{escape(rows["machine"].iloc[0])}</span>'
-        headings[0] += f'<th colspan="{len(types)}">{rows["group"].iloc[0]}{machine}</th>'
+        size = f'colspan="{len(types)}" style="width: {max(len(types), 2) * 3.4:.1f}rem"'
+        headings[0] += f"<th {size}>{rows['group'].iloc[0]}{machine}</th>"
         headings[1] += "".join(f'<th class="faint">{escape(_TYPE_NAMES.get(name, name))}</th>' for name in types)
         cells: dict[tuple[str, str], list[tuple[str, float]]] = {}
         for row, dtype, tone, share in zip(rows["row"], rows["dtype"], rows["tone"], rows["share"], strict=True):
@@ -122,7 +123,9 @@ def _card(state: State, rows: pd.DataFrame, vanished: pd.DataFrame) -> str:
     newest, oldest = (timeline.revisions[at] for at in (rows["at"].max(), rows["at"].min()))
     behind = timeline.last - rows["at"].max()
     when = f"{state.history.runs[rows['run'][rows['at'] == rows['at'].max()].max()].time} UTC · {newest.commit}"
-    when += f" · {counted(behind, 'commit')} ago" * bool(behind) + f" · some from {oldest.commit}" * (oldest != newest)
+    when += f" · {counted(behind, 'recorded commit')} ago" * bool(behind) + f" · some from {oldest.commit}" * (
+        oldest != newest
+    )
     lines = (
         f"<div><b>{first['group']}</b></div>",
         f'<div><span class="headline">{headline}</span> &ensp;{_in_words(counts)}</div>',

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history import Series, figure, printable
+from rudnn_conformance.history import Series, printable, rounded
 from rudnn_conformance.history.analysis import IMPROVEMENTS, REGRESSIONS
 from rudnn_dashboard._names import shortened
 from rudnn_dashboard._style import AMBER, GREEN, RED
@@ -21,7 +21,7 @@ _WORD_COLOURS = {
 
 
 _PIXELS_A_LETTER = 6.4
-_LONGEST_NAME = 105  # letters that leave room for other columns at 1,280 pixels
+_LONGEST_NAME = 80  # letters that leave room for other columns at 1,280 pixels
 
 
 @contextmanager
@@ -39,7 +39,7 @@ def show_table(table: pd.DataFrame, name: str, coloured: tuple[str, ...] = ()) -
     shown = table.copy()
     for column in table.columns if len(table) else ():
         if pd.api.types.is_float_dtype(table[column]):
-            shown[column] = table[column].map(lambda value: float(figure(value).replace(",", "")))
+            shown[column] = table[column].map(rounded)
             is_whole = (shown[column].dropna() % 1 == 0).all()
             config[column] = st.column_config.NumberColumn(format="%,d" if is_whole else "%g")
         elif column in coloured:
@@ -51,7 +51,9 @@ def show_table(table: pd.DataFrame, name: str, coloured: tuple[str, ...] = ()) -
             names = table[column].dropna().unique().tolist()
             labels = shortened(names, _LONGEST_NAME)
             shown[column] = table[column].map(dict(zip(names, labels, strict=True)))
-            config[column] = st.column_config.TextColumn(width=int(max(8, *map(len, labels)) * _PIXELS_A_LETTER) + 24)
+            config[column] = st.column_config.TextColumn(
+                width=int(max([8, *map(len, labels)]) * _PIXELS_A_LETTER) + 24, pinned=column == table.columns[0]
+            )
     st.dataframe(shown, hide_index=True, column_config=config, placeholder="")
     st.download_button(
         "Download CSV",

@@ -26,10 +26,15 @@ def test_in_a_browser_without_torch_or_triton(tmp_path, monkeypatch):
         page.on("request", lambda request: hosts.add(urlparse(request.url).hostname))
         page.goto(address)
         settle(page)
-        assert page.locator("td.failed").count() == 1
+        assert page.locator(".grid td.failed").filter(has_text="✕").count() == 1
+        page.get_by_role("link", name="attention · float16").click()
+        page.get_by_text("rudnn replay generated").wait_for()
+        page.go_back()
+        page.go_back()
+        page.get_by_role("heading", name="Overview").wait_for()
         charts = {"Accuracy": 4, "Compare": 0, "Failures": 1, "Resources": 3, "Fault study": 2, "Throughput": 3}
         for title, count in charts.items():
-            page.get_by_role("link", name=title).click()
+            page.get_by_role("link", name=title, exact=True).click()
             page.get_by_role("heading", name=title, level=2).wait_for()
             settle(page)
             assert page.get_by_test_id("stException").count() == page.locator("marquee").count() == 0
@@ -39,13 +44,13 @@ def test_in_a_browser_without_torch_or_triton(tmp_path, monkeypatch):
 
         page.get_by_role("combobox", name="Suite").click()
         page.get_by_role("option", name="linear").click()
-        page.wait_for_url("**/throughput?suite=linear")
+        page.wait_for_url("**/throughput?*suite=linear*")
         page.reload()
         settle(page)
         assert page.get_by_role("combobox", name="Suite").input_value() == "linear"
         page.get_by_text("The plotted figures").click()
         with page.expect_download() as download:
-            page.get_by_test_id("stExpander").get_by_role("button", name="Download CSV").click()
+            page.get_by_test_id("stExpander").get_by_role("button", name="Download CSV").last.click()
         assert pd.read_csv(download.value.path())["commit subject"][0] == f"'{SUBJECT}"
         page.get_by_test_id("stDataFrame").last.hover()
         assert page.get_by_role("button", name="Search").last.is_visible()

@@ -18,6 +18,7 @@ from rudnn_conformance._cases.supports import DTYPE_NAMES
 from rudnn_conformance._check.search import Draw, different_draws, draw_cases
 from rudnn_conformance._check.sizes import cost_of
 from rudnn_conformance._judging.suite import Suite
+from rudnn_conformance.history import FAILED_BEFORE
 
 _SPARES_PER_CASE = 3
 _DRAWN_PER_SEARCHED = 5
@@ -129,7 +130,7 @@ def _may_be_searched(dtype: str, case: Case) -> bool:
 
 def remembered_batches(suite: Suite, cases: Iterable[Case]) -> Iterator[Batch]:
     for number, case in enumerate(cases, 1):
-        stratum = Stratum("failed before", st.just(case), huge=True)  # as any of them may be
+        stratum = Stratum(FAILED_BEFORE, st.just(case), huge=True)  # as any of them may be
         yield Batch(suite, stratum, case.dtype, (*draw_cases(stratum, 1, 0, suite.name),), case.autotune, str(number))
 
 

@@ -1,6 +1,5 @@
-"""A failure's short name. It is worked out from the replay command, so a run record needs no field for it."""
+"""Find a recorded failure by its short name."""
 
-import hashlib
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -20,10 +19,6 @@ class Recorded(NamedTuple):
     timeout: float | None
 
 
-def name_of(failure: Failure) -> str:
-    return f"{failure.check}-{hashlib.sha256(failure.replay.encode(errors='replace')).hexdigest()[:8]}"
-
-
 def look_up(text: str, history: Path) -> Recorded | None:
     """None unless `text` is a name. A file of that name takes precedence."""
     if not _NAME.fullmatch(text) or Path(text).is_file():
@@ -31,7 +26,7 @@ def look_up(text: str, history: Path) -> Recorded | None:
     for path in sorted(history.rglob("*.json"), reverse=True):
         with suppress(HistoryError):  # a damaged record must not hide the others
             for failure in (failure for series in read_run(path).series for failure in series.failures):
-                if name_of(failure) == text and (token := _found(r"^rudnn replay (case-\S+)", failure)):
+                if failure.name == text and (token := _found(r"^rudnn replay (case-\S+)", failure)):
                     timeout = _found(r" --timeout (\d+(?:\.\d+)?(?:e[-+]\d+)?)", failure)
                     return Recorded(
                         token, _found(r" --device (sm_[89]0)\b", failure), float(timeout) if timeout else None

@@ -10,7 +10,7 @@ import torch.nn.functional as functional
 from torch import Tensor
 
 from rudnn_conformance._judging.verdict import Mismatch
-from rudnn_conformance.history import Element, HeatMap
+from rudnn_conformance.history import Element, HeatMap, figure, rounded
 from rudnn_reference import Ball
 
 Positions = Mapping[int, Sequence[int]]  # of a part of a result: by axis, where each of its indices lies in the whole
@@ -82,7 +82,7 @@ def worst_mismatch(
         in_whole[axis] = whole[index[axis]]
     worst = Element(tuple(in_whole), float(got[index]), float(expected[index]), radius)
     message = f"{name}{in_whole or ''}: got {worst.got:.9g}, expected {worst.expected:.9g}"
-    message += " exactly" if bound is None else f", bound {radius:.3g} (error / bound {ratios[index]:.3g})"
+    message += " exactly" if bound is None else f", bound {radius:.3g} (error / bound {figure(float(ratios[index]))})"
     message += f"; {int((ratios > 1).sum())} of {ratios.numel()} elements are wrong"
     symptom = "" if math.isfinite(worst.got) else "not finite"
     title = f"{name}[{', '.join([*map(str, in_whole[:-2]), ':', ':'])}]" if ratios.ndim > 2 else name
@@ -95,5 +95,5 @@ def _heat_map(ratios: Tensor, title: str) -> HeatMap:
     # A cell's sides are powers of two, so that none straddles a tile's edge.
     high, wide = (1 << (math.ceil(size / _HEAT_CELLS) - 1).bit_length() for size in (rows, cols))
     pooled = functional.max_pool2d(ratios[None], (high, wide), ceil_mode=True)[0]
-    cells = tuple(tuple(round(cell, 2) for cell in row) for row in pooled.tolist())
+    cells = tuple(tuple(rounded(cell) if cell > 1 else round(cell, 2) for cell in row) for row in pooled.tolist())
     return HeatMap(cells, (rows, cols), (high, wide), title=title)

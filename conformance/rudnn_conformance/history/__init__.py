@@ -7,6 +7,8 @@ The names here need only the standard library. Tables and comparisons, which nee
 from rudnn_conformance.history._codec import HistoryError, read_run
 from rudnn_conformance.history._environment import start_run
 from rudnn_conformance.history._record import (
+    FAILED_BEFORE,
+    KNOWN_FAILURE,
     Accuracy,
     Command,
     Detection,
@@ -21,5 +23,5 @@ from rudnn_conformance.history._record import (
     Series,
     Timing,
 )
-from rudnn_conformance.history._text import counted, duration, figure, printable
+from rudnn_conformance.history._text import counted, duration, figure, printable, rounded
 from rudnn_conformance.history._writer import Recorder

@@ -11,6 +11,10 @@ Command = Literal["check", "bench", "compile", "tune", "faults"]
 Evidence = Literal["interpreter", "compiled", "emulator", "gpu"]
 Outcome = Literal["passed", "failed", "unsupported", "not_run"]
 
+# Words that `rudnn check` writes and the gate reads.
+KNOWN_FAILURE = "Known failure"  # opens the message of a failure that a file of known failures lists
+FAILED_BEFORE = "failed before"  # the stratum of the cases that earlier runs saved
+
 
 @dataclass(frozen=True)
 class Accuracy:

@@ -33,5 +33,10 @@ def figure(value: float) -> str:
     return next(text for digits in range(3, 18) if (text := f"{value:.{digits}g}") != "1" or value == 1)
 
 
+def rounded(value: float) -> float:
+    """The number that `figure` shows."""
+    return float(figure(value).replace(",", ""))
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 or noun.endswith("s") else f"{number:,} {noun}s"

@@ -9,9 +9,11 @@ from rudnn_conformance.history.analysis import (
     Comparison,
     History,
     Revision,
+    State,
     compare_revisions,
     compare_with_history,
     lost_records,
+    newest_rows,
     revisions_of,
 )
 from rudnn_dashboard._changes import show_changes
@@ -35,7 +37,15 @@ def sides_of(history: History) -> dict[str, tuple[str, Revision]]:
 
 def results_of(history: History, revision: Revision) -> pd.DataFrame:
     results = history.results_in(revision.runs).sort_values("outcome", kind="stable")
-    return results.drop_duplicates("series", keep="last").join(history.series, on="series")
+    return results.drop_duplicates("series", keep="last").sort_index().join(history.series, on="series")
+
+
+def results_before(state: State) -> pd.DataFrame:
+    """The last earlier result of each of the head's series."""
+    rows, last = state.timeline.rows, state.timeline.last
+    earlier = rows[(rows["at"] < last) & (rows["outcome"] != "not_run")]
+    newest = earlier.loc[list(newest_rows(earlier).values())]
+    return newest[newest["series"].isin(rows["series"][rows["at"] == last])].join(state.history.series, on="series")
 
 
 def figures_of(results: pd.DataFrame, by_machine: bool) -> pd.DataFrame:
@@ -55,13 +65,13 @@ def figures_of(results: pd.DataFrame, by_machine: bool) -> pd.DataFrame:
     return table.set_index([results["name"].rename("series"), where.rename("where")])
 
 
-def show_side_by_side(history: History, base: Revision | None, head: Revision) -> None:
+def show_side_by_side(base: pd.DataFrame, head: pd.DataFrame) -> None:
     st.subheader("Side by side")
-    sides = {name: results_of(history, side) for name, side in (("base", base), ("head", head)) if side}
+    sides = {"head": head, "base": base}
     by_machine = any(side.duplicated(["command", "name", "evidence"]).any() for side in sides.values())
     figures = {name: figures_of(side, by_machine) for name, side in sides.items()}
     table = pd.concat([side.add_prefix(f"{name} ") for name, side in figures.items()], axis=1)
-    table = table[[f"{name} {column}" for column in figures["head"] for name in figures]].reset_index()
+    table = table[[f"{name} {column}" for column in figures["head"] for name in ("base", "head")]].reset_index()
     show_table(table, "side-by-side", coloured=("base outcome", "head outcome"))
 
 
@@ -96,21 +106,20 @@ def show(history: History) -> None:
     if choice == _OWN_HISTORY:
         is_whole = head in revisions_of(history).all
         comparison = compare_with_history(history, head, "commands" if is_whole else "nothing")
-        base = comparison.base
+        base, before = comparison.base, results_before(comparison.state)
     else:
         base = sides[choice][1]
-        comparison = compare_revisions(history, base, head)
+        comparison, before = compare_revisions(history, base, head), results_of(history, base)
     left.text(base.label if base else "")
     if base == head:
         st.info("Base and head are the same. Choose another, or record one more run.")
-        base = None
     elif base and not comparison.base:
         st.warning("These have no series in common, so they are set side by side without a verdict.")
         if comparison.failures:
             st.error("Failures stand. The Failures page lists them.")
     else:
         show_verdict(history, comparison, head == newest)
-    show_side_by_side(history, base, head)
+    show_side_by_side(before, results_of(history, head))
 
 
 show(shown_history())

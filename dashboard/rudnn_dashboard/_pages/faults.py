@@ -104,7 +104,8 @@ def show(history: History) -> None:
     unmade = int(((results["outcome"] == "not_run") | results.get("cut_short", False)).sum())
     if unmade or any(run.gaps for run in runs):
         st.warning(
-            f"**A study was cut short**, with {counted(unmade, 'trial')} not made. These figures are not those of a whole study."
+            f"**A study was cut short**, with {counted(unmade, 'trial')} not made. "
+            "These figures are not those of a whole study."
         )
     trials = trials if suite == "all" else trials[trials["suite"] == suite]
     faults, correct = trials[trials["faulty"]], trials[~trials["faulty"]]
@@ -114,11 +115,11 @@ def show(history: History) -> None:
         correct = correct[correct["subject"].isin(correct["subject"][correct[judge] == 1])]
         if faults.empty and correct.empty:
             st.info(f"{judge} missed none of these faults, and raised no false alarm.")
-    elif len(faults):
-        show_charts(faults)
     if len(faults):
         st.subheader("Seeded faults")
         show_subjects(faults, "fault", "caught", "missed")
+    if len(faults) and not judge:
+        show_charts(faults)
     if len(correct):
         st.subheader("Correct implementations")
         show_subjects(correct, "function", "passed", "false alarm")

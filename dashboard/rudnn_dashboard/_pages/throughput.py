@@ -41,7 +41,8 @@ def show_over_time(view: View, points: pd.DataFrame, on_gpu: bool) -> None:
         with places[1]:
             time_chart(points, "ratio", "Speed as a multiple of each peer's (above 1 is faster)", marks, rule=1)
     st.caption(
-        "✕ marks a commit that did not pass. A dashed line marks a step: red for slower, grey for a peer's own. A move that the peers share is the machine's, and no step."
+        "✕ marks a commit that did not pass. A dashed line marks a step: red for slower, grey for a peer's "
+        "own. A move that the peers share is the machine's, and no step."
     )
     show_points(points, {"value": unit, "ratio": "speed against it", **_TIMES}, "throughput-over-time")
 

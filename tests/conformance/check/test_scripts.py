@@ -15,7 +15,7 @@ from rudnn_conformance import Supports, _operations
 from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._check.case_file import document
-from rudnn_conformance._check.names import look_up, name_of
+from rudnn_conformance._check.names import look_up
 from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._check.script import writing
 from rudnn_conformance._check.script.recording import ScriptedTrial
@@ -259,4 +259,4 @@ def test_a_name_brings_the_device_and_the_timeout_of_its_command(folder):
     recorder = Recorder(folder, start_run("check"))
     recorder.add(Series("attention", "emulator", "failed", failures=(failure,)))
     recorder.finish(complete=True)
-    assert look_up(name_of(failure), folder) == ("case-abc", "sm_90", 2.5)
+    assert look_up(failure.name, folder) == ("case-abc", "sm_90", 2.5)

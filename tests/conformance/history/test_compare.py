@@ -12,6 +12,7 @@ from rudnn_conformance.history import Accuracy, Failure, Peer, Resources, Series
 
 PASSED = Series("attention", "gpu", "passed", dtype="float16")
 FAILED = replace(PASSED, outcome="failed", failures=(tail_failure(),))
+KNOWN = replace(FAILED, failures=(Failure("bound", "Known failure (tails): out is wrong"),))
 OTHER = replace(PASSED, suite="linear")
 HOSTILE = "a|b `c` <img src=x> [d](http://e) **f** @g\n# [red]h\x1b[2J"
 
@@ -23,6 +24,10 @@ def timed(seconds, peer=None, evidence="gpu"):
 
 def accurate(share, rms):
     return replace(PASSED, case="normal", accuracy=Accuracy(share, rms))
+
+
+def counted(cases, unsupported):
+    return replace(PASSED, cases=cases, figures={"unsupported": unsupported})
 
 
 def spilling(count):
@@ -41,7 +46,7 @@ def write_timings(folder, times, peer=None):
         ([PASSED], [PASSED], 0, "No regression"),
         ([PASSED], [FAILED], 1, "new failure"),
         ([OTHER], [OTHER, FAILED], 1, "rudnn replay generated"),
-        ([FAILED], [FAILED], 0, "1 series failed in both runs"),
+        ([FAILED], [FAILED], 1, "still failing"),
         ([FAILED], [PASSED], 0, "fixed"),
         ([PASSED, replace(PASSED, dtype="float32"), OTHER], [OTHER], 1, "the whole suite"),
         ([FAILED, OTHER], [OTHER], 1, "vanished"),
@@ -61,7 +66,16 @@ def write_timings(folder, times, peer=None):
         ([timed(1)], [timed(0.5)], 0, "faster"),
         ([timed(1)], [timed(1.3, peer=2)], 1, "time +30%"),
         ([timed(1, peer=1)], [timed(2, peer=2)], 0, "No regression"),
-        ([timed(1, peer=1)], [timed(1, peer=0.5)], 1, "time against flash +100%"),
+        ([timed(1, peer=1)], [timed(1, peer=0.5)], 0, "No regression"),
+        ([timed(1, peer=1)], [timed(1.5, peer=0.5)], 1, "slower"),
+        ([counted(90, 0)], [counted(60, 30)], 1, "fewer cases"),
+        ([counted(90, 0)], [counted(90, 45)], 1, "unsupported cases"),
+        ([counted(90, 0)], [counted(60, 0)], 1, "fewer cases"),
+        ([counted(90, 30)], [counted(88, 31)], 0, "No regression"),
+        ([PASSED], [KNOWN], 1, "new failure"),
+        ([OTHER], [OTHER, KNOWN], 0, "1 series still fails"),
+        ([KNOWN], [KNOWN], 0, "1 series still fails"),
+        ([KNOWN], [FAILED], 1, "new failure"),
         ([timed(1, evidence="interpreter")], [timed(9, evidence="interpreter")], 0, "are not judged"),
     ],
 )
@@ -74,15 +88,15 @@ def test_what_counts_as_a_regression(tmp_path, compare, before, after, status, w
 
 
 @pytest.mark.parametrize(("earlier", "status"), [(19, 0), (20, 1)])
-def test_twenty_earlier_runs_make_the_gate_sharp(tmp_path, compare, earlier, status):
+def test_twenty_earlier_commits_make_the_gate_sharp(tmp_path, compare, earlier, status):
     write_timings(tmp_path, [1] * earlier + [1.15], peer=2)
     result = compare()
     assert result.exit_code == status
-    assert ("Fewer than 20 earlier runs" in result.stdout) == (earlier < 20)
+    assert ("Fewer than 20 earlier commits" in result.stdout) == (earlier < 20)
 
 
 def test_change_points_name_the_commits_around_the_step(tmp_path, compare):
-    write_timings(tmp_path, [1] * 15 + [1.2] * 15)
+    write_timings(tmp_path, [1.2] * 15 + [1] * 15)
     result = compare()
     assert result.exit_code == 0
     assert f"{commit_of(14)[:8]}..{commit_of(15)[:8]}" in result.stdout
@@ -96,24 +110,19 @@ def test_a_branch_is_not_blamed_for_a_step_already_on_its_base(tmp_path, compare
     assert compare(commit_of(24), "feature").exit_code == 1
 
 
-@pytest.mark.parametrize(
-    "unlike", [{"selection": ("linear",)}, {"hardware": "Other GPU"}, {"command": "bench"}, {"profile": "nightly"}]
-)
-def test_only_runs_of_one_kind_are_compared(tmp_path, compare, unlike):
-    first = write_run(tmp_path, 0, [PASSED, OTHER])
-    second = write_run(tmp_path, 1, [OTHER], **unlike)
-    assert (compare().exit_code, "Nothing to compare with" in compare().stdout) == (0, True)
+@pytest.mark.parametrize("unlike", [{"hardware": "Other GPU"}, {"command": "bench"}])
+def test_runs_with_no_series_in_common_get_no_verdict(tmp_path, compare, unlike):
+    first, second = write_run(tmp_path, 0, [PASSED]), write_run(tmp_path, 1, [PASSED], **unlike)
     refused = compare(first, second)
-    assert refused.exit_code == 2
-    assert f"these differ: {next(iter(unlike))}" in refused.stderr
-    write_run(tmp_path, 2, [OTHER])
-    assert compare().exit_code == 1
+    assert (refused.exit_code, "no series in common" in refused.stderr) == (2, True)
+    allowed = compare("--partial")
+    assert (allowed.exit_code, "Nothing to compare with" in allowed.stdout) == (0, True)
 
 
-def test_failures_are_named_when_there_is_nothing_to_compare_with(tmp_path, compare):
+def test_a_failure_counts_when_there_is_nothing_to_compare_with(tmp_path, compare):
     write_run(tmp_path, 0, [FAILED, OTHER])
-    for result in (compare(), compare("--markdown"), compare("nowhere", "--allow-no-base")):
-        assert (result.exit_code, "but 1 series failed" in result.stdout) == (0, True)
+    for result in (compare(), compare("--markdown"), compare("nowhere", "--allow-no-base"), compare("main")):
+        assert (result.exit_code, "new failure" in result.stdout) == (1, True)
 
 
 def test_a_folder_without_a_slash_is_told_to_have_one(tmp_path, compare, monkeypatch):
@@ -166,7 +175,7 @@ def test_what_cannot_be_compared_exits_2_with_the_cause(tmp_path, compare):
     (bad := tmp_path / "bad.json").write_text("{")
     for arguments, cause in (
         ((good, bad), "bad.json is damaged"),
-        (("nowhere",), "'nowhere' is not"),
+        (("nowhere", good), "'nowhere' is not"),
         ((good, "x"), "'x'"),
     ):
         result = compare(*arguments)
@@ -192,4 +201,4 @@ def test_text_from_records_stays_text(tmp_path, compare):
     assert {child.type for child in inline} == {"text", "code_inline"}
     assert not any("@g" in child.content for child in inline if child.type == "text")
     assert sum(HOSTILE.partition("\n")[0] in child.content for child in inline) == 5
-    assert [token.type for token in tokens].count("td_open") == 6
+    assert [token.type for token in tokens].count("td_open") == 7

@@ -37,6 +37,14 @@ def outcomes(history):
         (lambda text: text.replace('"attention"', '["attention"]'), "is damaged"),
         (lambda text: text.replace('"started": "2025', '"started": "soon'), "is damaged"),
         (lambda text: text.replace('"branch"', '"shard": [3, 2], "branch"'), "no shard 3 of 2"),
+        (lambda text: text + " " * 2**26, "is too large"),
+        (lambda text: text.replace('"series": [', '"series": [' + "{}," * 20_000), "is too large"),
+        (lambda text: text.replace('"attention"', f'"{"a" * 2000}"'), "a name of over 1,000"),
+        (lambda text: text.replace('"suite"', f'"length": {10**400}, "suite"'), "is damaged"),
+        (lambda text: text.replace('"passed"', '"failed", "failures": [3]'), "failures"),
+        (lambda text: text.replace('"suite"', '"figures": [], "suite"'), "is damaged"),
+        (lambda text: text.replace('"branch"', '"committed": "lately", "branch"'), "is damaged"),
+        (lambda text: '{"format": "rudnn-accepted", "version": 1}', "is damaged"),
     ],
 )
 def test_a_bad_file_is_named_and_the_rest_loads(tmp_path, spoil, complaint):

@@ -7,7 +7,6 @@ from functools import cached_property
 
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._check.case_file import replay_command
-from rudnn_conformance._check.names import name_of
 from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._check.sizes import sizes_of
 from rudnn_conformance._judging.verdict import Mismatch
@@ -95,4 +94,4 @@ class Finding:
         lines.append(f"  case: {failure.case}")
         if failure.diagnosis:
             lines.append(f"  hint: {failure.diagnosis}")
-        return "\n".join([*lines, f"  name: {name_of(failure)}", f"  {failure.replay}"])
+        return "\n".join([*lines, f"  name: {failure.name}", f"  {failure.replay}"])

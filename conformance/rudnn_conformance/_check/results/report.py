@@ -8,7 +8,6 @@ from rudnn_conformance._cases.features import expected_features
 from rudnn_conformance._cases.supports import DTYPE_NAMES
 from rudnn_conformance._check.batches import Batch, SeriesKey
 from rudnn_conformance._check.known.entries import Known, KnownFailure
-from rudnn_conformance._check.names import name_of
 from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._check.results.causes import Causes
 from rudnn_conformance._check.results.findings import Finding
@@ -19,7 +18,7 @@ from rudnn_conformance._judging.suite import Operation
 from rudnn_conformance._judging.verdict import GIVEN_UP, OUT_OF_TIME, TOO_WIDE
 from rudnn_conformance._reporting.status import Status
 from rudnn_conformance._reporting.text import aligned
-from rudnn_conformance.history import Evidence, Failure, Outcome, Series
+from rudnn_conformance.history import KNOWN_FAILURE, Evidence, Failure, Outcome, Series
 
 HEADINGS = ("suite", "type", "cases", "outcome", "error/bound", "class", "too wide", "evidence")
 
@@ -195,7 +194,7 @@ class Report:
         """What goes under the table: the failures, what was left out, and the verdict."""
         total, failures = self.total(), self.failures
         parts = [f"{number}. {finding}" for number, finding in enumerate(failures, 1)]
-        names = {entry: name_of(failure) for entry, failure in self._known_failures(total).items()}
+        names = {entry: failure.name for entry, failure in self._known_failures(total).items()}
         parts += self.known.paragraphs(total.accepted, names)
         left_out = [
             f"{_cases(count)} {outcome.replace('_', ' ')}: {why}"
@@ -230,7 +229,7 @@ class Report:
         for one in tally.sightings:
             if one.finding and (entry := one.entry) and entry not in failures:
                 failure = one.finding.as_failure()
-                message = f"Known failure ({self.known.title(entry)}): {failure.message}"
+                message = f"{KNOWN_FAILURE} ({self.known.title(entry)}): {failure.message}"
                 failures[entry] = dataclasses.replace(failure, message=message)
         return failures
 

@@ -9,7 +9,7 @@ from rudnn_conformance.history.analysis._references import compare_revisions, lo
 from rudnn_conformance.history.analysis._report import accept_regressions, report_comparison
 from rudnn_conformance.history.analysis._revisions import Revision, revisions_of
 from rudnn_conformance.history.analysis._speed import PEER_TIME, TIME
-from rudnn_conformance.history.analysis._state import State, state_of
+from rudnn_conformance.history.analysis._state import State, newest_rows, state_of
 from rudnn_conformance.history.analysis._statistics import FULL_HISTORY, judge_last
 from rudnn_conformance.history.analysis._tables import History, RecordedRun
 from rudnn_conformance.history.analysis._timeline import IMPROVEMENTS, REGRESSIONS, Change

@@ -54,7 +54,8 @@ def rough_noise(matrix: np.ndarray) -> np.ndarray:
     if not known.any():
         return np.full(matrix.shape[1], 10 * _NOISE_FLOOR)
     moves = moves[:, known]
-    moves = moves - np.where(counts[known] >= 8, medians(moves), 0)  # drift is not noise
+    one_way = np.abs(np.nansum(np.sign(moves), axis=0)) == np.maximum(counts[known], 4)
+    moves = moves - np.where((counts[known] >= 8) | one_way, medians(moves), 0)  # drift is not noise
     noise = np.zeros(matrix.shape[1])
     noise[known] = medians(np.abs(moves)) / (math.sqrt(2) * special.ndtri(0.75))
     return np.maximum(noise, max(np.median(noise[known]), _NOISE_FLOOR))

@@ -13,7 +13,7 @@ import pandas as pd
 
 from rudnn_conformance._plain import from_plain
 from rudnn_conformance.history._codec import HistoryError, damaged
-from rudnn_conformance.history._record import Failure, Run, Series
+from rudnn_conformance.history._record import FAILED_BEFORE, KNOWN_FAILURE, Failure, Run, Series
 from rudnn_conformance.history._text import printable
 
 # When shards disagree about a series, the later outcome wins: a shard lists the others' series as not run.
@@ -29,8 +29,6 @@ _NAN = float("nan")
 _MOST_SERIES = 20_000  # in one record
 _MOST_PEERS = 50  # of one series
 _LONGEST_NAME = 1000
-_SAVED_STRATUM = "failed before"  # the cases that failed in earlier nightly runs
-_KNOWN_OPENING = "Known failure ("
 
 
 class SeriesIdentity(NamedTuple):
@@ -62,7 +60,7 @@ class FailedChecks(NamedTuple):
     @classmethod
     def of(cls, failures: tuple[Failure, ...]) -> "FailedChecks":
         failures = failures or (Failure("", ""),)
-        unlisted = (failure.check for failure in failures if not failure.message.startswith(_KNOWN_OPENING))
+        unlisted = (failure.check for failure in failures if not failure.message.startswith(KNOWN_FAILURE))
         return cls(frozenset(failure.check for failure in failures), frozenset(unlisted))
 
 
@@ -145,7 +143,7 @@ class PartReader:
             if len(get("peers", ())) > _MOST_PEERS:
                 raise ValueError(f"a series has over {_MOST_PEERS} peers")
             results += number, outcome, get("cases", 0), get("figures", {}).get("unsupported", 0)
-            results += get("strata", {}).get(_SAVED_STRATUM, 0), get("worst_share"), get("flops"), get("bytes_moved")
+            results += get("strata", {}).get(FAILED_BEFORE, 0), get("worst_share"), get("flops"), get("bytes_moved")
             results += _measures(entry)
             resources = get("resources")
             results += [resources.get(column, 0) for column in _RESOURCES] if resources else (_NAN,) * 4

@@ -43,7 +43,11 @@ def report_comparison(
     comparison = _judge(folders, base, head, partial)
     if base and not comparison.base:
         why = why_no_base(comparison.state.history, base, comparison)
-        if not allow_no_base and not any(change.measure == FAILURE for change in comparison.regressions):
+        if (
+            not allow_no_base
+            and base != head
+            and not any(change.measure == FAILURE for change in comparison.regressions)
+        ):
             raise HistoryError(why)
         print(printable(why), file=sys.stderr)
     notes = _notes(comparison)

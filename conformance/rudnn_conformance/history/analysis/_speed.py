@@ -176,12 +176,13 @@ class _Machine:
                 self._found.steps.append(self._change(times, position - 1, position, new, move, ""))
 
     def _regression(self, times: _Times, begin: int, baseline: float, excess: float, limit: float) -> Change:
-        """Blames the revision from which the series is nearer its present level than its baseline, if that is a step."""
+        """Blames the revision from which the series is nearer its present level than its baseline, unless it crept."""
         nearer = times.judged[begin + 1 :] - (baseline + excess / 2)
         first = len(times.judged) - 1 - int(np.cumsum(nearer[::-1]).argmax())
         allowed = f", where {math.expm1(limit):.0%} is allowed"
         new = math.exp(times.own[-1])
-        if times.judged[first] - times.judged[first - 1] > excess * 0.55:
+        (jump,) = moves_at(times.judged, [first], reach=3 if excess < 2 * _SMALLEST else 1)  # noise hides a small one
+        if jump > excess * 0.55:
             level = float(np.median(times.judged[first:][-FULL_HISTORY:]) - baseline)
             new = math.exp(np.median(times.own[first:][-5:]))
             return self._change(times, first - 1, first, new, level if level > limit else excess, allowed)

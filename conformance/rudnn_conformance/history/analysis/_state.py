@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +18,7 @@ from rudnn_conformance.history.analysis._tables import History, RecordedRun
 from rudnn_conformance.history.analysis._timeline import REGRESSIONS, Change, Findings, Timeline
 
 PRESENCE = "presence"  # as a measure
+_TIME_TO_MERGE = timedelta(days=30)  # an accepted commit may reach the trunk later, under another hash
 RAN = ("passed", "failed")
 
 
@@ -48,8 +50,8 @@ class State:
         `cut_short` says that a later run was due to have it, and did not get that far.
         """
         rows = self.timeline.rows
-        positions = _newest(rows[rows["outcome"] == "not_run"])
-        positions |= _newest(rows[rows["outcome"].isin(["passed", "unsupported"])])
+        positions = newest_rows(rows[rows["outcome"] == "not_run"])
+        positions |= newest_rows(rows[rows["outcome"].isin(["passed", "unsupported"])])
         positions = {series: position for series, position in positions.items() if series not in self._gone}
         for course in self.failures:
             of_series = self.timeline.rows_of(course.series)
@@ -120,7 +122,11 @@ class State:
 
     def _is_let_go(self, series: int, last_ran: Revision) -> bool:
         """Whether it was accepted that the series no longer runs."""
-        return any(last_ran.made <= moment_of(file.since) for file, _ in self.timeline.acceptances(series, PRESENCE))
+        for file, _ in self.timeline.acceptances(series, PRESENCE):
+            was_rewritten = file.commit and all(one.clean_commit != file.commit for one in self.timeline.revisions)
+            if last_ran.made <= moment_of(file.since) + _TIME_TO_MERGE * bool(was_rewritten):
+                return True
+        return False
 
     def vanishing(
         self, series: int, now: str, first_after: Revision, run: RecordedRun | None = None
@@ -136,13 +142,13 @@ class State:
     @cached_property
     def last_ran(self) -> pd.DataFrame:
         rows = self.timeline.rows
-        return rows.loc[list(_newest(rows[rows["outcome"].isin(RAN)]).values())].set_index("series")
+        return rows.loc[list(newest_rows(rows[rows["outcome"].isin(RAN)]).values())].set_index("series")
 
     @cached_property
     def _planned(self) -> pd.DataFrame:
         """By series: the most telling result of the last revision that lists it."""
         rows = self.timeline.rows
-        return rows.loc[list(_newest(rows).values())].set_index("series")
+        return rows.loc[list(newest_rows(rows).values())].set_index("series")
 
     @cached_property
     def _findings(self) -> list[Findings]:
@@ -165,7 +171,7 @@ class State:
         return gone
 
     def _vanished(self) -> Iterator[Change]:
-        """A series that is absent is reported until its command runs at another revision, and then counts as retired."""
+        """An absent series is reported until its command runs at another revision, and then counts as retired."""
         series, revisions = self.history.series, self.timeline.revisions
         for number, later in self._gone.items():
             follows_seed = series.at[number, "drawn"] and series.at[number, "case"]
@@ -201,7 +207,7 @@ def state_of(history: History, head: Revision, branch: str | None = None) -> Sta
     return history.remember((head, branch), lambda: State(Timeline(history, revisions.line_to(head, branch))))
 
 
-def _newest(rows: pd.DataFrame) -> dict[int, int]:
+def newest_rows(rows: pd.DataFrame) -> dict[int, int]:
     """For each series, the label of its most telling row in its last revision."""
     if rows.empty:
         return {}

@@ -109,7 +109,7 @@ def moves_at(values: np.ndarray, positions: list[int], reach: int = 10) -> list[
 
 def _limit(noise: Noise, variance: float, behind: np.ndarray | int) -> np.ndarray:
     """For a figure with this share of one value's variance, against the median of `behind` values."""
-    reach = noise.reach if variance >= _LASTING[2] else noise.reach_of_medians
+    reach = np.where((variance >= _LASTING[2]) | (behind < 7), noise.reach, noise.reach_of_medians)
     return reach * np.sqrt(variance + np.minimum(np.pi / 2 / behind, 1))
 
 
@@ -170,8 +170,9 @@ def _level_out(column: np.ndarray, noise: float) -> int:
     values = column[np.isfinite(column).argmax() :]
     smooth = np.concatenate([values[:1], without_spikes(values)[1:-1], values[-1:]])[-len(values) :]
     jumps = np.abs(np.diff(smooth))
+    drift = abs(np.median(np.diff(values))) if len(values) > 4 else 0
     beside = np.maximum(np.append(jumps[1:], 0), np.append(0, jumps[:-1]))[: len(jumps)]
-    alone = (jumps > max(_ABRUPT, OUTLIER_SIGMAS * noise)) & (jumps > 2 * beside)
+    alone = (jumps - drift > max(_ABRUPT, OUTLIER_SIGMAS * noise)) & (jumps > 2 * beside)
     positions = (np.flatnonzero(alone | (jumps > math.log1p(COARSE_STEP))) + 1).tolist()
     for position, move in zip(positions, moves_at(values, positions), strict=True):
         values[:position] += move
