@@ -47,16 +47,12 @@ def varlen_attention(
         (nothing, slice(keys[-1].stop if keys else 0, len(k)), None),
     ]
     parts = []
-    for rows, cols, index in pairs:
+    for rows, cols, index in [pair for pair in pairs if _length(pair[0]) or _length(pair[1])] or pairs[:1]:
         slopes, keep = alibi_slopes, dropout_keep
         if slopes is not None and slopes.ndim == 2:
             slopes = None if index is None else slopes[index]
         if keep is not None:
-            keep = (
-                keep.new_ones(())
-                if index is None
-                else keep[index, :, : rows.stop - rows.start, : cols.stop - cols.start]
-            )
+            keep = keep.new_ones(()) if index is None else keep[index, :, : _length(rows), : _length(cols)]
         parts.append(
             attention(
                 _as_batch(q, rows),
@@ -134,12 +130,13 @@ def _ragged_paged(
         no_pages, no_keys = block_table.new_zeros((1, 0)), key_lengths.new_zeros(1)
         return paged_attention(_as_batch(q, rows), k_cache, v_cache, no_pages, no_keys, **options)
 
-    parts = [without_keys(slice(0, spans[0].start if spans else 0))]
+    before, after = slice(0, spans[0].start if spans else 0), slice(spans[-1].stop if spans else 0, len(q))
+    parts = [without_keys(before)] if _length(before) or not spans else []
     for item, (rows, pages, length) in enumerate(zip(spans, block_table[:, None], key_lengths[:, None], strict=True)):
         slopes = alibi_slopes[item] if alibi_slopes is not None and alibi_slopes.ndim == 2 else alibi_slopes
         queries = _as_batch(q, rows)
         parts.append(paged_attention(queries, k_cache, v_cache, pages, length, alibi_slopes=slopes, **options))
-    parts.append(without_keys(slice(spans[-1].stop if spans else 0, len(q))))
+    parts += [without_keys(after)] if _length(after) else []
     return {name: _as_packed([part[name] for part in parts]) for name in parts[0]}
 
 
@@ -193,6 +190,10 @@ def _spans(cumulative: Tensor, tokens: int) -> list[slice]:
     if edges != sorted(edges):
         raise ValueError(f"cumulative lengths must not decrease, got {cumulative.tolist()}")
     return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+def _length(span: slice) -> int:
+    return span.stop - span.start
 
 
 def _as_batch(packed: Tensor, span: slice) -> Tensor:

@@ -6,11 +6,13 @@ from contextlib import contextmanager
 
 import torch
 
+_TORCHS_OWN = ("aten/", "_native/", "fsdp/", "symm_mem/", "_inductor_test/")
+
 
 @contextmanager
 def cuda_kernels_on_the_cpu() -> Iterator[None]:
     """Only those that were registered from Python: a native kernel needs a real GPU."""
-    keys = [key for key in torch.library._impls if key.endswith("/CUDA") and not key.startswith(("aten/", "_native/"))]
+    keys = [key for key in torch.library._impls if key.endswith("/CUDA") and not key.startswith(_TORCHS_OWN)]
     libraries = []
     try:
         for key in keys:
