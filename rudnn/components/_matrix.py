@@ -76,7 +76,7 @@ class MatrixView(Component):
     ) -> Value:
         """`inside` promises that all the tile's rows exist, and saves checking them."""
         if self.descriptor is not None and (inside or (self.descriptor_row is None and self.first_row is None)):
-            return Tile.new(tl.reshape(self.descriptor.load(self._coordinates(row, col)), (rows, cols)))
+            return Tile.new(tl.reshape(self.descriptor.load(self.coordinates(row, col)), (rows, cols)))
         else:
             pointers, exists = self._cells(row, col, rows, cols, inside)
             return Tile.new(tl.load(pointers, exists, 0))
@@ -86,7 +86,7 @@ class MatrixView(Component):
         tl.static_assert(self.writable, "only a TensorOutput can be written")
         values = tile.values.to(self.base.dtype.element_ty)
         if self.descriptor is not None and self.descriptor_row is None:
-            self.descriptor.store(self._coordinates(row, col), tl.reshape(values, self.descriptor.block_shape))
+            self.descriptor.store(self.coordinates(row, col), tl.reshape(values, self.descriptor.block_shape))
         else:
             pointers, exists = self._cells(row, col, values.shape[0], values.shape[1], False)
             tl.store(pointers, values, exists)
@@ -108,7 +108,7 @@ class MatrixView(Component):
         tl.store(base + offsets, rowwise.values.to(self.base.dtype.element_ty), row + tl.arange(0, rows) < self.rows)
 
     @triton.jit
-    def _coordinates(self, row: Value, col: Value) -> Value:
+    def coordinates(self, row: Value, col: Value) -> Value:
         if self.descriptor_row is not None:
             row += self.descriptor_row
         return self.descriptor_index + (tl.cast(row, tl.int32), tl.cast(col, tl.int32))  # noqa: RUF005

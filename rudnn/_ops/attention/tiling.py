@@ -40,8 +40,7 @@ class Tiling(Constant):
 @triton.jit
 def locate_queries(lengths: Value, tiles: Value, heads: Value, band: Value, tiling: tl.constexpr) -> Value:
     """This program's (batch item or packed sequence, first head, tile of queries)."""
-    batch, head, tile = _locate(tiles, heads // tiling.group, band)
-    tile = tiles - 1 - tile  # causal rows grow longer, and the longest should start first
+    batch, head, tile = query_tile(tl.program_id(0), tl.num_programs(0), tiles, heads // tiling.group, band)
     if lengths.query_starts is not None:
         tokens, sequences = lengths.queries >> 1, lengths.sequences >> 1
         batch, tile = find_sequence(lengths.query_starts, tokens, sequences, tile, tiling.rows, tiling.group)
@@ -51,7 +50,7 @@ def locate_queries(lengths: Value, tiles: Value, heads: Value, band: Value, tili
 @triton.jit
 def locate_keys(lengths: Value, tiles: Value, key_heads: Value, band: Value, tiling: tl.constexpr) -> Value:
     """This program's (batch item or packed sequence, key head, tile of keys)."""
-    batch, head, tile = _locate(tiles, key_heads, band)
+    batch, head, tile = _locate(tl.program_id(0), tl.num_programs(0), tiles, key_heads, band)
     if lengths.key_starts is not None:
         tokens, sequences = lengths.keys >> 1, lengths.sequences >> 1
         batch, tile = find_sequence(lengths.key_starts, tokens, sequences, tile, tiling.cols, 1)
@@ -59,14 +58,20 @@ def locate_keys(lengths: Value, tiles: Value, key_heads: Value, band: Value, til
 
 
 @triton.jit
-def _locate(tiles: Value, heads: Value, band: Value) -> Value:
-    """This program's (batch, head, tile).
+def query_tile(slot: Value, slots: Value, tiles: Value, heads: Value, band: Value) -> Value:
+    batch, head, tile = _locate(slot, slots, tiles, heads, band)
+    return batch, head, tiles - 1 - tile  # causal rows grow longer, and the longest should start first
+
+
+@triton.jit
+def _locate(slot: Value, slots: Value, tiles: Value, heads: Value, band: Value) -> Value:
+    """The (batch, head, tile) at this place in the order of a launch's tiles.
 
     Heads go in bands whose operands fit the L2 cache, and a band goes tile by tile. So if the longest tiles come first,
     the last programs of the launch are short ones.
     """
-    first = tl.program_id(0) // tiles // band * band
-    size = tl.minimum(band, tl.num_programs(0) // tiles - first)
-    within = tl.program_id(0) - first * tiles
+    first = slot // tiles // band * band
+    size = tl.minimum(band, slots // tiles - first)
+    within = slot - first * tiles
     matrix = first + within % size
     return matrix // heads, matrix % heads, within // size
