@@ -14,7 +14,7 @@ from rudnn.runtime.fitting import shrinks_to_fit
 from rudnn.runtime.internals import patched
 from rudnn.runtime.interpreter import checked_interpreter
 from rudnn.runtime.interpreter.masked_loads import SourceLine, zero_filling
-from rudnn.runtime.launch import launch
+from rudnn.runtime.launch import is_compiled, launch
 from rudnn.runtime.offline import Build, compile_only
 from rudnn.runtime.plans import MAX_HEAD_SIZE, Plan, PlanChoice, forced_plan, planner, recorded_plans
 from rudnn.runtime.races import RaceError
@@ -50,6 +50,7 @@ __all__ = [
     "extend_table",
     "forced_plan",
     "host_can_read",
+    "is_compiled",
     "launch",
     "overlaid_plans",
     "patched",

@@ -45,6 +45,11 @@ def launch(kernel: Any, grid: tuple[int, ...], plan: Plan, *args: Any, **keyword
         raise ValueError(f"rudnn runs on CUDA and CPU tensors, got tensors on {device}")
 
 
+def is_compiled(device: torch.device) -> bool:
+    """Whether a launch on this device is compiled, and not interpreted."""
+    return device.type == "cuda" or offline.is_compiling_only() or executes_on_cpu()
+
+
 def _start(kernel: Any, grid: tuple[int, ...], args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
     if triton.knobs.runtime.interpret:
         raise RuntimeError("rudnn cannot run CUDA tensors while TRITON_INTERPRET is set: unset it, or use CPU tensors")

@@ -29,6 +29,8 @@ class Plan:
     splits: int = 1  # programs that share one sum over keys or k
     pack_heads: bool = False  # put the query heads of one key head into the same tile
     pack_mask: bool = False  # prepare a boolean mask first, so that its empty tiles are skipped
+    warp_groups: int = 0  # that compute while another warp loads, on Hopper; with 0, every warp does both
+    programs: int = 0  # the most that a launch with `warp_groups` has; 0 is one for each multiprocessor
 
 
 @dataclass(frozen=True)

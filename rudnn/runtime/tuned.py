@@ -14,7 +14,7 @@ from typing import Any
 from rudnn.runtime.targets import Target
 
 _VERSION = 1
-_TUNABLE = {"rows", "cols", "depth", "warps", "stages", "descriptors", "splits"}
+_TUNABLE = {"rows", "cols", "depth", "warps", "stages", "descriptors", "splits", "warp_groups"}
 
 Table = dict[str, dict[str, int]]
 

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from rudnn._ops.attention import paging
+from rudnn._ops.attention import hopper, paging
 from rudnn._ops.attention.call import Call
 from rudnn._ops.attention.checks import MAX_LENGTH
 from rudnn._ops.attention.merge import merge_states
@@ -46,6 +46,9 @@ def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
     call = loadable(call)
     problem = Problem.of(call)
     plan = forward_plan(problem, target_of(out.device))
+    if plan.warp_groups and hopper.covers(call, problem):
+        hopper.run(call, problem, plan, out, lse, states)
+        return out, lse, states
     # A list of tiles serves one head's mask, or a mask that all heads share.
     listed_by_head = call.mask_varies_by_head and call.mask_blocks is not None
     rows_fit = out.shape[2] * call.group <= MAX_LENGTH  # the plan may rest on too small a hint

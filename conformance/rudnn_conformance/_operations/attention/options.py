@@ -29,9 +29,17 @@ def own_strata(case_type: type, specs: Callable[[], Iterator[StratumSpec]], sett
 
 
 def own_suite(
-    name: str, case_type: type, specs: Callable[[], Iterator[StratumSpec]], check: Any, subject: Any
+    name: str,
+    case_type: type,
+    specs: Callable[[], Iterator[StratumSpec]],
+    hopper_specs: Callable[[RunSettings], Iterator[StratumSpec]],
+    check: Any,
+    subject: Any,
 ) -> Suite:
-    strata = partial(own_strata, case_type, specs)
+    def strata(settings: RunSettings) -> Iterator[Stratum]:
+        yield from own_strata(case_type, specs, settings)
+        yield from own_strata(case_type, partial(hopper_specs, settings), settings)
+
     return Suite(name, case_type, strata, check, subject, getattr(rudnn_reference, subject.__name__))
 
 

@@ -14,7 +14,7 @@ from rudnn_conformance._operations.attention.calls import AttentionCall, hold_wi
 from rudnn_conformance._operations.attention.cases import OptionsCase
 from rudnn_conformance._operations.attention.dense.laws import LAWS
 from rudnn_conformance._operations.attention.dense.mistakes import known_mistakes
-from rudnn_conformance._operations.attention.strata import own
+from rudnn_conformance._operations.attention.strata import hopper, own
 from rudnn_conformance.suite import Trial
 
 
@@ -67,6 +67,12 @@ def _check(case: OptionsCase, trial: Trial) -> None:
         LAWS[case.law](trial, call, got, lambda: _call(trial, case, Values(case.seed + 1)))
 
 
-OPTIONS = options.own_suite("attention_options", OptionsCase, own.option_specs, _check, rudnn.attention)
-PREPARED = options.own_suite("attention_mask_tiles", OptionsCase, own.mask_tile_specs, _check, rudnn.attention)
-DECODE = options.own_suite("attention_decode", OptionsCase, own.decode_specs, _check, rudnn.attention)
+OPTIONS = options.own_suite(
+    "attention_options", OptionsCase, own.option_specs, hopper.option_specs, _check, rudnn.attention
+)
+PREPARED = options.own_suite(
+    "attention_mask_tiles", OptionsCase, own.mask_tile_specs, hopper.mask_tile_specs, _check, rudnn.attention
+)
+DECODE = options.own_suite(
+    "attention_decode", OptionsCase, own.decode_specs, hopper.decode_specs, _check, rudnn.attention
+)

@@ -6,7 +6,16 @@ and leaves out the shortcuts.
 
 from collections.abc import Iterator
 
-from rudnn_conformance._operations.attention.strata import hiding, serving, shapes, shortcuts, usage, values, workloads
+from rudnn_conformance._operations.attention.strata import (
+    hiding,
+    hopper,
+    serving,
+    shapes,
+    shortcuts,
+    usage,
+    values,
+    workloads,
+)
 from rudnn_conformance._operations.shared.stratum_specs import StratumSpec
 from rudnn_conformance.suite import RunSettings
 
@@ -25,6 +34,7 @@ _FAMILIES = (
     workloads.workload_specs,
     shortcuts.shortcut_specs,
     serving.serving_specs,
+    hopper.sdpa_specs,
 )
 
 
