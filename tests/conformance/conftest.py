@@ -1,10 +1,15 @@
-"""A toy suite, small enough that each of the engine's answers can be known in advance: the product of two tensors."""
+"""A toy suite, the product of two tensors, for which each answer is known in advance. And a way to break a kernel."""
 
+import importlib.util
+import inspect
+import re
 from dataclasses import dataclass
 
 import pytest
 from hypothesis import strategies as st
 
+from rudnn._ops.attention import hopper
+from rudnn._ops.attention.hopper import kernel, ring
 from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
 from rudnn_conformance._cases.settings import RunSettings
@@ -62,3 +67,20 @@ def toy_verdict(toy_suite):
         return judge(toy_suite, case, RunSettings(precision=precision, foreign=foreign), subject)
 
     return verdict
+
+
+@pytest.fixture
+def edit_hopper_kernel(tmp_path, monkeypatch):
+    """From now on, calls get a copy of the Hopper kernel in which each (old, new) is replaced."""
+
+    def edit(*changes):
+        source = inspect.getsource(ring) + re.sub(r"from \S+\.ring import .*", "", inspect.getsource(kernel))
+        for old, new in changes:
+            assert source.count(old) == 1, old
+            source = source.replace(old, new)
+        (tmp_path / "edited.py").write_text(source)
+        spec = importlib.util.spec_from_file_location("edited", tmp_path / "edited.py")
+        spec.loader.exec_module(edited := importlib.util.module_from_spec(spec))
+        monkeypatch.setattr(hopper, "attention_forward_hopper", edited.attention_forward_hopper)
+
+    return edit

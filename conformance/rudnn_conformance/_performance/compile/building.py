@@ -13,10 +13,11 @@ from rudnn_conformance._cases.case import Case
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._judging.judge import compile_case
 from rudnn_conformance._performance.compile.flat import flat_attention
-from rudnn_conformance._performance.compile.requirements import WIDE_LOAD, faults_of, hazards_of
+from rudnn_conformance._performance.compile.requirements import WIDE_LOAD, faults_of, hazards_of, is_specialised
 from rudnn_conformance._performance.compile.sass import instructions_per_product
 from rudnn_conformance._performance.workloads.attention import Attention
 from rudnn_conformance._performance.workloads.base import Workload
+from rudnn_conformance._performance.workloads.hopper import Hopper
 from rudnn_conformance._performance.workloads.series import blank_of, judged, not_run, plan_text
 from rudnn_conformance._performance.workloads.serving import Decode, Varlen
 from rudnn_conformance._performance.workloads.tensors import WorkloadTensors
@@ -48,6 +49,8 @@ class WorkloadJob:
         forward, timed = builds_of(self.workload, self.target)
         if not timed:
             raise RuntimeError("the call launched no kernel")
+        if isinstance(self.workload, Hopper) and not any(map(is_specialised, timed)):
+            raise RuntimeError("the call did not reach the warp-specialised kernel")
         # A benchmark of a backward pass leaves the forward kernel to that of the forward pass.
         builds = timed if self.is_benchmark else forward + timed
         held = self.is_benchmark and self.target == TUNED_TARGET and self.workload.dtype.itemsize == 2

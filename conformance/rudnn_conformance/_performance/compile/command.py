@@ -70,7 +70,7 @@ def compile_jobs(patterns: Sequence[str], targets: Sequence[str], profile: str, 
         named[workload.name] = [WorkloadJob(workload, name, is_benchmark=True) for name in built_for]
     for workload in plan_probes():
         jobs = named.setdefault(workload.name, [])
-        others = [target for target in targets if all(job.blank.target != target for job in jobs)]
+        others = [target for target in filter(workload.runs_on, targets) if all(job.blank.target != target for job in jobs)]
         jobs += [WorkloadJob(workload, target, is_benchmark=False) for target in others]
     for job in recompile_jobs():
         named[f"{job.workload.suite}/{job.workload.case}/lengths"] = [job] * (TUNED_TARGET in targets)

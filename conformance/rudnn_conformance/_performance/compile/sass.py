@@ -43,6 +43,10 @@ def parse(sass: str) -> tuple[list[Instruction], dict[str, int]]:
 
 def product_loops(sass: str) -> list[Counter[str]]:
     """The opcodes of each innermost loop that holds a tensor-core instruction."""
+    return [Counter(instruction.opcode for instruction in loop) for loop in _product_loops(sass)]
+
+
+def _product_loops(sass: str) -> list[list[Instruction]]:
     code, labels = parse(sass)
     opcodes = [instruction.opcode for instruction in code]
     spans = [
@@ -54,7 +58,7 @@ def product_loops(sass: str) -> list[Counter[str]]:
     last_exit = max((position for position, opcode in enumerate(opcodes) if opcode == "EXIT"), default=0)
     loops = [span for span in spans if span.stop <= last_exit and any(_PRODUCT.match(opcodes[at]) for at in span)]
     outer = {span for span in loops for other in loops if other != span and other.start in span and other[-1] in span}
-    return [Counter(opcodes[span.start : span.stop]) for span in loops if span not in outer]
+    return [code[span.start : span.stop] for span in loops if span not in outer]
 
 
 def instructions_per_product(sass: str) -> float | None:
@@ -62,3 +66,16 @@ def instructions_per_product(sass: str) -> float | None:
     loops = product_loops(sass)
     costs = [loop.total() / sum(count for opcode, count in loop.items() if _PRODUCT.match(opcode)) for loop in loops]
     return min(costs, default=None)
+
+
+def exponentials_beside_products(sass: str) -> list[tuple[int, int]]:
+    """For each such loop: its exponentials that follow a wait which leaves a product running, and all of them."""
+    counts = []
+    for loop in _product_loops(sass):
+        beside, is_running = 0, False
+        for instruction in loop:
+            if instruction.opcode.startswith("WARPGROUP.DEPBAR"):
+                is_running = int(instruction.operands[-1], 16) > 0
+            beside += is_running and instruction.opcode == "MUFU.EX2"
+        counts.append((beside, sum(instruction.opcode == "MUFU.EX2" for instruction in loop)))
+    return counts

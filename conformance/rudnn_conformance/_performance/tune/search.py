@@ -13,7 +13,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from rudnn.runtime import Plan, Table, Target, compile_only, overlaid_plans, recorded_plans, table_key
+from rudnn.runtime import Plan, PlanChoice, Table, Target, compile_only, overlaid_plans, recorded_plans, table_key
 from rudnn_conformance._performance.bench.measuring import begin, checked_call, tensors_for, time_calls
 from rudnn_conformance._performance.bench.timing import Timed
 from rudnn_conformance._performance.compile.building import builds_of, inspected
@@ -40,6 +40,7 @@ class Search:
     key: str
     first: Plan
     best: Plan
+    leads: Sequence[Plan] = ()  # tried in the first step, beside the neighbours
     gain: float = 1.0  # the speed of the whole call under `best`, over that under `first`
     steps: int = 0
     seconds: list[float] = field(default_factory=list)  # under `best`
@@ -70,6 +71,7 @@ def neighbours(plan: Plan) -> list[Plan]:
     moves: dict[str, list[Any]] = {
         "stages": [stages for stages in (plan.stages - 1, plan.stages + 1) if 1 <= stages <= 6],
         "descriptors": [not plan.descriptors],
+        "warp_groups": [groups for groups in (0, 2, 3) if groups != plan.warp_groups],
     }
     for name, (least, most) in _RANGES.items():
         value = getattr(plan, name)
@@ -78,6 +80,19 @@ def neighbours(plan: Plan) -> list[Plan]:
     changes = [{name: value} for name, values in moves.items() for value in values]
     changes += [dict(zip(pair, values, strict=True)) for pair in _PAIRS for values in product(*map(moves.get, pair))]  # type: ignore[arg-type]
     return [dataclasses.replace(plan, **change) for change in changes]
+
+
+def leads(choice: PlanChoice) -> list[Plan]:
+    """Plans that autotuning chose on an H100 for other people's Triton kernels of the same kind."""
+    problem, tiles = choice.problem, []
+    if choice.kernel == "attention_forward" and problem.paged:
+        tiles = [(16, 32, 4, 4), (16, 128, 8, 2)]
+    elif choice.kernel == "attention_forward" and problem.causal:
+        tiles = [(128, 128, 8, 2)]
+    return [
+        dataclasses.replace(choice.plan, rows=rows, cols=cols, warps=warps, stages=stages, warp_groups=0)
+        for rows, cols, warps, stages in tiles
+    ]
 
 
 @dataclass
@@ -97,11 +112,13 @@ class Tuner:
         try:
             found = dict(self.pool.map(partial(_plans_in_use, self.target), workloads))
             for workload in workloads:
-                plans = found[workload]
-                if isinstance(plans, JobError):
-                    raise plans
-                waiting += [Search(workload, kernel, key, plan, plan) for kernel, key, plan in plans if key not in keys]
-                keys.update(key for _, key, _ in plans)
+                choices = found[workload]
+                if isinstance(choices, JobError):
+                    raise choices
+                for choice in choices:
+                    if (key := table_key(choice.kernel, choice.problem, choice.target)) not in keys:
+                        keys.add(key)
+                        waiting.append(Search(workload, choice.kernel, key, choice.plan, choice.plan, leads(choice)))
             for search in waiting:
                 gained = True
                 while gained and search.steps < _MOST_STEPS:
@@ -127,8 +144,9 @@ class Tuner:
         return True
 
     def _buildable(self, search: Search) -> list[Plan]:
-        """The untried neighbours that build, fit, are safe, do not spill, and differ in what they launch."""
-        plans = [search.best, *(plan for plan in neighbours(search.best) if plan not in search.tried)]
+        """The untried leads and neighbours that build, fit, are safe, do not spill, and differ in what they launch."""
+        untried = (plan for plan in (*search.leads, *neighbours(search.best)) if plan not in search.tried)
+        plans = list(dict.fromkeys((search.best, *untried)))
         search.tried.update(plans)
         built = dict(self.pool.map(partial(_inspect, search.workload, self.target, self.table, search.key), plans))
         if late := [result for result in built.values() if isinstance(result, OutOfTimeError)]:
@@ -182,13 +200,13 @@ def _in_table(table: Table, key: str, plan: Plan) -> AbstractContextManager[Any]
     return overlaid_plans(table | {key: dataclasses.asdict(plan)})
 
 
-def _plans_in_use(target: Target, workload: Workload) -> list[tuple[str, str, Plan]]:
+def _plans_in_use(target: Target, workload: Workload) -> list[PlanChoice]:
     tensors = WorkloadTensors(workload, "cpu", blank=True)
     with compile_only(target, dry_run=True):
         call = tensors.prepare(workload.subject)
         with recorded_plans() as choices:
             call()
-    return [*{(choice.kernel, table_key(choice.kernel, choice.problem, target), choice.plan): 0 for choice in choices}]
+    return choices
 
 
 def _inspect(workload: Workload, target: Target, table: Table, key: str, plan: Plan) -> list[_Launch]:

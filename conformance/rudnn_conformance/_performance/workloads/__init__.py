@@ -11,7 +11,8 @@ import torch
 
 from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._performance.workloads.attention import Attention, Option, Pattern
-from rudnn_conformance._performance.workloads.base import COPY, FLEX, SpeedTarget, Workload
+from rudnn_conformance._performance.workloads.base import COPY, FLEX, PLAIN, SpeedTarget, Workload
+from rudnn_conformance._performance.workloads.hopper import Hopper
 from rudnn_conformance._performance.workloads.layers import Conv2d, Linear, Softmax
 from rudnn_conformance._performance.workloads.peers import SDPA
 from rudnn_conformance._performance.workloads.serving import Decode, Merge, Varlen
@@ -23,12 +24,13 @@ _EVERY_PEER = (*SDPA, FLEX)
 _MASKS: tuple[Pattern, ...] = ("padded", "packed", "window")
 _OPTIONS: tuple[Option, ...] = ("softcap", "alibi", "sinks", "dropout")
 _DIRECTIONS = (False, True)
+_DENSE_SHAPES = (*product((4096, 16_384, 1024), (128, 64), ("causal", "full")), (4001, 128, "causal"))
 
 
 def benchmarks() -> list[Workload]:
     """The families take turns, each with its most telling workload first, so that a run cut short covers them all."""
     families = (_dense(False), _masked(), _decode(), _dense(True), _biased(), _linear(), _resnet(), _softmax(), _rest())
-    return [workload for workload in chain(*zip_longest(*families)) if workload]
+    return [workload for workload in chain(*zip_longest(*families, _hopper())) if workload]
 
 
 def tiny_benchmarks() -> list[Workload]:
@@ -69,6 +71,10 @@ def plan_probes() -> list[Workload]:
         ]
     return [
         *probes,
+        *(
+            _attention(4096, size, Hopper, warp_groups=groups, pattern="window", dtype=torch.float16)
+            for size, groups in ((128, 2), (64, 2), (64, 3))
+        ),
         _attention(4096, pattern="packed", option="mask", backward=True),
         _attention(4096, option="bias", backward=True),
         Decode(batch=8, length=8192, page_size=16),
@@ -93,18 +99,26 @@ def by_name(workloads: Iterable[Workload]) -> dict[str, Workload]:
     return {workload.name: workload for workload in workloads}
 
 
-def _attention(length: int, head_size: int = 128, **fields: Any) -> Attention:
+def _attention(length: int, head_size: int = 128, kind: type[Attention] = Attention, **fields: Any) -> Attention:
     batch, heads = round(_TOKENS / length), _WIDTH // head_size
-    return Attention(batch=batch, heads=heads, length=length, head_size=head_size, **fields)
+    return kind(batch=batch, heads=heads, length=length, head_size=head_size, **fields)
 
 
 def _dense(backward: bool) -> Iterator[Workload]:
     forward_targets = (SpeedTarget(1.25, ("flash",)), SpeedTarget(1, (FLEX,)), SpeedTarget(0.75, ("cudnn",)))
     first_targets = (SpeedTarget(1, ("flash",)),) if backward else forward_targets
     goals = (SpeedTarget(1 if backward else 1.05, _EVERY_PEER),)
-    shapes = [*product((4096, 16_384, 1024), (128, 64), ("causal", "full")), (4001, 128, "causal")]
-    for length, size, pattern in shapes:
+    for length, size, pattern in _DENSE_SHAPES:
         yield _attention(length, size, pattern=pattern, backward=backward, first_targets=first_targets, goals=goals)
+
+
+def _hopper() -> Iterator[Workload]:
+    first_targets, goals = (SpeedTarget(0.95, ("cudnn",)), SpeedTarget(1, (PLAIN,))), (SpeedTarget(1.05, _EVERY_PEER),)
+    aimed = partial(_attention, kind=Hopper, first_targets=first_targets, goals=goals)
+    for length, size, pattern in _DENSE_SHAPES:
+        yield aimed(length, size, pattern=pattern, warp_groups=3 if size == 64 else 2)
+    yield aimed(4096, 64, pattern="causal", warp_groups=2)
+    yield _attention(4096, 128, Hopper, pattern="window", warp_groups=2)
 
 
 def _masked() -> Iterator[Workload]:

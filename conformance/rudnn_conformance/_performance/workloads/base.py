@@ -20,6 +20,7 @@ Results = dict[str, Tensor]  # "out", or the gradients: "dq"...
 SUBJECT = "rudnn"
 COPY = "copy"  # the peer that only moves as many bytes as the workload must
 FLEX = "flex"
+PLAIN = "plain"  # the peer that is rudnn's own kernel without warp specialisation
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class SpeedTarget:
 class Workload(ABC):
     suite: ClassVar[str]
     differentiated: ClassVar[tuple[str, ...]] = ()
+    only_on: ClassVar[str | None] = None  # the one target that has its kernel
 
     length: int | None = None
     dtype: torch.dtype = torch.bfloat16
@@ -90,6 +92,9 @@ class Workload(ABC):
     def is_repeatable(self) -> bool:
         """Whether peers compute the very same function, so that their error can be measured."""
         return True
+
+    def runs_on(self, target: str) -> bool:
+        return self.only_on in (None, target)
 
     def gradient_names(self) -> tuple[str, ...]:
         return self.differentiated if self.backward else ()

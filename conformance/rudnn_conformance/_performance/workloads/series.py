@@ -30,4 +30,5 @@ def judged(blank: Series, failures: Sequence[Failure], **fields: Any) -> Series:
 def plan_text(plan: Plan) -> str:
     words = [f"{plan.rows}×{plan.cols}×{plan.depth}", f"{plan.warps} warps", f"{plan.stages} stages"]
     words += [f"{plan.splits} splits"] * (plan.splits > 1)
+    words += [f"{plan.warp_groups} warp groups"] * (plan.warp_groups > 0)
     return ", ".join(words + [name for name in ("descriptors", "pack_heads") if getattr(plan, name)])

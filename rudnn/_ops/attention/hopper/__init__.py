@@ -1,6 +1,5 @@
 """A second forward kernel, for sm_90, which a plan asks for with `warp_groups`. See docs/hopper.md."""
 
-from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -41,22 +40,22 @@ def run(call: Call, problem: Problem, plan: Plan, out: Tensor, lse: Tensor, stat
         max(_FEWEST, min(asked, most))
         for asked, most in zip((plan.warp_groups, plan.stages), _MOST[problem.head_size], strict=True)
     )
-    rows = GROUP_ROWS.value
     programs = plan.programs if plan.programs > 0 else target_of(out.device).multiprocessors
-    plan = Plan(groups * rows, _COLS, stages=stages, descriptors=True, warp_groups=groups)
+    plan = Plan(groups * GROUP_ROWS.value, _COLS, stages=stages, warp_groups=groups)
     call = _from_first_key_in_sight(call)
     operands = Operands(call, problem, plan)
     shared = operands.shared()
+    (k, *_), (v, *_) = shared["k"], shared["v"]  # these end with the last key in reach
     matrices, row_tiles = out.shape[0] * call.heads, operands.row_tiles()
     launch(
         attention_forward_hopper,
         (min(programs, matrices * row_tiles),),
         plan,
         **{name: shared[name] for name in ("q", "k", "v", "lengths", "numbers", "heads", "group", "tiling")},
-        q_map=_for_gluon(operands.tensor_map(call.q, rows, problem.head_size)),
-        k_map=_for_gluon(shared["k_map"]),
-        v_map=_for_gluon(shared["v_map"]),
-        out_map=_for_gluon(operands.tensor_map(out, rows, problem.head_size)),
+        q_map=_descriptor(call.q, GROUP_ROWS.value),
+        k_map=_descriptor(k, _COLS),
+        v_map=_descriptor(v, _COLS),
+        out_map=_descriptor(out, GROUP_ROWS.value),
         states=states,
         lse=lse,
         slots=matrices * row_tiles,
@@ -74,5 +73,6 @@ def _from_first_key_in_sight(call: Call) -> Call:
     return call._replace(k=call.k[:, :, first:], v=call.v[:, :, first:])
 
 
-def _for_gluon(made: Any) -> TensorDescriptor:
-    return TensorDescriptor(made.base, made.shape, made.strides, made.block_shape, _SWIZZLED)
+def _descriptor(tensor: Tensor, rows: int) -> TensorDescriptor:
+    made: Any = TensorView.tensor_map(tensor, rows, tensor.shape[3])
+    return TensorDescriptor(tensor, made.shape, made.strides, made.block_shape, _SWIZZLED)

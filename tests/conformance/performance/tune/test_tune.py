@@ -10,12 +10,16 @@ import torch
 import rudnn
 from rudnn.runtime import TARGETS, Plan, extend_table, recorded_plans
 from rudnn.runtime.tuned import loaded_table
+from rudnn_conformance._performance.compile.building import builds_of
 from rudnn_conformance._performance.tune import search as tuning
 from rudnn_conformance._performance.tune.command import tune_report
+from rudnn_conformance._performance.workloads.attention import Attention
 from rudnn_conformance._performance.workloads.layers import Linear, Softmax
+from rudnn_conformance._performance.workloads.serving import Decode
 from rudnn_conformance._workers.pool import JobError, OutOfTimeError
 
 WORKLOAD = Softmax(rows=2, length=512)
+CAUSAL = Attention(batch=1, heads=2, length=1024, head_size=64, pattern="causal")
 
 
 class InProcess:
@@ -136,13 +140,54 @@ def test_plans_that_overwrite_registers_in_flight_are_never_run(search, miscompi
     assert "miscompiled" in found.as_series().failures[0].message  # the plan in use has the fault too
 
 
+def first_step(monkeypatch, workload, seconds):
+    """The plans that the search times first, with nothing compiled or run, and the table afterwards."""
+    timed = []
+
+    def inspect(workload, target, table, key, plan):
+        with tuning._in_table(table, key, plan):
+            builds = builds_of(workload, target, dry_run=True)[1]
+        return [tuning._Launch(build.variant, build.grid, "", "") for build in builds]
+
+    def check_and_time(workload, device, table, key, plans, effort, seed):
+        timed.extend(plans.values())
+        return {name: [seconds(plan)] * 5 for name, plan in plans.items()}, []
+
+    monkeypatch.setattr(tuning, "_inspect", inspect)
+    monkeypatch.setattr(tuning, "_check_and_time", check_and_time)
+    tuner = tuning.Tuner(TARGETS["sm_90"], "cpu", InProcess(), InProcess())
+    next(tuner.searches([workload]))
+    return timed, tuner.table
+
+
+@pytest.mark.parametrize(
+    ("workload", "tiles"),
+    [
+        (CAUSAL, {(128, 128, 8, 2)}),
+        (Decode(batch=8, length=1024, page_size=16), {(16, 32, 4, 4), (16, 128, 8, 2)}),
+    ],
+)
+def test_the_first_step_tries_what_others_autotuning_chose(table, monkeypatch, workload, tiles):
+    monkeypatch.setattr(tuning, "neighbours", lambda plan: [])
+    timed, _ = first_step(monkeypatch, workload, lambda plan: 1)
+    assert {(plan.rows, plan.cols, plan.warps, plan.stages) for plan in timed[1:]} == tiles
+
+
+@pytest.mark.parametrize(("seconds", "kernel"), [(0.8, "attention_forward_hopper"), (1.2, "attention_forward")])
+def test_the_faster_of_the_two_forward_kernels_is_saved_and_used(table, monkeypatch, seconds, kernel):
+    timed, found = first_step(monkeypatch, CAUSAL, lambda plan: seconds if plan.warp_groups else 1)
+    assert {plan.warp_groups for plan in timed} == {0, 2, 3}
+    extend_table(table, found)
+    assert [build.kernel for build in builds_of(CAUSAL, "sm_90", dry_run=True)[1]] == [kernel]
+
+
 def test_neighbours_are_valid_plans_that_between_them_move_every_field():
     plan = Plan(128, 16, warps=4, stages=1)
     found = tuning.neighbours(plan)
     assert len({plan, *found}) == len(found) + 1
     assert all(min(each.rows, each.cols, each.depth) >= 16 and min(each.stages, each.splits) >= 1 for each in found)
     moved = {name for each in found for name, value in vars(each).items() if value != getattr(plan, name)}
-    assert moved == {"rows", "cols", "depth", "warps", "stages", "descriptors", "splits"}
+    assert moved == {"rows", "cols", "depth", "warps", "stages", "descriptors", "splits", "warp_groups"}
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="shows what happens without a GPU")

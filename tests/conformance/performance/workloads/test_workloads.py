@@ -26,7 +26,7 @@ def test_no_two_workloads_share_a_name():
 
 def test_every_kind_of_benchmark_has_a_tiny_twin():
     def kinds(workloads):
-        return {(type(each), getattr(each, "option", ""), each.clock) for each in workloads.values()}
+        return {(type(each), getattr(each, "option", ""), each.clock) for each in workloads.values() if not each.only_on}
 
     assert kinds(TINY) == kinds(BENCHMARKS)
 
