@@ -1,6 +1,7 @@
 """The warp-specialised forward kernel: which calls take it, how it shares out tiles, and what it never reads."""
 
 import math
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ import triton.language as tl
 
 import rudnn
 import rudnn_reference
+from rudnn._ops.attention import hopper
 from rudnn._ops.attention.hopper.schedule import balanced
 from rudnn.runtime import Plan, checked_interpreter, compile_only, forced_plan, launch
 from rudnn_conformance._devices.emulator import emulating
@@ -124,9 +126,11 @@ def test_hidden_keys_and_the_order_of_the_warp_groups_change_no_bit():
     assert all(torch.equal(result[:, :, :-1], results[0][:, :, :-1]) for result in results)
 
 
-def test_a_remembered_launch_follows_a_cache_that_grows_past_its_window():
+def test_a_remembered_launch_follows_a_cache_that_grows_past_its_window(monkeypatch):
+    monkeypatch.setattr(hopper, "run", host_code := Mock(wraps=hopper.run))
     options = {"causal": True, "align": "lower_right", "window": (20, 0)}
     with emulating("sm_90", assemble=False), forced_plan(warp_groups=2):
-        for keys in (5, 6, 22, 23, 24, 140, 141):
+        for keys in (5, 6, 7, 22, 23, 24, 25, 26, 27, 140, 141):
             tensors = operands(2, keys)
             assert_within_bound(rudnn.attention(**tensors, **options), **tensors, **options)
+    assert host_code.call_count <= 6  # the other calls were replayed

@@ -22,7 +22,7 @@ _SWIZZLED = gl.NVMMASharedLayout(swizzle_byte_width=128, element_bitwidth=16, ra
 
 def covers(call: Call, problem: Problem) -> bool:
     """The interpreter cannot run Gluon, and TMA cannot load a tensor that is empty or that repeats one row."""
-    device, size = call.q.device, call.q.shape[3]
+    device, size = call.q.device, int(call.q.shape[3])
     is_dense = problem.is_plain and not problem.paged and call.sinks is None
     return (
         target_of(device).name == "sm_90"
@@ -38,7 +38,7 @@ def covers(call: Call, problem: Problem) -> bool:
 def run(call: Call, problem: Problem, plan: Plan, out: Tensor, lse: Tensor, states: Tensor) -> None:
     groups, stages = (
         max(_FEWEST, min(asked, most))
-        for asked, most in zip((plan.warp_groups, plan.stages), _MOST[problem.head_size], strict=True)
+        for asked, most in zip((plan.warp_groups, plan.stages), _MOST[int(problem.head_size)], strict=True)
     )
     programs = plan.programs if plan.programs > 0 else target_of(out.device).multiprocessors
     plan = Plan(groups * GROUP_ROWS.value, _COLS, stages=stages, warp_groups=groups)
@@ -74,5 +74,5 @@ def _from_first_key_in_sight(call: Call) -> Call:
 
 
 def _descriptor(tensor: Tensor, rows: int) -> TensorDescriptor:
-    made: Any = TensorView.tensor_map(tensor, rows, tensor.shape[3])
+    made: Any = TensorView.tensor_map(tensor, rows, int(tensor.shape[3]))
     return TensorDescriptor(tensor, made.shape, made.strides, made.block_shape, _SWIZZLED)

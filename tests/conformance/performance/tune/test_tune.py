@@ -9,7 +9,6 @@ import torch
 
 import rudnn
 from rudnn.runtime import TARGETS, Plan, extend_table, recorded_plans
-from rudnn.runtime.tuned import loaded_table
 from rudnn_conformance._performance.compile.building import builds_of
 from rudnn_conformance._performance.tune import search as tuning
 from rudnn_conformance._performance.tune.command import tune_report
@@ -35,9 +34,9 @@ class InProcess:
 @pytest.fixture
 def table(tmp_path, monkeypatch):
     monkeypatch.setenv("RUDNN_PLANS", str(tmp_path / "plans.json"))
-    loaded_table.cache_clear()
+    reload_table()
     yield tmp_path / "plans.json"
-    loaded_table.cache_clear()
+    reload_table()
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ def sdpa_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     if not _may_run(settings):
         return
     edges = {"queries": lengths(1, 400, _EDGES), "keys": lengths(1, 400, _EDGES), "causal": st.booleans()}
-    yield _spec("lengths at the edges", ALONE | COUNTING | _FORWARD | edges, count=6)
+    yield _spec("lengths at the edges", ALONE | COUNTING | _FORWARD | edges, count=8)
     square = {"queries": SAME, "keys": between(513, 640), "causal": True}
     yield _spec("five causal tiles each way", ALONE | COUNTING | square)
     heads = {"batch": 2, "key_heads": 2, "group": one(2, 3), "queries": between(65, 200), "keys": between(129, 200)}
