@@ -11,6 +11,7 @@ import torch._dynamo  # first, since it cannot be imported while torch.Generator
 from typer.testing import CliRunner
 
 from rudnn.runtime import TARGETS, recorded_plans, targets
+from rudnn.runtime.tuned import reload_table
 from rudnn_conformance._cli.app import app
 from rudnn_conformance._performance import workloads
 from rudnn_conformance._performance.bench import timing

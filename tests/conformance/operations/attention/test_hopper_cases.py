@@ -59,9 +59,10 @@ FAULTS = {
     "no wait for K": [("rings.keys.wait(turn)\n                key", "key")],
     "no wait for V": [("rings.values.wait(turn)\n                summed", "summed")],
     "Q is released early": moved("rings.queries.release(query_turn)", "rings.values.wait(turn)\n\n"),
-    "K is released early": [
-        ("rings.keys.release(turn)\n                scores", "scores"),
-        ("products = warpgroup_mma_wait(", "rings.keys.release(turn); products = warpgroup_mma_wait("),
+    # Within the loop this would do no harm: the loading warp also waits for V, which is released later.
+    "the first K is released early": [
+        ("rings.keys.release(turn)\n        scores", "scores"),
+        ("products = warpgroup_mma(", "rings.keys.release(turn); products = warpgroup_mma("),
     ],
     "V is released early": moved("rings.values.release(turn - 1)", "summed, exponentials ="),
     "the last V is never released": [("rings.values.release(turn)", "pass")],

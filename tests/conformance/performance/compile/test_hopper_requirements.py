@@ -30,13 +30,11 @@ def test_the_kernel_meets_them(name):
     [
         ("spills", [("[232, 40]", "[168, 168]")]),
         # The source still does the softmax between the waits. It is ptxas that moves the second.
-        ("overlap", [("rings.values.wait(turn)\n                summed", "rings.values.wait(turn - 1)\n                summed"),
-                     ("summed, exponentials = warpgroup_mma_wait(0, deps=[summing, weights.values])",
-                      "summed, exponentials = warpgroup_mma_wait(0, deps=[summing]), weights.values")]),
+        ("overlap", [("rings.values.wait(turn)\n                summed", "summed")]),
         # Touching a result in flight makes ptxas wait for every product.
         ("tensor cores", [("warpgroup_mma_wait(1, ", "warpgroup_mma_wait(2, ")]),
     ],
-)  # fmt: skip
+)
 def test_an_edit_that_breaks_one_fails(edit_hopper_kernel, monkeypatch, check, changes):
     monkeypatch.setattr(building, "_seen", {})
     edit_hopper_kernel(*changes)

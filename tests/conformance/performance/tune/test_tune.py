@@ -9,6 +9,7 @@ import torch
 
 import rudnn
 from rudnn.runtime import TARGETS, Plan, extend_table, recorded_plans
+from rudnn.runtime.tuned import reload_table
 from rudnn_conformance._performance.compile.building import builds_of
 from rudnn_conformance._performance.tune import search as tuning
 from rudnn_conformance._performance.tune.command import tune_report
