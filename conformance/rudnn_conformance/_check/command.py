@@ -36,6 +36,7 @@ from rudnn_conformance._workers.pool import JobError
 from rudnn_conformance.history import Recorder
 
 _SAVE_EVERY_SECONDS = 2
+_MOST_TIME_ON_SAVING = 0.1  # grouping a long run's failures takes a while, and must not hold the run up
 _MOST_COMPILERS = 32  # more would cost memory, and leave each too few cases to pay for its start
 
 
@@ -121,22 +122,23 @@ def _write_known(path: Path, job: CheckJob, report: Report) -> str:
 
 def _run_batches(job: CheckJob, settings: RunSettings, report: Report, recorder: Recorder, errors: list[str]) -> None:
     unsaved: set[SeriesKey] = set()
-    saved_at, so_far = time.monotonic(), Tally()
+    next_save, so_far = time.monotonic() + _SAVE_EVERY_SECONDS, Tally()
 
     def on_batch(batch: Batch, tally: Tally | JobError) -> None:
-        nonlocal saved_at
+        nonlocal next_save
         if isinstance(tally, JobError):
             errors.append("\n".join([batch.name, *getattr(tally, "__notes__", [str(tally)])]))
             return
         report.add(batch, tally)
+        has_news = any(finding not in so_far.findings for finding in tally.findings)
         so_far.add(tally)
         unsaved.add(batch.series)
         if job.examples and settings.searches:
             job.examples.save(tally.findings)
-        if tally.findings or time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
+        if (started := time.monotonic()) > next_save or has_news:
             recorder.add(*map(report.series, unsaved))
             unsaved.clear()
-            saved_at = time.monotonic()
+            next_save = started + max(_SAVE_EVERY_SECONDS, (time.monotonic() - started) / _MOST_TIME_ON_SAVING)
         advance(so_far.outcomes.total(), f"{so_far.outcomes['failed']} failed  {batch.suite.name}")
 
     with terminal.progress(lambda: report.planned, "cases") as advance, _hypothesis_in_scratch():

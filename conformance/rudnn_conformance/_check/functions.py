@@ -16,8 +16,8 @@ from rudnn_conformance._check.batches import cheapest_first, draw_batches, searc
 from rudnn_conformance._check.checker import Checker
 from rudnn_conformance._check.requests import CaseRequest, SuiteRun, judge_request
 from rudnn_conformance._check.results.report import Report
-from rudnn_conformance._check.specs import spec_of
-from rudnn_conformance._devices.choosing import resolve_device
+from rudnn_conformance._check.specs import load_subject, spec_of
+from rudnn_conformance._devices.choosing import kernels_on, resolve_device
 from rudnn_conformance._judging.suite import Operation, Suite
 from rudnn_conformance._judging.verdict import Verdict
 
@@ -27,7 +27,7 @@ _ONE_AT_A_TIME = threading.RLock()  # a trial sets torch's process-wide flags
 
 def check(
     operation: Operation,
-    fn: Callable[..., Any],
+    fn: Callable[..., Any] | str,
     *,
     profile: str = "quick",
     precision: str = "relaxed",
@@ -39,6 +39,7 @@ def check(
 ) -> Report:
     """Hold `fn` to the exact model of an operation.
 
+    fn: the function; or "package.module:function" or "path/to/file.py:function", to import it on the pretend GPU.
     profile: "quick", "ci" or "nightly". precision: the class required, "strict" or "relaxed".
     device: "auto", "cpu" or "cuda"; or "sm_90" or "sm_80", to compile for that GPU and emulate it on the CPU.
     supports: what `fn` declares; it is sent nothing else. fail_fast: stop at the first failure.
@@ -47,8 +48,8 @@ def check(
     """
     if not isinstance(operation, Operation):
         raise TypeError(f"operation must be a rudnn_conformance.suite.Operation, got {type(operation).__name__}")
-    if not callable(fn):
-        raise TypeError(f"fn must be a function that computes {operation.name}, got {type(fn).__name__}")
+    if not (callable(fn) or (isinstance(fn, str) and ":" in fn)):
+        raise TypeError(f"fn must be a function that computes {operation.name}, or its SPEC, got {type(fn).__name__}")
     if not isinstance(supports, Supports):
         raise TypeError(f"supports must be a rudnn_conformance.Supports, got {type(supports).__name__}")
     supports = supports if signature is None else supports.with_signature(signature)
@@ -57,17 +58,24 @@ def check(
     settings = RunSettings(
         profile=profile, seed=seed, device=device, precision=precision, supports=supports, foreign=True
     )
-    report = run_suite(operation, settings, fn, fail_fast)
+    spec = fn if isinstance(fn, str) else ""
+    subject = _imported(fn, settings) if isinstance(fn, str) else fn
+    report = run_suite(operation, settings, subject, fail_fast, spec)
     if not report.passed and "PYTEST_CURRENT_TEST" in os.environ:
         print(report)  # pytest cuts a repr short, but shows all that a failing test printed
     return report
+
+
+def _imported(spec: str, settings: RunSettings) -> Callable[..., Any]:
+    with _ONE_AT_A_TIME, kernels_on(settings):
+        return load_subject(spec, str(Path.cwd()))
 
 
 @cache
 def check_function(key: str) -> Callable[..., Report]:
     """`check` for one registered operation."""
 
-    def bound(fn: Callable[..., Any], **options: Any) -> Report:
+    def bound(fn: Callable[..., Any] | str, **options: Any) -> Report:
         return check(_operations.operation(key), fn, **options)
 
     bound.__name__ = bound.__qualname__ = f"check_{key}"
@@ -80,9 +88,13 @@ def check_function(key: str) -> Callable[..., Report]:
 
 
 def run_suite(
-    suite: Suite, settings: RunSettings, subject: Callable[..., Any] | None = None, fail_fast: bool = False
+    suite: Suite,
+    settings: RunSettings,
+    subject: Callable[..., Any] | None = None,
+    fail_fast: bool = False,
+    spec: str = "",
 ) -> Report:
-    """Check `subject`, or else rudnn's own kernel."""
+    """Check `subject`, or else rudnn's own kernel. Its `spec` is looked for, unless that is given."""
 
     def judge(request: CaseRequest) -> Verdict:
         with _ONE_AT_A_TIME:
@@ -90,7 +102,8 @@ def run_suite(
 
     is_ours = not isinstance(suite, Operation) or _operations.is_registered(suite)
     operation = None if is_ours else spec_of(suite, suite.check, suite.strata, suite.case_type, subject)
-    suite_run = SuiteRun(suite.name, settings, spec_of(subject) if subject else "", str(Path.cwd()), operation)
+    spec = spec or (spec_of(subject) if subject else "")
+    suite_run = SuiteRun(suite.name, settings, spec, str(Path.cwd()), operation)
     batches = draw_batches(suite, settings)
     batches = [*cheapest_first(batches), *searches_of(batches, settings)]
     report, checker = Report({suite.name: suite_run}, batches), Checker(judge, fail_fast=fail_fast)

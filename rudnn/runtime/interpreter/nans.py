@@ -21,6 +21,8 @@ from rudnn.runtime.interpreter.memory import OwnedPointer
 _ALL_SET = 63
 _LOWEST_BIT = {"bf16": 0, "fp16": 3, "fp32": 16, "fp64": 45}
 _WRITES = {"create_masked_store": 1, "create_atomic_rmw": 2}  # with the position of the value, which the mask follows
+# Where two NaNs meet, the hardware keeps either payload. The earlier origin tells more.
+_JOINING = {f"create_{name}" for name in ("fadd", "fsub", "fmul", "fdiv", "precise_divf", "fma")}
 
 
 class Origin(NamedTuple):
@@ -54,22 +56,30 @@ class NanTrace:
             if _has_payload(value):
                 written = np.isnan(numbers(value)) & np.asarray(mask.data, bool)
                 self._stored |= dict.fromkeys(np.unique(self._numbers_in(value)[written]).tolist())
-        if _has_payload(result) and (bare := np.isnan(numbers(result)) & (self._numbers_in(result) == 0)).any():
-            # A product keeps its operands' payloads. Other operations may wipe them.
-            given = self._inherited(bare.shape, () if name == "create_dot" else operands)
-            if (bare & (given == 0)).any():
-                given = np.where(given == 0, self._number_of(_origin(name, operands)), given)
-            bits, lowest = _bits(result), _LOWEST_BIT[result.dtype.scalar.name]
-            payload = (given.astype(bits.dtype) | _ALL_SET + 1) << lowest  # with the quiet bit
-            marked = bits & ~bits.dtype.type(_ALL_SET << lowest) | payload
-            result.data = np.where(bare, marked, bits).view(result.data.dtype)
+        if _has_payload(result) and np.isnan(numbers(result)).any():
+            self._mark(result, name, operands)
         return result
 
-    def _inherited(self, shape: tuple[int, ...], operands: tuple[Any, ...]) -> np.ndarray:
-        given = np.zeros(shape, int)
+    def _mark(self, result: TensorHandle, name: str, operands: tuple[Any, ...]) -> None:
+        # A matrix product keeps its operands' payloads. Other operations may wipe them.
+        inherited = self._earliest(result.data.shape, () if name == "create_dot" else operands)
+        kept = self._numbers_in(result)
+        given = inherited if name in _JOINING else np.where(kept == 0, inherited, kept)
+        is_nan = np.isnan(numbers(result))
+        if (is_nan & (given == 0)).any():
+            given = np.where(given == 0, self._number_of(_origin(name, operands)), given)
+        bits, lowest = _bits(result), _LOWEST_BIT[result.dtype.scalar.name]
+        payload = (given.astype(bits.dtype) | _ALL_SET + 1) << lowest  # with the quiet bit
+        marked = bits & ~bits.dtype.type(_ALL_SET << lowest) | payload
+        result.data = np.where(is_nan, marked, bits).view(result.data.dtype)
+
+    def _earliest(self, shape: tuple[int, ...], operands: tuple[Any, ...]) -> np.ndarray:
+        """For each cell of a result, the lowest number among its operands, or 0."""
+        earliest = np.full(shape, _ALL_SET)
         for theirs in (self._numbers_in(operand) for operand in operands if _has_payload(operand)):
-            given = np.where(given == 0, theirs if theirs.shape == shape else theirs.max(), given)
-        return given
+            ranked = np.where(theirs == 0, _ALL_SET, theirs)
+            earliest = np.minimum(earliest, ranked if ranked.shape == shape else ranked.min())
+        return earliest % _ALL_SET
 
     def _numbers_in(self, handle: TensorHandle) -> np.ndarray:
         """0 for a cell that is no NaN, or one without an origin."""

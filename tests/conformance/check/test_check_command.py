@@ -226,9 +226,18 @@ def test_the_operation_of_captured_inputs_follows_from_their_names(rudnn, folder
 
 def test_a_function_without_a_backward_pass_is_told_what_to_declare(rudnn, softmax_file):
     result = rudnn(f"check --softmax {softmax_file('x = x.detach()')} {FEW} --gradients")
-    assert result.exit_code == 1
+    assert result.exit_code == 1, result.output
     assert "in 1 way" in result.stdout
     assert "--no-gradients" in result.stdout
+
+
+def test_a_failure_that_repeats_does_not_save_the_record_again(rudnn, softmax_file, monkeypatch):
+    saves, add = [], Recorder.add
+    monkeypatch.setattr(Recorder, "add", lambda *given: saves.append(add(*given)))
+    monkeypatch.setattr("rudnn_conformance._check.command._SAVE_EVERY_SECONDS", 1000)
+    result = rudnn(f"check --softmax {softmax_file('raise ValueError')} {FEW}")
+    assert "in 1 way" in result.stdout
+    assert len(saves) == 4  # two before the run, one for the failure, and one after
 
 
 def test_a_file_is_one_subject_however_its_path_is_spelt(rudnn, softmax_file, records, folder):

@@ -27,7 +27,9 @@ def weigh(x, weights, length, FAULT: tl.constexpr):
     harmless = row * 0.0
     shifted = tl.where(inside, row + harmless - tl.max(row), -float("inf"))
     if FAULT == "root":
-        shifted = tl.where(offsets == 1, tl.sqrt(shifted - 1), shifted)
+        first = tl.sqrt(shifted - 1)
+        second = tl.log(shifted - 1)
+        shifted = tl.where(offsets == 1, (second + first) * second, shifted)
     tl.store(weights + offsets, tl.exp(shifted), inside & ((offsets != 1) | (FAULT != "gap")))
 
 

@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-from rudnn_conformance import _operations
+from rudnn_conformance import _operations, check
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._check.functions import run_suite
@@ -47,6 +47,13 @@ def test_a_module_may_ask_about_the_gpu_on_import(rudnn, folder):
     (folder / "mine.py").write_text(FOR_CUDA)
     result = rudnn(f"check --softmax mine.py:softmax {NARROW}")
     assert result.exit_code == 0, result.output
+
+
+def test_a_check_function_imports_a_spec_on_the_pretend_gpu(folder):
+    (folder / "asks_on_import.py").write_text(FOR_CUDA.replace(".to(DEVICE)", ".to(DEVICE) * (x.shape[-1] < 21)"))
+    report = check(ROWS, "asks_on_import.py:softmax", device="cpu")
+    assert report.total().outcomes == {"passed": 19, "failed": 1}
+    assert report.failures[0].suite_run.spec == "asks_on_import.py:softmax"  # so it can be replayed
 
 
 def test_the_same_environment_error_in_every_case_stops_the_run_at_the_users_line(rudnn, softmax_file, folder):
