@@ -5,8 +5,9 @@ import math
 import re
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import triton
@@ -50,29 +51,56 @@ def selecting(selection: Selection) -> Iterator[None]:
     """
     _selections.append(selection)
     try:
-        with patched(autotuner_patches()):
+        with patched(autotuner_patches()), _wrappers_forgetting():
             yield
     finally:
         _selections.pop()
 
 
+@contextlib.contextmanager
+def _wrappers_forgetting() -> Iterator[None]:
+    """A package's own wrapper round a kernel may keep what it launched, and with that one configuration for good."""
+    stock = triton.KernelInterface.__getitem__
+    before: dict[int, tuple[dict[Any, Any], dict[Any, Any]]] = {}
+
+    def with_grid(kernel: Any, grid: Any) -> Any:
+        if not isinstance(kernel, triton.JITFunction | triton.runtime.Autotuner):
+            for value in vars(kernel).values():
+                for cache in value if isinstance(value, tuple | list) else (value,):  # one for each device
+                    if isinstance(cache, dict) and id(cache) not in before:
+                        before[id(cache)] = cache, dict(cache)
+        return stock(kernel, grid)
+
+    try:
+        with patched([(triton.KernelInterface, "__getitem__", with_grid)]):
+            yield
+    finally:
+        for cache, entries in before.values():
+            cache.clear()
+            cache.update(entries)
+
+
 def autotuner_patches() -> list[Patch]:
     """For kernels that run on the CPU, where timings mean nothing. Without a selection, the first configuration."""
 
-    def selected(stock_run: Callable[..., Any]) -> Callable[..., Any]:
-        def run(tuner: Any, *args: Any, **keywords: Any) -> Any:
-            if len(tuner.configs) < 2 or "_bench" in vars(tuner):  # the latter within another patched `run`
-                return stock_run(tuner, *args, **keywords)
-            launch = _Launch(tuner, args, keywords, _selections[-1] if _selections else Selection())
-            with patched(launch.patches()):
-                return stock_run(tuner, *args, **keywords)
+    def look_up(tuner: Any, name: str) -> Any:
+        found = object.__getattribute__(tuner, name)
+        return partial(_run_selected, tuner, found) if name == "run" else found
 
-        return run
+    # This also reaches the `run` of a subclass, even of one that is defined meanwhile.
+    return [(triton.runtime.Autotuner, "__getattribute__", look_up)]
 
-    kinds = [triton.runtime.Autotuner]
-    for kind in kinds:
-        kinds += kind.__subclasses__()
-    return [(kind, "run", selected(kind.run)) for kind in kinds if "run" in vars(kind)]
+
+def _run_selected(tuner: Any, stock_run: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    if len(tuner.configs) < 2:
+        return stock_run(*args, **keywords)
+    launch = _Launch(tuner, args, keywords, _selections[-1] if _selections else Selection())
+    with patched(launch.patches()):
+        if type(tuner).run is triton.runtime.Autotuner.run:
+            return stock_run(*args, **keywords)
+        # Another `run` may keep timings of its own, even on disk. With one configuration it has nothing to time.
+        with patched([(tuner, "configs", [launch.choose(args, keywords)])]):
+            return stock_run(*args, **keywords)
 
 
 class _Launch:
@@ -91,8 +119,20 @@ class _Launch:
         replaced_state = {"cache": self._selection.caches[self._tuner], "cache_results": False}
         return [(self._tuner, name, value) for name, value in (replaced | replaced_state).items()]
 
+    def choose(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """As Triton's `run` does, with the trial run and the reset that follows it."""
+        tuner, chosen = self._tuner, self._selection.caches[self._tuner]
+        key = _spell(self._facts(tuner.keys))
+        if key not in chosen:
+            tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+            timings = {config: self._bench(*args, config=config, **keywords) for config in self._prune(keywords)}
+            chosen[key] = min(timings, key=timings.__getitem__)
+            tuner.pre_hook(self._arguments | chosen[key].all_kwargs(), reset_only=True)
+        return chosen[key]
+
     def _prune(self, keywords: dict[str, Any]) -> list[Any]:
-        self._offered = offered = list(self._stock_prune(keywords))
+        # Timings are kept by configuration, so one that is listed twice would overwrite its own.
+        self._offered = offered = list(dict.fromkeys(self._stock_prune(keywords)))
         first = self._selection.number % max(1, len(offered))
         if len(offered) == 1:  # newer Triton launches it without a trial run
             self._report(offered[0])
@@ -117,14 +157,18 @@ class _Launch:
     def _report(self, config: Any, skipped: bool = False) -> None:
         function = self._tuner.base_fn
         constants = {name for name, kind in function.__annotations__.items() if "constexpr" in str(kind)}
-        facts = {
-            name: getattr(value, "dtype", value)
-            for name, value in self._arguments.items()
-            if name in constants or hasattr(value, "dtype")
-        }
+        variant = _spell(self._facts(constants))
         listed, offered = (tuple(map(_describe, configs)) for configs in (self._tuner.configs, self._offered))
         kernel = f"{function.__module__}.{function.__name__}"
-        self._selection.on_attempt(Attempt(kernel, _describe(config), _spell(facts), listed, offered, skipped))
+        self._selection.on_attempt(Attempt(kernel, _describe(config), variant, listed, offered, skipped))
+
+    def _facts(self, names: Collection[str]) -> dict[str, Any]:
+        """The values of these arguments, and the types of all tensors."""
+        return {
+            name: getattr(value, "dtype", value)
+            for name, value in self._arguments.items()
+            if name in names or hasattr(value, "dtype")
+        }
 
 
 def _describe(config: Any) -> str:

@@ -6,6 +6,7 @@ The mends load on first use, so that GPU launches never depend on them.
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +16,7 @@ from rudnn.runtime.arguments import on_cpu
 from rudnn.runtime.autotuning import autotuner_patches
 from rudnn.runtime.driver import StandIn, driving
 from rudnn.runtime.internals import TRITON_LOCK, Patch, patched, private_names
+from rudnn.runtime.interpreter.launched import Launched
 from rudnn.runtime.targets import target_of
 from rudnn.runtime.watch import Work, watching
 
@@ -66,7 +68,9 @@ def _launch_patches() -> list[Patch]:
         def run_kernel(kernel: Any, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> Any:
             if warmup or not on_cpu([*args, *keywords.values()]):
                 return stock_run(kernel, *args, grid=grid, warmup=warmup, **keywords)
-            return run(kernel, grid, args, keywords)
+            run(kernel, grid, args, keywords)
+            build = partial(stock_run, kernel, grid=(1,), warmup=True)
+            return Launched(kernel.fn, args, keywords, partial(run, kernel), build)
 
         return run_kernel
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+import triton.testing
 
 from rudnn import runtime
 from rudnn_conformance._devices.pretend import queries, tensors
@@ -18,6 +19,8 @@ _ANSWERS: dict[Any, Mapping[str, Any]] = {
     torch.amp: tensors.AMP,
     torch.cuda: queries.CUDA,
     torch.accelerator: queries.ACCELERATOR,
+    triton.testing: queries.TESTING,
+    triton.testing.Mark: queries.BENCHMARK,
     runtime.StandIn: queries.DRIVER,
 }
 

@@ -66,6 +66,12 @@ class _Stream(_Context):
         return event or _Event()
 
 
+def _timed(fn: Callable[[], Any], *_: Any, quantiles: Any = None, return_mode: str = "mean", **__: Any) -> Any:
+    fn()
+    count = len(quantiles) if quantiles else 1
+    return [1.0] * count if count > 1 or return_mode == "all" else 1.0
+
+
 def _seed(seed: int) -> None:
     torch.default_generator.manual_seed(seed)  # which makes the pretend GPU's random tensors
 
@@ -100,4 +106,7 @@ ACCELERATOR = {
     "set_device_index": _always(None),
     "device_index": _Context,
 }
+# Timings mean nothing here, and a file's benchmark would take days if it ran on import.
+TESTING = dict.fromkeys(("do_bench", "do_bench_cudagraph"), _timed)
+BENCHMARK = {"run": _always(None)}
 DRIVER = {"get_active_torch_device": _always(DEVICE), "get_current_device": _always(0)}
