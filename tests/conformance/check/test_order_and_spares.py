@@ -3,10 +3,11 @@
 import math
 
 from rudnn_conformance._cases.settings import RunSettings
-from rudnn_conformance._check.batches import cost_of, draw_batches, drawn_cases
+from rudnn_conformance._check.batches import draw_batches, drawn_cases
 from rudnn_conformance._check.functions import run_suite
 from rudnn_conformance._check.job import CheckJob
 from rudnn_conformance._check.requests import SuiteRun
+from rudnn_conformance._check.sizes import cost_of
 from rudnn_conformance._reporting.status import Status
 
 FOREIGN = RunSettings(foreign=True)
@@ -60,6 +61,7 @@ def test_a_refused_case_is_replaced_and_still_counted(toy_suite):
     assert not report.missed()
     assert len(drawn) - refused // 2 < report.total().checked <= len(drawn)
     assert report.total().outcomes["unsupported"] >= refused
+    assert report.planned == report.total().outcomes.total()  # what the progress counts up to
     first, sent = sent, []
     run_suite(toy_suite, FOREIGN, even_only)
     assert sent == first
