@@ -15,7 +15,7 @@ from rudnn.runtime.internals import patched
 from rudnn.runtime.interpreter import checked_interpreter, tracing_nans
 from rudnn.runtime.interpreter.lines import SourceLine
 from rudnn.runtime.interpreter.masked_loads import zero_filling
-from rudnn.runtime.launch import launch
+from rudnn.runtime.launch import is_compiled, launch
 from rudnn.runtime.offline import Build, compile_only
 from rudnn.runtime.plans import MAX_HEAD_SIZE, Plan, PlanChoice, forced_plan, planner, recorded_plans
 from rudnn.runtime.races import RaceError
@@ -59,6 +59,7 @@ __all__ = [
     "forget",
     "host_can_read",
     "interned",
+    "is_compiled",
     "launch",
     "needs_gradient",
     "overlaid_plans",
