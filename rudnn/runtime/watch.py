@@ -20,6 +20,10 @@ _GRID_LIMITS = (2**31 - 1, 65_535, 65_535)  # CUDA's
 class OutOfBoundsError(IndexError):
     """A kernel touched memory that belongs to none of its tensor's elements."""
 
+    def __init__(self, message: str, start: int = 0, offset: int = 0) -> None:
+        super().__init__(message)
+        self.start, self.offset = start, offset  # the tensor's address, and the stray offset from there in elements
+
 
 @dataclass
 class Work:
@@ -152,11 +156,15 @@ class Region:
     def _element_offsets(self) -> np.ndarray:
         return np.unique(functools.reduce(np.add.outer, (np.arange(size) * stride for stride, size in self.axes)))
 
-    def explain(self, addresses: np.ndarray, width: int) -> str:
+    def first_stray(self, addresses: np.ndarray, width: int) -> int:
+        """As an offset in elements."""
         stray = next(address for address in addresses.reshape(-1, 1) if not self.holds(address, width))
         elements = stray.astype(np.int64) + np.arange(0, width, self.item_size)[:, None]  # of a vector
         stray = next((one for one in elements if not self.holds(one, self.item_size)), stray)
+        return (int(stray[0]) - self.start) // self.item_size
+
+    def explain(self, addresses: np.ndarray, width: int) -> str:
         return (
-            f"offset {(int(stray[0]) - self.start) // self.item_size} of `{self.name}` is not one of its elements "
+            f"offset {self.first_stray(addresses, width)} of `{self.name}` is not one of its elements "
             f"(shape {tuple(self.tensor.shape)}, strides {self.tensor.stride()})"
         )

@@ -17,7 +17,7 @@ from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._cases.supports import DTYPE_NAMES
 from rudnn_conformance._check.search import Draw, different_draws, draw_cases
 from rudnn_conformance._check.sizes import cost_of
-from rudnn_conformance._judging.suite import Suite
+from rudnn_conformance._judging.suite import Operation, Suite
 
 _SPARES_PER_CASE = 3
 _DRAWN_PER_SEARCHED = 5
@@ -79,6 +79,10 @@ def drawn_cases(suite: Suite, settings: RunSettings) -> list[Case]:
 
 def draw_batches(suite: Suite, settings: RunSettings, deadline: float = math.inf) -> list[Batch]:
     """No case runs after the `deadline`, so from then on it draws only as many as the quick profile does."""
+    if settings.supports.narrows_calls and not (isinstance(suite, Operation) and suite.fits_cases):
+        raise ValueError(
+            f"always and length_multiple do not apply to {suite.name}; raise NotImplementedError for a call instead"
+        )
     batches: list[Batch] = []
     drawn: Counter[str] = Counter()
     for stratum in suite.strata(settings):

@@ -11,6 +11,10 @@ from rudnn_conformance._cases.case import Case
 from rudnn_conformance._judging.verdict import Verdict
 
 _TELLING_ELEMENTS = 2**15  # an added case is the one nearest to this size: several tiles, yet quick
+# These decide which tiles a kernel visits, so tile sizes that are right without them may be wrong with them.
+_WALKING = ("causal", "window")
+
+Walk = frozenset[str]  # those of them that a case has
 
 
 class Configuration(NamedTuple):
@@ -29,9 +33,9 @@ class Offer(NamedTuple):
 @dataclass
 class Coverage:
     listed: set[Configuration] = field(default_factory=set)
-    checked: set[Configuration] = field(default_factory=set)
+    checked: set[tuple[Configuration, Walk]] = field(default_factory=set)
     skipped: set[tuple[Configuration, str]] = field(default_factory=set)  # each with the variant it does not build in
-    offers: dict[tuple[Configuration, str], Offer] = field(default_factory=dict)  # the best for each variant
+    offers: dict[tuple[Configuration, str, Walk], Offer] = field(default_factory=dict)  # the best of each variant
 
     @classmethod
     def of(cls, case: Case, verdict: Verdict) -> "Coverage":
@@ -40,13 +44,15 @@ class Coverage:
         if not verdict.attempts or not (verdict.mismatch or (verdict.outcome == "passed" and verdict.elements)):
             return coverage
         rank = (bool(verdict.mismatch), abs(math.log2(max(1, verdict.elements) / _TELLING_ELEMENTS)), str(case))
-        coverage.checked = set(launched(verdict.attempts))
+        walk = frozenset(verdict.features).intersection(_WALKING)
+        coverage.checked = {(configuration, walk) for configuration in launched(verdict.attempts)}
         for attempt in verdict.attempts:
             coverage.listed |= {Configuration(attempt.kernel, one) for one in (*attempt.listed, *attempt.offered)}
             if attempt.skipped:
                 coverage.skipped.add((Configuration(attempt.kernel, attempt.configuration), attempt.variant))
             for number, settings in enumerate(attempt.offered):
-                coverage.offers[Configuration(attempt.kernel, settings), attempt.variant] = Offer(rank, number, case)
+                key = Configuration(attempt.kernel, settings), attempt.variant, walk
+                coverage.offers[key] = Offer(rank, number, case)
         return coverage
 
     def add(self, other: "Coverage") -> None:
@@ -58,20 +64,21 @@ class Coverage:
                 self.offers[key] = offer
 
     def owed(self) -> dict[Configuration, Offer]:
-        """Those not checked yet, each with the best case in which it is not known to be skipped."""
+        """Those not checked yet on some walk, each with the best case in which it is not known to be skipped."""
         owed: dict[Configuration, Offer] = {}
-        for key, offer in sorted(self.offers.items(), key=lambda item: (item[1].rank, item[0])):
-            if key[0] not in self.checked and key not in self.skipped:
-                owed.setdefault(key[0], offer)
+        ranked = sorted(self.offers.items(), key=lambda item: (item[1].rank, item[0][:2]))
+        for (configuration, variant, walk), offer in ranked:
+            if (configuration, walk) not in self.checked and (configuration, variant) not in self.skipped:
+                owed.setdefault(configuration, offer)
         return owed
 
     def summaries(self) -> list[str]:
         """One for each kernel."""
         owed, skipped = set(self.owed()), {configuration for configuration, _ in self.skipped}
-        lines = []
+        checked, lines = {configuration for configuration, _ in self.checked} - owed, []
         for kernel in sorted({configuration.kernel for configuration in self.listed}):
             listed = {configuration for configuration in self.listed if configuration.kernel == kernel}
-            left = listed - self.checked
+            left = listed - checked
             groups = {
                 "not reached": left & owed,
                 "skipped, as by Triton's autotuner": left & skipped - owed,

@@ -75,12 +75,17 @@ def mismatch_of(error: BaseException, foreign: bool) -> Mismatch:
     said = f"{type(error).__name__}: {str(error)[:2000]}".removesuffix(": ")
     wording = re.sub(r"b?float|[\W\d]", "", said)  # whatever the sizes and types that it names
     check = "race" if any(isinstance(link, runtime.RaceError) for link in chain) else "exception"
-    strayed = "illegal memory access" in said or any(isinstance(link, runtime.OutOfBoundsError) for link in chain)
+    strayed = "illegal memory access" in said or stray_behind(error) is not None
     helps = frame.is_theirs or not foreign  # a call that their signature refuses has no frame of theirs
     message = f"{said} (at {frame.place}){frame.quotation}" if helps else said
     hints = (_NO_REFUSAL,) if foreign and isinstance(error, NotImplementedError) else ()
     symptom = f"{wording} at {frame.place}"
-    return Mismatch(check, "call", message, symptom, hints, located=True, out_of_bounds=strayed)
+    access = f"{wording}{frame.quotation}" if stray_behind(error) and frame.quotation else ""
+    return Mismatch(check, "call", message, symptom, hints, located=True, out_of_bounds=strayed, stray_access=access)
+
+
+def stray_behind(error: BaseException) -> runtime.OutOfBoundsError | None:
+    return next((link for link in _chain(error) if isinstance(link, runtime.OutOfBoundsError)), None)
 
 
 def _telling_frame_of(error: BaseException) -> Frame:

@@ -19,7 +19,7 @@ from rudnn_conformance._devices.choosing import kernels_on
 from rudnn_conformance._devices.conditions import torch_conditions
 from rudnn_conformance._devices.emulator import Emulation
 from rudnn_conformance._devices.poison import poisoned_allocations
-from rudnn_conformance._judging import comparisons, exceptions
+from rudnn_conformance._judging import comparisons, exceptions, misreadings
 from rudnn_conformance._judging.bounds import Held, Model, balls_of
 from rudnn_conformance._judging.derived_call import check_derived
 from rudnn_conformance._judging.placed import Placed
@@ -67,6 +67,7 @@ class Trial:
         self._selection = Selection(self.case.autotune, self._note_attempt)
         self._subjects_defaults = torch.empty(0)  # has the default device and type that the subject expects
         self._placed: list[tuple[str, Placed, bool]] = []
+        self._stray: runtime.OutOfBoundsError | None = None
         self._plans: list[runtime.PlanChoice] = []
         self._earlier_plans = self._plans
 
@@ -190,6 +191,16 @@ class Trial:
         except TrialOverError:
             if mismatch := self.verdict.mismatch:
                 self.verdict.mismatch = dataclasses.replace(mismatch, message=f"{occasion}, {mismatch.message}")
+            raise
+
+    @contextmanager
+    def suspecting(self, mistakes: Mapping[str, misreadings.Reads]) -> Iterator[None]:
+        """An access out of bounds in this block is compared with these mix-ups of strides, each under its sentence."""
+        try:
+            yield
+        except TrialOverError:
+            if self.explain and self._stray and self.verdict.mismatch:
+                self.verdict.mismatch = misreadings.diagnosed(self.verdict.mismatch, self._stray, mistakes)
             raise
 
     def require(self, holds: bool, name: str, message: str, *, check: str = "law") -> None:
@@ -316,4 +327,5 @@ class Trial:
         if self.settings.foreign and (unchecked := self._refusal(error) or exceptions.gap_behind(error)):
             self.verdict = unchecked
             raise TrialOverError from error
+        self._stray = exceptions.stray_behind(error)
         self.fail(exceptions.mismatch_of(error, self.settings.foreign))

@@ -47,6 +47,7 @@ class Mismatch:
     timeout: float | None = None  # of a hang: the seconds that its replay should wait
     located: bool = False  # the symptom names a source line, which says enough to tell it from other failures
     out_of_bounds: bool = False  # of an exception: a kernel went outside its tensors, which is no way to decline
+    stray_access: str = ""  # of such an exception: the text of the kernel's line, which other kernels may repeat
     place: str = ""  # of a crash: the source line, which its symptom leaves out
     suspects: Suspects = Suspects()
     source: str = ""  # of a law: the result that `output` was worked out from, as a row's sum is

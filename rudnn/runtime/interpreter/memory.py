@@ -38,7 +38,8 @@ class CheckedBuilder(FaithfulArithmetic):
             if region.holds(addresses, width):
                 return region, addresses, width
         nearest = min(owners, key=lambda region: abs(int(addresses.min()) - region.start))
-        raise OutOfBoundsError(f"out-of-bounds {verb} in program {self.grid_idx}: {nearest.explain(addresses, width)}")
+        message = f"out-of-bounds {verb} in program {self.grid_idx}: {nearest.explain(addresses, width)}"
+        raise OutOfBoundsError(message, nearest.start, nearest.first_stray(addresses, width))
 
     def _writing(self, pointers: TensorHandle, mask: Any, verb: str) -> AbstractContextManager[None]:
         if not (touched := self._touch(pointers, mask, verb)):

@@ -107,6 +107,61 @@ def test_a_warm_cache_does_not_choose(three_cases):
     assert run_suite(three_cases, SETTINGS, subject).failures
 
 
+def test_a_configuration_that_is_listed_twice_is_still_chosen(three_cases):
+    subject = tuned(UNBUILDABLE, RIGHT)
+    subject.kernel.configs.append(triton.Config({"KIND": RIGHT, "TAG": 1}))
+    assert run_suite(three_cases, SETTINGS, subject).passed
+
+
+def test_each_configuration_is_checked_with_and_without_a_causal_mask(three_cases):
+    def check(case, trial):
+        trial.sends(causal=case.cols == 5)
+        three_cases.check(case, trial)
+
+    right, wrong = tuned(RIGHT, RIGHT, RIGHT), tuned(RIGHT, RIGHT, WRONG)
+    wrong.kernel.configs[:2] = right.kernel.configs[:2]
+    suite = dataclasses.replace(three_cases, check=check)
+    report = run_suite(suite, SETTINGS, lambda x, y: (wrong if x.shape[1] == 5 else right)(x, y))
+    assert [(one.case.cols, one.case.autotune) for one in report.failures] == [(5, 2)]
+
+
+class Remembering(triton.KernelInterface):
+    """It launches what it launched before, without the autotuner."""
+
+    def __init__(self, kernel):
+        self.kernel, self.by_device = kernel, ({},)
+
+    def run(self, *args, grid, warmup, **constants):
+        if (key := args[-1]) in self.by_device[0]:
+            self.by_device[0][key][grid](*args)
+        else:
+            self.by_device[0][key] = self.kernel.run(*args, grid=grid, warmup=False, **constants)
+
+
+def test_a_packages_own_autotuner_and_cache_neither_choose_nor_keep_anything(three_cases):
+    timings, kernels = {}, []
+
+    def subject(x, y):
+        if not kernels:  # as on a first import
+
+            class Storing(triton.runtime.Autotuner):
+                def run(self, *args, **keywords):
+                    if len(self.configs) > 1:
+                        timings.update(dict.fromkeys(self.configs))
+                    return self.fn.run(*args, **keywords, **self.configs[0].all_kwargs())
+
+            configs = tuned(UNBUILDABLE, RIGHT, RIGHT, RIGHT, WRONG).kernel.configs
+            kernels.append(Remembering(Storing(product, product.arg_names, configs, [], None, None)))
+        for _ in range(2):
+            kernels[0][(1, 1, 1)](x, y, out := torch.empty_like(x), x.numel(), WIDE=False)
+        return out
+
+    report = run_suite(three_cases, SETTINGS, subject)
+    assert [one.mismatch.message.count("KIND=1, TAG=4") for one in report.failures] == [1], report
+    assert "product: 4 of 5 checked; 1 skipped" in str(report)
+    assert (timings, kernels[0].by_device) == ({}, ({},))
+
+
 def test_what_the_interpreter_lacks_is_neither_a_pass_nor_a_failure(three_cases):
     report = run_suite(three_cases, SETTINGS, tuned(RIGHT, ASSEMBLY))
     assert not report.passed

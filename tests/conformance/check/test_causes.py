@@ -76,6 +76,18 @@ def test_known_mistakes_at_once_are_each_listed_once_with_one_hint():
     assert not any("is ignored" in text for entry in entries for text in entry.failures)
 
 
+def test_a_finite_causal_penalty_is_not_taken_for_no_mask():
+    def attention(q, k, v, is_causal):
+        penalty = torch.full((q.shape[2], k.shape[2]), -1e6).triu(1)
+        return (q.double() @ k.double().mT / 4 + penalty).softmax(-1).float() @ v
+
+    sdpa = _operations.operation("attention")
+    cases = [sdpa.case_type(key_heads=3, queries=n, keys=n, scores="powers", causal=True) for n in (6, 8)]
+    suite = dataclasses.replace(sdpa, strata=lambda _: [Stratum.fixed(str(case), case) for case in cases])
+    (finding,) = run_suite(suite, FOREIGN, attention).failures
+    assert "hidden by a finite number" in str(finding)
+
+
 def test_faults_that_are_no_known_mistake_are_each_listed_once_without_a_hint():
     report = report_on(["mask", "causal", "cross"], "rolled", "inflated")
     assert sorted((finding.case.causal, bool(finding.case.mask)) for finding in report.failures) == [

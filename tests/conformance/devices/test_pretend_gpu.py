@@ -56,8 +56,23 @@ def warmed_up(x, dim):
     return out
 
 
+def relaunched(x, dim):
+    kernel = rows_softmax[(1,)](x, torch.empty_like(x), x.shape[-1], BLOCK=32)
+    assert kernel.n_regs and kernel.metadata.shared >= 0
+    kernel[(len(x), 1, 1)](x, out := torch.empty_like(x), x.shape[-1], 32)
+    return out
+
+
+def benchmarked(x, dim):
+    sizes = triton.testing.Benchmark(["size"], [1], "kind", ["any"], ["any"], "plot", {})
+    triton.testing.perf_report(sizes)(lambda **_: 1 / 0).run(show_plots=True)
+    outs = []
+    assert triton.testing.do_bench(lambda: outs.append(launcher(x, dim)), quantiles=(0.5, 0.2)) == [1.0, 1.0]
+    return outs[0]
+
+
 @pytest.mark.parametrize("device", ["cpu", "sm_80"])
-@pytest.mark.parametrize("subject", [launcher, warmed_up])
+@pytest.mark.parametrize("subject", [launcher, warmed_up, relaunched, benchmarked])
 def test_a_launcher_for_cuda_is_judged(subject, device):
     settings = dataclasses.replace(FOREIGN, device=device)
     verdict = verdict_on(subject, settings)

@@ -55,6 +55,8 @@ class RunEvidence:
             return True
         if known.mismatch.nan_origin and known.mismatch.nan_origin == other.mismatch.nan_origin:
             return True
+        if known.mismatch.stray_access and known.mismatch.stray_access == other.mismatch.stray_access:
+            return True
         if mistake in other.mismatch.suspects.tried:
             return False
         return self._shows_in_statistics(known, other) or self._shared_facts_suffice(known, other, all_known)

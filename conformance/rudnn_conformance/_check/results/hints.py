@@ -37,7 +37,7 @@ def _support(sentence: str, failures: list[_Failed]) -> int:
     votes = [
         sentence in one.hints
         for _, one in failures
-        if sentence in one.hints or (sentence in one.suspects.tried and not one.symptom)
+        if sentence in one.hints or (sentence in one.suspects.tried and (one.out_of_bounds or not one.symptom))
     ]
     wins = all(2 * sum(some) > len(some) for some in (votes, votes[len(votes) // 2 :]))
     (smallest, _), (largest, mismatch) = fits[0], fits[-1]

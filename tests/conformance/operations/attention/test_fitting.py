@@ -7,7 +7,7 @@ import json
 import pytest
 import torch
 
-from rudnn_conformance import Supports, _operations, check_attention
+from rudnn_conformance import Supports, _operations, check_attention, check_softmax
 from rudnn_conformance._cases.supports import SERVING_FEATURES
 from rudnn_conformance._check.batches import cost_of, drawn_cases
 from rudnn_conformance._check.case_file import document, read_case
@@ -123,6 +123,11 @@ def test_dropout_is_found_through_calls_that_fit():
     cases = [case for case in drawn_cases(operation, settings) if case.dropout_p]
     assert "independent dropout" in {case.law for case in cases}
     assert {judge(operation, case, settings, function).outcome for case in cases} == {"passed"}
+
+
+def test_other_operations_refuse_them():
+    with pytest.raises(ValueError, match="do not apply to softmax"):
+        check_softmax(torch.softmax, supports=Supports(length_multiple=16))
 
 
 def test_flash_attn_keeps_its_own_defaults():

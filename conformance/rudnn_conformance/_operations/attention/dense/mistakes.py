@@ -9,9 +9,11 @@ from typing import Any
 import torch
 
 from rudnn_conformance._judging.call import Call, Mistake
+from rudnn_conformance._judging.misreadings import Reads, offsets_of
 from rudnn_reference import Ball
 
 _LONGEST_TELLING_ROW = 256
+_USUAL_PENALTY = -1e6
 
 
 def known_mistakes(call: Call) -> Iterator[Mistake]:
@@ -56,15 +58,19 @@ def _causal(call: Call) -> Iterator[Mistake]:
         return
     q, k, *_ = call.arguments
     ignored = call.with_options(**{name: False})
-    yield "The causal mask is ignored.", ignored
     lower_right = (call.options | call.for_model).get("align") == "lower_right"
+    every = torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool, device=q.device)
+    offset = k.shape[-2] - q.shape[-2] if lower_right else 0
+    is_unmasked = not _given(call, "attn_mask", "mask", "key_lengths")
+    if is_unmasked and name == "is_causal":  # first, since on huge scores it looks just like the next
+        sentence = "Later keys are hidden by a finite number such as -1e6, so a score above that shows through."
+        yield sentence, ignored.with_options(attn_mask=torch.where(every.tril(offset), 0, _USUAL_PENALTY))
+    yield "The causal mask is ignored.", ignored
     if q.shape[-2] != k.shape[-2]:
         other, words = ("upper_left", "upper-left") if lower_right else ("lower_right", "lower-right")
         sentence = f"The causal mask is aligned {words}. If that is intended, declare align={other!r}."
         yield sentence, call.telling_model(align=other)
-    if not _given(call, "attn_mask", "mask", "key_lengths"):
-        every = torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool, device=q.device)
-        offset = k.shape[-2] - q.shape[-2] if lower_right else 0
+    if is_unmasked:
         spelling = "attn_mask" if name == "is_causal" else "mask"
         for sentence, keep in (
             ("The causal mask is off by one: it hides a query's own key.", every.tril(offset - 1)),
@@ -164,29 +170,34 @@ def _serving(call: Call) -> Iterator[Mistake]:
             yield sentence, call.with_options(**{name: given.detach().float() * math.log(2)})
 
 
-def _strides(call: Call) -> Iterator[Mistake]:
-    q, k, v = (tensor.detach() for tensor in call.arguments)
+def stride_mistakes(call: Call) -> dict[str, Reads]:
+    k, v = (tensor.detach() for tensor in call.arguments[1:])
     if k.ndim != v.ndim or k.stride() == v.stride() or not k.numel() or not v.numel():
-        return
-    at_offset = k.stride()[:-2] + v.stride()[-2:]
-    for sentence, k_strides, v_strides in (
-        ("V is read at K's offset: its item and head are found with K's strides.", k.stride(), at_offset),
-        ("V is read with all of K's strides.", k.stride(), k.stride()),
-        ("K's and V's strides are swapped.", v.stride(), k.stride()),
-    ):
-        if v_strides != v.stride():
-            yield (
-                sentence,
-                replace(call, arguments=(q, _read_with(k, k_strides), _read_with(v, v_strides)), upstream={}),
-            )
+        return {}
+    at_offset, v_by_k_rows = k.stride()[:-2] + v.stride()[-2:], v.stride()[:-2] + k.stride()[-2:]
+    mistaken = {
+        "V is read at K's offset: its item and head are found with K's strides.": (k.stride(), at_offset),
+        "V is read with all of K's strides.": (k.stride(), k.stride()),
+        "K's and V's strides are swapped.": (v.stride(), k.stride()),
+        "K's and V's strides are swapped within a head.": (at_offset, v_by_k_rows),
+    }
+    return {
+        sentence: ((k, k_strides), (v, v_strides))
+        for sentence, (k_strides, v_strides) in mistaken.items()
+        if v_strides != v.stride()
+    }
+
+
+def _strides(call: Call) -> Iterator[Mistake]:
+    for sentence, reads in stride_mistakes(call).items():
+        keyed = (_read_with(tensor, strides) for tensor, strides in reads)
+        yield sentence, replace(call, arguments=(call.arguments[0].detach(), *keyed), upstream={})
 
 
 def _read_with(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
     """Past the end of its storage this reads the last element, which is poison."""
     length = tensor.untyped_storage().nbytes() // tensor.element_size()
-    offsets = torch.tensor(tensor.storage_offset(), device=tensor.device)
-    for size, stride in zip(tensor.shape, strides, strict=True):
-        offsets = offsets[..., None] + stride * torch.arange(size, device=tensor.device)
+    offsets = offsets_of(tensor.shape, strides).to(tensor.device) + tensor.storage_offset()
     return tensor.as_strided((length,), (1,), 0)[offsets.clamp(max=length - 1)]
 
 

@@ -24,7 +24,7 @@ from rudnn_conformance._operations.attention.calls import AttentionCall, hold_in
 from rudnn_conformance._operations.attention.cases import USUAL_AXES, SdpaCase
 from rudnn_conformance._operations.attention.dense.captured import CAPTURE
 from rudnn_conformance._operations.attention.dense.laws import LAWS
-from rudnn_conformance._operations.attention.dense.mistakes import known_mistakes
+from rudnn_conformance._operations.attention.dense.mistakes import known_mistakes, stride_mistakes
 from rudnn_conformance._operations.attention.dense.model import sdpa_model
 from rudnn_conformance._operations.attention.faults import FAULTS, serving
 from rudnn_conformance._operations.attention.strata import fitting
@@ -178,8 +178,9 @@ def _check(case: SdpaCase, trial: Trial) -> None:
         _check_ends(trial, call, axis=0 if case.batch > GRID_LIMIT else 1)
         return
 
-    inferred = call.forward(trial, tracked=False) if trial.settings.foreign and call.leaves else None
-    got = call.run(trial)
+    with trial.suspecting(stride_mistakes(call)):
+        inferred = call.forward(trial, tracked=False) if trial.settings.foreign and call.leaves else None
+        got = call.run(trial)
     hold_with_lse(trial, call, got, known_mistakes(call))
     hold_inferred(trial, call, inferred, got)
     if case.law:
@@ -226,6 +227,7 @@ SDPA = Operation(
     subject=rudnn.scaled_dot_product_attention,
     model=sdpa_model,
     features=_FEATURES,
+    fits_cases=True,
     signatures=("flash_attn",),
     capture=CAPTURE,
     peers={"torch": functional.scaled_dot_product_attention, "torch math": math_backend},

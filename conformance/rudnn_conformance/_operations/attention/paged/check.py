@@ -130,6 +130,7 @@ PAGED = Operation(
     model=rudnn_reference.paged_attention,
     features=FEATURES,
     differentiable=False,
+    fits_cases=True,
     signatures=("flash_attn",),
     faults=serving.PAGED,
     more_faults=(serving.LATENT,),

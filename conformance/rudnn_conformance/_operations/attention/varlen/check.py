@@ -135,6 +135,7 @@ VARLEN = Operation(
     subject=rudnn.varlen_attention,
     model=rudnn_reference.varlen_attention,
     features=FEATURES,
+    fits_cases=True,
     signatures=("flash_attn",),
     faults=serving.VARLEN,
 )
