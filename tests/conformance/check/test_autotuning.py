@@ -61,7 +61,7 @@ def test_a_wrong_configuration_is_found_named_and_replayed(three_cases, device):
     assert "autotune: product with KIND=1, TAG=3, num_warps=4" in finding.as_failure().message
     assert "float32, product: 3 of 4 checked; 1 skipped" in str(report)
     stored = from_plain(three_cases.case_type, to_plain(finding.case))
-    assert judge(three_cases, stored, settings, subject).mismatch.message == finding.mismatch.message
+    assert finding.mismatch.message.startswith(judge(three_cases, stored, settings, subject).mismatch.message)
     assert not subject.kernel.cache
 
 

@@ -154,3 +154,8 @@ def test_flash_attn_keeps_its_own_defaults():
 def test_senseless_declarations_are_refused(declared, words):
     with pytest.raises(ValueError, match=words):
         check_attention(tiled, supports=Supports(**declared))
+
+
+def test_the_plainest_lengths_of_a_paged_call_do_not_set_a_failure_apart():
+    paged = _operations.operation(PAGED).case_type
+    assert paged(key_lengths="last full").traits() < paged(key_lengths="ragged").traits()
