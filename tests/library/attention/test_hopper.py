@@ -82,7 +82,7 @@ def test_warp_groups_and_stages_are_held_to_what_fits(size, asked, got):
 @triton.jit
 def places(out, slots, programs, band_slots):
     slot = tl.minimum(tl.arange(0, 4096), slots - 1)
-    tl.store(out + slot, balanced(slot, slots, programs, band_slots))
+    tl.store(out + slot, balanced(slot // programs, slot % programs, programs, slots, band_slots))
 
 
 def places_of(slots, programs, band_slots):

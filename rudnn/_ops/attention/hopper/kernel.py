@@ -90,13 +90,13 @@ def attention_forward_hopper(
 
 @gluon.jit
 def _load(schedule: Schedule, rings: Rings, query: Value, key: Value, value: Value, group: Value) -> None:
-    query_turn, turn = 0, 0
-    for slot in range(gl.program_id(0), schedule.slots, gl.num_programs(0)):
-        task = schedule.task(slot)
+    groups: gl.constexpr = schedule.tiling.rows // GROUP_ROWS
+    turn = 0
+    for round in range(schedule.rounds()):
+        task = schedule.task(round)
         queries = task.sequence.query_rows(query, task.head)
-        for own in gl.static_range(schedule.tiling.rows // GROUP_ROWS):
-            rings.queries.load(query_turn, queries, task.row + own * GROUP_ROWS)
-            query_turn += 1
+        for own in gl.static_range(groups):
+            rings.queries.load(round * groups + own, queries, task.row + own * GROUP_ROWS)
         keys = task.sequence.key_rows(key, task.head // group)
         values = task.sequence.key_rows(value, task.head // group)
         for step in range(task.steps()):
@@ -110,10 +110,10 @@ def _compute(schedule: Schedule, rings: Rings, scoring: Scoring, results: Result
     """A step starts this tile's scores and the last tile's P·V, and does the softmax while P·V runs."""
     tiling: gl.constexpr = schedule.tiling
     no_scores = _zeros(tiling.cols)
-    query_turn, turn = gl.to_tensor(own), 0
-    for slot in range(gl.program_id(0), schedule.slots, gl.num_programs(0)):
-        task = schedule.task(slot)
-        row = task.row + own * GROUP_ROWS
+    turn = 0
+    for round in range(schedule.rounds()):
+        task = schedule.task(round)
+        row, query_turn = task.row + own * GROUP_ROWS, round * (tiling.rows // GROUP_ROWS) + own
         output = Tile.new(_zeros(tiling.value_size))
         nothing = gl.full([GROUP_ROWS], NOTHING, gl.float32, gl.SliceLayout(1, no_scores.type.layout))
         state = SoftmaxState(RowWise(nothing), RowWise(gl.zeros_like(nothing)), gl.cast(scoring.unit, gl.float32))
@@ -155,7 +155,6 @@ def _compute(schedule: Schedule, rings: Rings, scoring: Scoring, results: Result
         output = Tile.new(warpgroup_mma(operand, rings.values.tile(turn), output.values))
         rings.values.release(turn)
         _write(results, task, own, output.scale_div(_by_rows_of(state.total, output)), state)
-        query_turn += tiling.rows // GROUP_ROWS
         turn += 1
     tma.store_wait(0)
 

@@ -33,7 +33,7 @@ class Task(Component):
 
 
 class Schedule(Component):
-    """A program stays on its multiprocessor, and takes every `num_programs`-th of the slots."""
+    """A program stays on its multiprocessor, and takes one task in each round."""
 
     sequence: Sequence  # of any batch item, as all have the same lengths
     slots: Value  # the tiles of queries in the whole call
@@ -43,9 +43,13 @@ class Schedule(Component):
     tiling: Tiling
 
     @triton.jit
-    def task(self, slot: Value) -> Value:
-        place = balanced(slot, self.slots, tl.num_programs(0), self.band * self.row_tiles)
-        batch, head, tile = query_tile(place, self.slots, self.row_tiles, self.heads, self.band)
+    def rounds(self) -> Value:
+        return tl.cdiv(self.slots - tl.program_id(0), tl.num_programs(0))
+
+    @triton.jit
+    def task(self, round: Value) -> Value:
+        slot = balanced(round, tl.program_id(0), tl.num_programs(0), self.slots, self.band * self.row_tiles)
+        batch, head, tile = query_tile(slot, self.slots, self.row_tiles, self.heads, self.band)
         sequence = self.sequence.replace(batch=batch)
         visibility = Visibility.new(None, sequence, head, self.tiling)
         walk = visibility.walk(None, batch, head, tile, over_keys=True)
@@ -53,15 +57,15 @@ class Schedule(Component):
 
 
 @triton.jit
-def balanced(slot: Value, slots: Value, programs: Value, band_slots: Value) -> Value:
-    """A slot's place in the order of tiles, in which each band goes from its longest causal tiles to its shortest.
+def balanced(round: Value, program: Value, programs: Value, slots: Value, band_slots: Value) -> Value:
+    """A task's slot in the order of tiles, in which each band goes from its longest causal tiles to its shortest.
 
     Tiles from the two ends of a band make pairs of equal work, and in each two rounds a program takes one pair.
     The pairs that are left for the last rounds are split over the programs.
     """
-    first = slot // (2 * programs) * (2 * programs)
+    first, offset = (round >> 1) * 2 * programs, (round & 1) * programs + program
     pairs = tl.minimum(programs, tl.cdiv(slots - first, 2))
-    paired = first + (slot - first) % pairs * 2 + (slot - first) // pairs
+    paired = first + tl.where(offset < pairs, 2 * offset, 2 * (offset - pairs) + 1)
     start = paired // band_slots * band_slots
     last = start + tl.minimum(band_slots, slots - start) - 1
     inward = (paired - start) // 2
