@@ -7,7 +7,7 @@ import json
 import pytest
 import torch
 
-from rudnn_conformance import Supports, _operations, check_attention
+from rudnn_conformance import Supports, _operations, check_attention, check_softmax
 from rudnn_conformance._cases.supports import SERVING_FEATURES
 from rudnn_conformance._check.batches import cost_of, drawn_cases
 from rudnn_conformance._check.case_file import document, read_case
@@ -125,6 +125,11 @@ def test_dropout_is_found_through_calls_that_fit():
     assert {judge(operation, case, settings, function).outcome for case in cases} == {"passed"}
 
 
+def test_other_operations_refuse_them():
+    with pytest.raises(ValueError, match="do not apply to softmax"):
+        check_softmax(torch.softmax, supports=Supports(length_multiple=16))
+
+
 def test_flash_attn_keeps_its_own_defaults():
     supports = Supports(always=["window"], length_multiple=64).with_signature("flash_attn")
     assert supports.features == ("causal", "scale", "gqa", "cross", "window")
@@ -149,3 +154,8 @@ def test_flash_attn_keeps_its_own_defaults():
 def test_senseless_declarations_are_refused(declared, words):
     with pytest.raises(ValueError, match=words):
         check_attention(tiled, supports=Supports(**declared))
+
+
+def test_the_plainest_lengths_of_a_paged_call_do_not_set_a_failure_apart():
+    paged = _operations.operation(PAGED).case_type
+    assert paged(key_lengths="last full").traits() < paged(key_lengths="ragged").traits()
