@@ -4,7 +4,7 @@ import pandas as pd
 import streamlit as st
 
 from rudnn_conformance.history import Series
-from rudnn_conformance.history.analysis import IMPROVEMENTS, REGRESSIONS
+from rudnn_conformance.history.analysis import IMPROVEMENTS, REGRESSIONS, History
 from rudnn_dashboard._series import View
 from rudnn_dashboard._style import GREEN, GREY, RED
 from rudnn_dashboard._tables import folded, outcomes, show_table
@@ -69,9 +69,8 @@ def family_of(view: View) -> tuple[pd.DataFrame, pd.DataFrame]:
     return results.assign(label=view.family["case"], outcome=outcomes(results), commit=commits), peers
 
 
-def details_of(view: View, results: pd.DataFrame) -> dict[int, Series]:
+def details_of(history: History, results: pd.DataFrame) -> dict[int, Series]:
     """These results in full, each from its own run."""
-    history = view.state.history
     by_run = {number: history.details(history.runs[number]) for number in results["run"].unique()}
     return {
         series: by_run[run][series]

@@ -7,7 +7,7 @@ from html import escape
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history import counted, figure
+from rudnn_conformance.history import HOST_TIME, counted, figure
 from rudnn_conformance.history.analysis import FAILURE, State
 from rudnn_dashboard._tables import worst_shares
 
@@ -19,6 +19,7 @@ _EVIDENCE = {
     "emulator": "the compiled code, emulated on a CPU. It shows results, alignment and synchronisation, and no speed.",
     "interpreter": "the kernels' source, run on a CPU. It shows logic and rounding, and no speed or compiler fault.",
     "compiled": "built for a GPU, and not run. It shows that a kernel builds, fits and does not spill, and no results.",
+    HOST_TIME: "how long a call keeps the CPU busy. It shows neither GPU speed nor results.",
 }
 _MOST_COLUMNS = 17  # in one grid, at 1,280 pixels
 
@@ -31,8 +32,9 @@ def status_of(state: State) -> pd.DataFrame:
     worse = [change.series for change in state.regressions if change.measure != FAILURE]
     tone = tone.mask(results.index.isin(worse) & (tone != "failed"), "worse")
     machine = results["hardware"].mask(results["evidence"] == "compiled", "")
-    table = results.assign(tone=tone, machine=machine, group=results["command"] + " · " + results["evidence"])
-    ranks = {"command": _COMMANDS, "evidence": list(_EVIDENCE)}
+    shows = results["evidence"].mask(results["suite"] == HOST_TIME, HOST_TIME)
+    table = results.assign(tone=tone, machine=machine, shows=shows, group=results["command"] + " · " + shows)
+    ranks = {"command": _COMMANDS, "shows": list(_EVIDENCE)}
     return table.sort_values(list(ranks), key=lambda column: column.map(ranks[str(column.name)].index), kind="stable")
 
 
@@ -44,14 +46,12 @@ def show_cards(state: State, status: pd.DataFrame) -> None:
 
 
 def show_evidence(status: pd.DataFrame) -> None:
-    st.caption(
-        "  \n".join(f"**{name}**: {words}" for name, words in _EVIDENCE.items() if name in set(status["evidence"]))
-    )
+    st.caption("  \n".join(f"**{name}**: {words}" for name, words in _EVIDENCE.items() if name in set(status["shows"])))
 
 
 def show_grid(status: pd.DataFrame) -> None:
     """A row per suite, and a group of columns, one per type, for each command, evidence kind and machine."""
-    results = status[status["command"] != "faults"]
+    results = status[(status["command"] != "faults") & (status["shows"] != HOST_TIME)]
     results = results.assign(
         row=(results["subject"] + " · " + results["suite"]).str.removeprefix("rudnn · "), share=worst_shares(results)
     )

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history import Series, printable, rounded
+from rudnn_conformance.history import HOST_SECONDS, HOST_TIME, Series, printable, rounded
 from rudnn_conformance.history.analysis import IMPROVEMENTS, REGRESSIONS
 from rudnn_dashboard._names import shortened
 from rudnn_dashboard._style import AMBER, GREEN, RED
@@ -89,6 +89,10 @@ def worst_shares(results: pd.DataFrame) -> pd.Series:
     return results[["worst_share", "bound_share"]].max(axis=1)
 
 
+def _in_handy_units(name: str, value: float) -> tuple[str, float]:
+    return (name.replace(HOST_SECONDS, f"{HOST_TIME}, µs"), value * 1e6) if HOST_SECONDS in name else (name, value)
+
+
 def with_remarks(table: pd.DataFrame, details: Mapping[int, Series]) -> pd.DataFrame:
     """Add to a table of series a column for each of the notes and other figures that they carry."""
     rows: dict[int, dict[str, object]] = {}
@@ -96,7 +100,7 @@ def with_remarks(table: pd.DataFrame, details: Mapping[int, Series]) -> pd.DataF
         series = details[number]
         refusals = "; ".join(f"{peer}: {found.refusal}" for peer, found in series.peers.items() if found.refusal)
         words = {**series.notes, "reason": series.reason, "peers that refused": refusals}
-        rows[number] = {printable(name): value for name, value in series.figures.items()}
+        rows[number] = dict(_in_handy_units(printable(name), value) for name, value in series.figures.items())
         rows[number] |= {printable(name): printable(text) for name, text in words.items()}
     remarks = pd.DataFrame.from_dict(rows, orient="index")
     remarks = remarks[sorted(remarks.columns, key=lambda name: name == "peers that refused")]  # the widest goes last

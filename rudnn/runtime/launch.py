@@ -34,7 +34,7 @@ def launch(kernel: Any, grid: tuple[int, ...], plan: Plan, *args: Any, **keyword
     require_flat(arguments)
     if offline.is_compiling_only():
         offline.build(kernel, grid, plan, args, keywords | options)
-    elif device.type == "cpu" and not executes_on_cpu():
+    elif not is_compiled(device):
         _interpret(kernel, grid, args, keywords)
     else:
         with _compiling_for(device):
@@ -45,6 +45,11 @@ def launch(kernel: Any, grid: tuple[int, ...], plan: Plan, *args: Any, **keyword
                 values = bound(kernel, args, keywords)
                 compiled = kernel.run(*specimens(kernel, values), grid=None, warmup=True, **options)
                 write_launch(script, compiled, grid, values, device)
+
+
+def is_compiled(device: torch.device) -> bool:
+    """Whether a launch on this device is compiled, and not interpreted."""
+    return device.type == "cuda" or offline.is_compiling_only() or executes_on_cpu()
 
 
 @contextlib.contextmanager

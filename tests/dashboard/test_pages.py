@@ -17,7 +17,7 @@ from dashboard_tools.generated import (
     write_every_kind,
     write_run,
 )
-from rudnn_conformance.history import HeatMap, Peer, Series
+from rudnn_conformance.history import HOST_SECONDS, HOST_TIME, HeatMap, Peer, Series
 from rudnn_dashboard._names import shortened
 from rudnn_dashboard._tables import csv_text
 
@@ -215,3 +215,15 @@ def test_the_fault_study_has_a_row_a_fault_and_a_filter_for_each_rival(tmp_path,
     assert sorted(app.table_with("fault")["fault"]) == sorted(f"fault {number}" for number in range(1, 12, 2))
     assert app.metric[0].value == "11 of 12"  # the narrower study hides none of the whole one
     assert "cut short" in app.warning[0].value
+
+
+def test_host_time_is_shown_as_such_and_never_as_gpu_speed(tmp_path, visit):
+    series = Series(HOST_TIME, "compiled", "passed", case="forward", figures={HOST_SECONDS: 4e-5})
+    write_run(tmp_path, 0, [series], "bench", hardware="A CPU", selection=("--host",))
+    app = visit(tmp_path, "overview")
+    assert ("Nothing has run on a GPU" in app.info[0].value, "bench · host time" in app.html) == (True, True)
+    app = visit(tmp_path, "throughput")
+    assert "not GPU speed" in app.subheader[0].value
+    assert app.table_with("host time, µs")["host time, µs"].tolist() == [40]
+    write_run(tmp_path, 1, [replace(series, suite="linear", evidence="gpu", timing=timing(1e-3))], "bench")
+    assert visit(tmp_path, "throughput").table_with("median, ms")["host time, µs"].tolist() == [40]

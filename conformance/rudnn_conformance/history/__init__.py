@@ -8,6 +8,8 @@ from rudnn_conformance.history._codec import HistoryError, read_run
 from rudnn_conformance.history._environment import start_run
 from rudnn_conformance.history._record import (
     FAILED_BEFORE,
+    HOST_SECONDS,
+    HOST_TIME,
     KNOWN_FAILURE,
     Accuracy,
     Command,

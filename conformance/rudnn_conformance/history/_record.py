@@ -11,7 +11,9 @@ Command = Literal["check", "bench", "compile", "tune", "faults"]
 Evidence = Literal["interpreter", "compiled", "emulator", "gpu"]
 Outcome = Literal["passed", "failed", "unsupported", "not_run"]
 
-# Words that `rudnn check` writes and the gate reads.
+# Words that the commands write, and that the gate or the dashboard reads.
+HOST_TIME = "host time"  # the suite of `rudnn bench --host`
+HOST_SECONDS = "host seconds"  # a figure: how long one eager call of rudnn's keeps the host busy
 KNOWN_FAILURE = "Known failure"  # opens the message of a failure that a file of known failures lists
 FAILED_BEFORE = "failed before"  # the stratum of the cases that earlier runs saved
 

@@ -80,7 +80,7 @@ def show_verdict(history: History, comparison: Comparison, status: pd.DataFrame,
         (banner.info if elsewhere else banner.success)(
             f"**No failure stands on this branch.** {passed} passed, {judged}."
         )
-    if not ((status["evidence"] == "gpu") & status["outcome"].isin(["passed", "failed"])).any():
+    if not ((status["shows"] == "gpu") & status["outcome"].isin(["passed", "failed"])).any():
         st.info("**Nothing has run on a GPU**, so no speed is measured. `make gpu` or `--device cuda` runs there.")
 
 

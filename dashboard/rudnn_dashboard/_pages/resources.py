@@ -26,7 +26,7 @@ def show_family(view: View) -> None:
     if results.empty:
         return
     st.subheader("Every kernel of this suite, as it stands")
-    details = details_of(view, results)
+    details = details_of(view.state.history, results)
     table = results[["label", "dtype", "outcome", *_COLUMNS, "commit"]]
     table = table.rename(columns={"label": "kernel", "dtype": "type", **_COLUMNS})
     opcodes = {number: printable(one.resources.tensor_opcode) for number, one in details.items() if one.resources}

@@ -3,7 +3,8 @@
 import pandas as pd
 import streamlit as st
 
-from rudnn_conformance.history.analysis import PEER_TIME, TIME, History
+from rudnn_conformance.history import HOST_TIME
+from rudnn_conformance.history.analysis import PEER_TIME, TIME, History, State
 from rudnn_dashboard._changes import show_what_changed
 from rudnn_dashboard._charts import scaling_chart, time_chart
 from rudnn_dashboard._filters import heading_with_branch
@@ -30,6 +31,8 @@ def show_over_time(view: View, points: pd.DataFrame, on_gpu: bool) -> None:
     if not on_gpu:
         points = points[points["own"]]  # the peers ran natively, so beside them the line would mean nothing
     points, unit = with_rates(points, on_gpu)
+    if on_gpu and view.series["case"].startswith("host"):  # a workload that is timed by the host's clock
+        unit = f"Host time, {unit}"
     marks = marks_of(view, TIME, PEER_TIME)
     own_times = points[points["own"]].set_index("run")["median"]
     points["ratio"] = (points["median"] / points["run"].map(own_times)).mask(points["own"])
@@ -71,7 +74,9 @@ def show_family(view: View, on_gpu: bool) -> None:
             table[f"× {peer}"] = rows.groupby("series")["median"].min() / results["median"]
     table["peak MiB"] = results["peak_bytes"] / 2**20
     show_table(
-        with_remarks(table.assign(commit=results["commit"]), details_of(view, results)), "throughput", ("outcome",)
+        with_remarks(table.assign(commit=results["commit"]), details_of(view.state.history, results)),
+        "throughput",
+        ("outcome",),
     )
 
 
@@ -81,8 +86,8 @@ def show_counted_work(view: View) -> None:
     alike = (results[["command", "hardware", "evidence"]] == view.series[["command", "hardware", "evidence"]]).all(
         axis=1
     )
-    untimed = results[alike & results["median"].isna()]
-    details = {number: series for number, series in details_of(view, untimed).items() if series.figures}
+    untimed = results[alike & results["median"].isna() & (results["suite"] != HOST_TIME)]
+    details = {number: series for number, series in details_of(view.state.history, untimed).items() if series.figures}
     if details:
         st.subheader("Work counted in the interpreter")
         counted = untimed.loc[list(details)]
@@ -90,8 +95,21 @@ def show_counted_work(view: View) -> None:
         show_table(with_remarks(table, details), "counted-work", coloured=("outcome",))
 
 
-def show(history: History) -> None:
-    branch, state = heading_with_branch(history, "Throughput over time")
+def show_host_time(state: State) -> None:
+    results = state.results[state.results["suite"] == HOST_TIME]
+    if len(results):
+        st.subheader("Host time, which is not GPU speed")
+        st.caption(
+            "How long one call keeps the CPU busy, from `rudnn bench --host`. "
+            "Without a GPU it is measured over a stand-in for CUDA, which runs no kernel."
+        )
+        table = pd.DataFrame({"workload": results["case"], "outcome": outcomes(results)})
+        table = with_remarks(table, details_of(state.history, results))
+        commits = [state.history.runs[number].commit for number in results["run"]]
+        show_table(table.assign(machine=results["hardware"], commit=commits), "host-time", coloured=("outcome",))
+
+
+def show_speed(branch: str, state: State) -> None:
     series = series_with(state, ("median",))
     if series.empty:
         st.info("No run of this branch has timings yet. `rudnn bench` records them.")
@@ -112,6 +130,12 @@ def show(history: History) -> None:
         show_over_time(view, points, on_gpu)
     show_family(view, on_gpu)
     show_counted_work(view)
+
+
+def show(history: History) -> None:
+    branch, state = heading_with_branch(history, "Throughput over time")
+    show_speed(branch, state)
+    show_host_time(state)
 
 
 show(shown_history())

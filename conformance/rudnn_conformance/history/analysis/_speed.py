@@ -140,6 +140,8 @@ class _Machine:
         """A peer's times without its own steps, which are reported as such."""
         ats, times = np.flatnonzero(np.isfinite(lead)), self._own[:, column] - lead
         positions, measured = find_steps(lead[ats], noise), times[ats]
+        if not positions:
+            return times
         moves = (moves_at(values[ats], positions) for values in (self._own[:, column], lead, self._common))
         for position, ours, apart, common in zip(positions, *moves, strict=True):
             theirs = ours - apart
@@ -212,5 +214,7 @@ def _in_common(peers: list[np.ndarray]) -> np.ndarray:
     """The median of the peers' departures from their usual times. One that came late is lined up with the first."""
     matrix = np.array(sorted(peers, key=lambda times: -np.isfinite(times).sum())).T
     levels = medians(matrix)
+    if np.isfinite(matrix).all():
+        return np.median(matrix - levels, axis=1) if len(peers) > 2 else (matrix - levels).mean(axis=1)
     lined_up = medians(matrix - (matrix[:, :1] - levels[0]))
     return medians((matrix - np.where(np.isfinite(lined_up), lined_up, levels)).T)

@@ -5,7 +5,9 @@ A matrix has a row per commit, oldest first, and a column per series; NaN is a c
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
+from statistics import median
 
 import numpy as np
 
@@ -102,7 +104,7 @@ def moves_at(values: np.ndarray, positions: list[int], reach: int = 10) -> list[
     """How far the level moves at each position, by up to `reach` values on either side."""
     edges = [0, *positions, len(values)]
     return [
-        float(np.median(values[at : min(stop, at + reach)]) - np.median(values[max(start, at - reach) : at]))
+        median(values[at : min(stop, at + reach)].tolist()) - median(values[max(start, at - reach) : at].tolist())
         for start, at, stop in zip(edges, positions, edges[2:], strict=False)
     ]
 
@@ -129,16 +131,23 @@ def _splits(values: np.ndarray, noise: float) -> list[int]:
 
 
 def _best_split(values: np.ndarray, noise: float) -> int | None:
-    count = len(values)
-    if count < 4:
+    if len(values) < 4:
         return None
     sums = np.concatenate([[0.0], np.cumsum(values)])
-    splits = np.arange(2, count - 1)
-    widths = 2 ** np.arange(1, count.bit_length() + 1)[:, None]
+    starts, stops, left_weights, right_weights = _windows(len(values))
+    middles = sums[2:-2]
+    scores = np.abs((sums.take(stops) - middles) * right_weights - (middles - sums.take(starts)) * left_weights)
+    best = int(scores.argmax())
+    return 2 + best % len(middles) if scores.flat[best] > _STEP_SIGMAS * noise else None
+
+
+@lru_cache(maxsize=16)
+def _windows(count: int) -> tuple[np.ndarray, ...]:
+    """By width and split: where the windows on either side end, and the weights that make their sums a z-score."""
+    splits, widths = np.arange(2, count - 1), 2 ** np.arange(1, count.bit_length() + 1)[:, None]
     left, right = np.minimum(widths, splits), np.minimum(widths, count - splits)
-    jump = (sums[splits + right] - sums[splits]) / right - (sums[splits] - sums[splits - left]) / left
-    score = (np.abs(jump) * np.sqrt(left * right / (left + right))).max(axis=0)
-    return int(splits[score.argmax()]) if score.max() > _STEP_SIGMAS * noise else None
+    weights = np.sqrt(left * right / (left + right))
+    return splits - left, splits + right, weights / left, weights / right
 
 
 def _levels(matrix: np.ndarray, noise: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
