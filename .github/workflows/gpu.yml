@@ -76,7 +76,8 @@ jobs:
           if git rev-parse --quiet --verify origin/rudnn-history; then
             git archive origin/rudnn-history | tar -x -C .rudnn/history
           fi
-          rudnn compare main .rudnn/results/records --allow-no-base --markdown | tee -a "$GITHUB_STEP_SUMMARY"
+          rudnn compare main .rudnn/results/records --history .rudnn/history --history .github/accepted \
+            --allow-no-base --markdown | tee -a "$GITHUB_STEP_SUMMARY"
 
       - name: Upload the records and JUnit reports
         if: always()

@@ -23,6 +23,7 @@ from rudnn_conformance.history.analysis import (
 )
 from rudnn_dashboard._filters import link_to
 from rudnn_dashboard._series import filters_of
+from rudnn_dashboard._style import RED
 from rudnn_dashboard._tables import folded, show_table
 
 PAGE_OF_MEASURE = {
@@ -40,10 +41,10 @@ def show_changes(state: State, changes: Sequence[Change], branch: str, name: str
     first = changes[:most]
     lines = ["<th>Change</th><th style='width: 38%'>Series</th><th style='width: 30%'>What</th><th>Commits</th>"]
     for change, row in zip(first, state.table_of(first).map(escape).to_dict("records"), strict=True):
-        stands = change in state.regressions or change.kind == "vanished"
+        stands = change in state.regressions or change in state.standing_figures or change.kind == "vanished"
         worse = "failed" if stands else "not_run" if change.kind in REGRESSIONS else "unsupported"
         tone = "passed" if change.kind in IMPROVEMENTS else worse
-        note = "<br><span class='faint'>earlier, or too small to stand</span>" * (tone == "not_run")
+        note = "<br><span class='faint'>undone, accepted or small</span>" * (tone == "not_run")
         figures = "" if change.measure == FAILURE and row["detail"] else f"{row['before']} → {row['after']}<br>"
         lines.append(
             f"<td class='{tone}'><span class='word'>{row['change']}</span>{note}</td>"
@@ -71,11 +72,11 @@ def show_what_changed(state: State, branch: str, page: str) -> list[Change]:
         st.info(f"No step in any series over this branch's {counted(state.timeline.last + 1, 'commit')}.")
     else:
         st.info("This branch has runs of one commit only, so nothing can have changed yet.")
-    if state.failures:
+    if failures := [course for course in state.failures if course.run.header.command != "faults"]:
         link = link_to("failures", branch=branch)
-        text = f"{counted(len(state.failures), 'series')} with a failure that stands"
+        text = f"{counted(len(failures), 'series')} with a failure that stands"
         st.html(
-            f"<div class='rudnn'><a href='{escape(link)}' target='_self' style='font-weight: 600'>✕ {text}</a></div>"
+            f"<div class='rudnn'><a href='{escape(link)}' target='_self' style='font-weight: 600; color: {RED}'>✕ {text}</a></div>"
         )
     return changes
 

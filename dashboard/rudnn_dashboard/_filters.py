@@ -18,7 +18,9 @@ _UNNAMED = "(no branch recorded)"
 def linked_filters(history: History, page: str) -> Iterator[None]:
     """Around a page. Afterwards its URL holds every filter, or a notice says what the link named in vain."""
     notice = st.container()
-    chosen, gone = st.session_state["chosen"], st.session_state["gone"] = {}, []
+    chosen: dict[str, str] = {}
+    gone: list[str] = []
+    st.session_state.update(chosen=chosen, gone=gone)
     # After a change of filter, the filters that depend on it may well lose their values.
     is_changed = st.session_state.pop("filter changed", False)
     yield

@@ -102,12 +102,12 @@ def test_compare_passes_over_a_base_that_was_cut_short(tmp_path, visit):
 
 
 def test_compare_is_not_green_while_a_failure_stands_and_takes_any_two_runs(tmp_path, visit):
-    for number, (series, hardware) in enumerate([(FAILED, "A"), (FAILED, "A"), (PASSED, "B")]):
+    for number, (series, hardware) in enumerate([(PASSED, "B"), (FAILED, "A"), (FAILED, "A")]):
         write_run(tmp_path, number, [series], run_id=f"run{number}", hardware=hardware)
     assert (
-        "No regression, but 1 series still fails" in visit(tmp_path, "compare", base="run0", head="run1").error[0].value
+        "No regression, but 1 series still fails" in visit(tmp_path, "compare", base="run1", head="run2").error[0].value
     )
-    app = visit(tmp_path, "compare", base="run2", head="run1")
+    app = visit(tmp_path, "compare", base="run0", head="run2")
     assert "without a verdict" in app.warning[0].value
     assert app.table_with("base outcome").iloc[0][["base outcome", "head outcome"]].tolist() == ["passed", "failed"]
 

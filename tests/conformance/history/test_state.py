@@ -118,6 +118,26 @@ def test_an_experiment_that_was_never_committed_sets_no_baseline(tmp_path):
     assert state_in(tmp_path).regressions == []
 
 
+def test_uncommitted_work_that_failed_is_not_hidden_by_another_command(tmp_path):
+    for late, (command, series, dirty) in enumerate(
+        [
+            ("check", PASSED, False),
+            ("bench", PASSED, False),
+            ("bench", PASSED, True),
+            ("check", FAILED, True),
+            ("bench", PASSED, True),
+        ]
+    ):
+        write_run(tmp_path, 0, [series], command, late, dirty=dirty)
+    assert len(state_in(tmp_path).failures) == 1
+
+
+def test_a_run_under_other_conditions_hides_no_lost_accuracy(tmp_path):
+    for number, selection in enumerate([(), (), ("gradients=False",)]):
+        write_run(tmp_path, number, erring(2e-3 if number else 1e-3), selection=selection)
+    assert blamed(state_in(tmp_path).regressions) == [("less accurate", 1)]
+
+
 def test_a_new_generator_is_no_step_and_mends_nothing(tmp_path):
     for number, (rms, generator) in enumerate([(1, 1), (1, 1), (2, 1), (2, 1), (0.9, 2), (0.9, 2)]):
         write_run(tmp_path, number, erring(rms * 1e-3), generator=generator)

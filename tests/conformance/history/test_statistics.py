@@ -39,6 +39,22 @@ def test_under_heavy_tails_a_step_is_caught_once_it_has_lasted():
     assert (slower[:30].mean() >= 0.9, slower[30:].any()) == (True, False)
 
 
+@pytest.mark.parametrize("series", [1, 24, 300])
+@pytest.mark.parametrize("age", [2, 3, 8])
+def test_a_step_is_never_taken_for_heavy_tails_as_it_ages(series, age):
+    times = noise(25 + age, series) * 0.75
+    times[25:, ::4] += np.log(1.15)
+    assert judge_last(times).slower.tolist() == [column % 4 == 0 for column in range(series)]
+
+
+@pytest.mark.parametrize("hit", [slice(1), slice(100)], ids=["one series", "a third"])
+def test_a_slow_commit_that_was_undone_does_not_blunt_the_gate(hit):
+    times = noise(21, 300)
+    times[12, hit] += 0.3
+    times[-1] += np.log(1.15)
+    assert judge_last(times).slower.mean() >= 0.9
+
+
 def test_no_spikes_excuse_a_kernel_that_is_half_as_slow_again():
     times = noise(41, 100) + 0.8 * (np.random.default_rng(1).random((41, 100)) < 0.03)
     times[-1] = np.log(1.5) + 0.04

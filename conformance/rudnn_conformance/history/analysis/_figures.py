@@ -87,10 +87,9 @@ def _checks(runs: tuple[RecordedRun, ...]) -> list[RecordedRun]:
 
 def _follow(timeline: Timeline, measure: Measure, table: pd.DataFrame, found: Findings) -> None:
     count, series, values = len(timeline.history.series), table["series"].to_numpy(), table["value"].to_numpy()
-    lowest, highest, newest = np.full(count, np.inf), np.full(count, -np.inf), np.zeros(count, int)
+    lowest, highest = np.full(count, np.inf), np.full(count, -np.inf)
     np.minimum.at(lowest, series, values)
     np.maximum.at(highest, series, values)
-    np.maximum.at(newest, series, table["at"].to_numpy())
     table = table[(lowest < highest)[series]].sort_values(["series", "track", "at", "generator", "value"])
     table = table.drop_duplicates(["series", "track", "at"], keep="last")
     columns = [table[name].to_numpy() for name in ("series", "at", "value", "generator")]
@@ -99,7 +98,7 @@ def _follow(timeline: Timeline, measure: Measure, table: pd.DataFrame, found: Fi
             numbers, ats, track, generators = (column[positions] for column in columns)
             one = _Track(timeline, measure, int(numbers[0]), ats, track, generators)
             found.steps.extend(one.steps())
-            if measure.worse in REGRESSIONS and ats[-1] == newest[one.series] and (change := one.regression()):
+            if measure.worse in REGRESSIONS and (change := one.regression()):
                 found.standing.append(change)
 
 

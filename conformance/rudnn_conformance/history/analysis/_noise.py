@@ -15,6 +15,7 @@ _WIDEST_TAIL = math.log(1.4)  # spikes, however wild, do not excuse a step of th
 # The tails that are tried: Student's t with these degrees of freedom, and at these scales.
 _DEGREES = np.array([3, 4, 5, 6, 8, 11, 16, 30, 200])[:, None, None]
 _SCALES = np.geomspace(0.5, 1.6, 36)[None, :, None]
+_STRAY = 1e-5  # the least chance of any bin, so that one stray value does not decide the tail
 _BINS = np.append(np.arange(0, 12, 0.25), np.inf)
 _REACHES = np.geomspace(2, 60, 170)
 
@@ -38,6 +39,8 @@ def noise_of(residuals: np.ndarray, rough: np.ndarray, among: int) -> Noise:
         variance, freedom = _shrink(variance[known], freedom[known])
         sigma, chance = np.sqrt(variance), _FALSE_ALARMS / among
         scores = residuals[:, known] / sigma
+        outliers = (np.abs(scores) > OUTLIER_SIGMAS).sum(axis=1)
+        scores = scores[outliers < 3 + 4 * np.median(outliers)]  # many at once are a bad commit's, soon undone
         tail = max(_tail_reach(np.abs(scores), chance), _tail_reach(scores[scores > 0], chance))  # timings lean slow
         uncertain = -special.stdtrit(freedom, chance)  # allows for the error in sigma
         normal[known] = uncertain * sigma
@@ -98,5 +101,7 @@ def _tail_reach(scores: np.ndarray, chance: float) -> float:
 def _tails() -> tuple[np.ndarray, np.ndarray]:
     """For each tail: the logarithm of the chance of each bin, and the chance of exceeding each reach."""
     in_bin = -np.diff(special.stdtr(_DEGREES, -_BINS / _SCALES))
+    in_bin += _STRAY * in_bin.sum(axis=-1, keepdims=True)
+    in_bin /= in_bin.sum(axis=-1, keepdims=True)
     beyond = special.stdtr(_DEGREES, -_REACHES / _SCALES)
     return np.log(in_bin).reshape(-1, len(_BINS) - 1), beyond.reshape(-1, len(_REACHES))

@@ -88,7 +88,7 @@ def accept_regressions(folders: list[Path], head: str | None, words: list[str], 
     if not changes:
         raise HistoryError(f"There is no regression to accept at {revision.commit}.{left}")
     names = state.history.series[["command", "name", "evidence", "hardware"]]
-    entries = tuple(Accepted(*names.loc[change.series], change.measure, *change.values) for change in changes)
+    entries = tuple(Accepted(*[*names.loc[change.series], change.measure, *change.values]) for change in changes)
     last_run = max(run.started for run in state.timeline.runs).isoformat()
     path = AcceptanceFile(reason, revision.clean_commit, revision.made.isoformat(), last_run, entries).write(folders[0])
     console = _console()

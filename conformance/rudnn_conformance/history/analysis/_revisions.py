@@ -91,14 +91,14 @@ class Revisions:
         apart = (one.place for one in earlier if self.is_on(one, branch) and not self.is_on(one, self.trunk))
         fork = next(apart, head.place)
         line = [one for one in earlier if self.is_on(one, branch) or (one.place < fork and self.is_on(one, self.trunk))]
-        # An experiment on top of a commit says nothing of what came later, if the commit itself was run in that way.
+        # An experiment says nothing once the same runs were made of its commit, and of committed code after it.
         clean = {(one.clean_commit, run.kind) for one in [*line, head] if one.clean_commit for run in one.runs}
-        kept = [
-            one
-            for one in line
-            if one.clean_commit or any((run.header.commit, run.kind) not in clean for run in one.runs)
-        ]
-        return [*kept, head]
+        last = {run.kind: one.place for one in [*line, head] if one.clean_commit for run in one.runs}
+
+        def is_superseded(one: Revision) -> bool:
+            return all((run.header.commit, run.kind) in clean and last[run.kind] > one.place for run in one.runs)
+
+        return [*(one for one in line if one.clean_commit or not is_superseded(one)), head]
 
 
 def revisions_of(history: History) -> Revisions:

@@ -158,7 +158,8 @@ class _Machine:
                         PEER_TIME,
                         duration(old),
                         duration(old * math.exp(move)),
-                        *(self._timeline.revisions[at] for at in ats[position - 1 : position + 1]),
+                        self._timeline.revisions[ats[position - 1]],
+                        self._timeline.revisions[ats[position]],
                         f"time of {peer} {math.expm1(move):+.0%}, which is not this commit's doing",
                     )
                 )

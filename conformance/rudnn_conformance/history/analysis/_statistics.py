@@ -68,7 +68,11 @@ def judge_last(
     levels, rows = _levels(earlier, rough, np.maximum(len(earlier) - commits, 0 if starts is None else starts))
     first = earlier[rows.argmax(axis=0), np.arange(len(last))]
     rows &= earlier - first <= np.maximum(math.log1p(COARSE_STEP), 2 * OUTLIER_SIGMAS * rough)  # a step at the second
-    noise = noise_of((earlier - levels)[-_NOISE_WINDOW:], rough, max(among, len(last)))
+    residuals = (earlier - levels)[-_NOISE_WINDOW:]
+    # An outlier that the last value repeats is the start of a step, and says nothing of the noise.
+    repeated = np.abs(last - earlier[-1]) < np.abs(residuals[-1]) / 2
+    residuals[-1, repeated & (np.abs(residuals[-1]) > OUTLIER_SIGMAS * rough)] = np.nan
+    noise = noise_of(residuals, rough, max(among, len(last)))
     baseline = medians(np.where(rows, earlier, np.nan))
     # A plain gain is the baseline at once, or the next commit could undo it unseen.
     gained = baseline - earlier[-1] > np.maximum(math.log1p(COARSE_STEP), 2 * _limit(noise, 1, 1))

@@ -101,7 +101,7 @@ class Timeline:
 
     @cached_property
     def _positions(self) -> dict[Hashable, np.ndarray]:
-        return dict(self.rows.groupby("series").indices)  # type: ignore[arg-type]
+        return dict(self.rows.groupby("series").indices)
 
     @cached_property
     def _accepted(self) -> dict[tuple[int, str], list[tuple[AcceptanceFile, Accepted]]]:
