@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from rudnn_conformance import Supports, _operations, check
+from rudnn_conformance._cases.layout import Layout
 from rudnn_conformance._cases.settings import RunSettings
 from rudnn_conformance._cases.stratum import Stratum
 from rudnn_conformance._check.functions import run_suite
@@ -99,8 +100,9 @@ def test_faults_that_are_no_known_mistake_are_each_listed_once_without_a_hint():
 
 def test_gradients_that_are_wrong_together_are_one_finding_and_one_that_is_wrong_alone_is_another():
     report = report_on([], "dS", gradients=True)
-    assert [{one.mismatch.output, *one.wrong_with_it} for one in report.failures] == [{"dq", "dk"}], report
-    assert "wrong in the same cases: d" in str(report)
+    (finding,) = report.failures
+    assert {f"{finding.mismatch.output} is wrong", *finding.other_ways} == {"dq is wrong", "dk is wrong"}
+    assert "also in such cases: d" in str(report)
 
     report = report_on(["causal"], "inflated", "dV", gradients=True)
     assert sorted((one.mismatch.output, one.case.causal) for one in report.failures) == [("dv", False), ("out", True)]
@@ -131,6 +133,26 @@ def test_a_statistical_failure_is_put_down_to_another_only_among_cases_that_fail
 
     assert checks_listed(range(40, 60)) == ["bound"]
     assert checks_listed(range(40, 60, 2)) == ["bound", "statistics"]
+
+
+def test_one_misread_layout_is_one_finding_however_it_shows_and_another_layout_is_another(toy_suite):
+    stray = Mismatch("exception", "call", "stray", "OutOfBoundsError at mine.py:9", located=True, out_of_bounds=True)
+    ways = [
+        (Layout(step=2), "strided", stray),
+        (Layout(order=(1, 0)), "strided", Mismatch("race", "call", "race", "RaceError at mine.py:11", located=True)),
+        (Layout(order=(1, 0)), "strided", Mismatch("bound", "out", "unwritten", "not finite")),
+        (Layout(gaps=(1, 8)), "sliced", Mismatch("memory", "x", "written to")),
+    ]
+    sightings = [
+        Sighting(SuiteRun("toy", FOREIGN), toy_suite.case_type(rows=rows, layout=layout), frozenset([kind]), mismatch)
+        for rows in (2, 3, 4, 5)
+        for layout, kind, mismatch in ways
+    ]
+    causes = Causes([one.finding for one in sightings[:4]], sightings).distinct
+    assert [(one.mismatch.check, sorted(one.other_ways)) for one in causes] == [
+        ("exception", ["out is not finite", "the race check fails"]),
+        ("memory", []),
+    ]
 
 
 def test_a_mistake_that_fits_only_small_cases_is_no_hint(toy_suite):

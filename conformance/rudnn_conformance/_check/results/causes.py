@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from rudnn_conformance._cases.layout import CONTIGUOUS, Layout
 from rudnn_conformance._check.requests import SuiteRun
 from rudnn_conformance._check.results.findings import Finding
 from rudnn_conformance._check.results.hints import confirmed_mistakes
@@ -62,12 +63,27 @@ class RunEvidence:
         return self._shows_in_statistics(known, other) or self._shared_facts_suffice(known, other, all_known)
 
     def go_together(self, known: Finding, other: Finding) -> bool:
-        """Whether they concern two results that are wrong in the same cases, as dq and dk are after a wrong dS."""
+        """Whether they fail in different ways, but in the same cases."""
+        if known.suite_run != other.suite_run or self.mistake_of(other) not in (None, *known.mismatch.hints):
+            return False
+        return self._wrong_together(known, other) or self._misread_one_layout(known, other)
+
+    def _misread_one_layout(self, known: Finding, other: Finding) -> bool:
+        """A wrong address may be outside the tensor, another program's, or just the wrong element."""
+        needs_layout = any(isinstance(value, Layout) and value != CONTIGUOUS for value in vars(known.case).values())
+        if not (needs_layout and _may_be_an_address(known.mismatch) and _may_be_an_address(other.mismatch)):
+            return False
+        facts = facts_of(known.case, known.features)
+        alike = (one for one in self._sightings[known.suite_run] if facts <= one.facts)
+        return facts <= facts_of(other.case, other.features) and _fail_as_a_rule(alike)
+
+    def _wrong_together(self, known: Finding, other: Finding) -> bool:
+        """Two results, as dq and dk are after a wrong dS."""
         ours, theirs = known.mismatch, other.mismatch
         pair = {ours.output, theirs.output}
-        if (known.suite_run, ours.check, ours.symptom) != (other.suite_run, theirs.check, theirs.symptom):
+        if len(pair) < 2 or (ours.check, ours.symptom) != (theirs.check, theirs.symptom):
             return False
-        if len(pair) < 2 or not known.outline <= other.outline or self.mistake_of(other) not in (None, *ours.hints):
+        if not known.outline <= other.outline:
             return False
         # A result that is wrong in nearly every case goes together with any other, so a case that spares it counts.
         if ours.output in theirs.suspects.right and not facts_of(known.case):
@@ -117,7 +133,7 @@ class Causes:
             for is_unshrunk, some in enumerate((findings, set_aside_in(sightings)))
             for finding in some
         ]
-        causes: list[list[Finding]] = []  # each has a finding for each result that it makes wrong
+        causes: list[list[Finding]] = []  # each has a finding for each way in which it shows
         number_of: dict[object, int] = {}
         for _, finding in sorted(ranked, key=lambda pair: pair[0]):
             numbered = [(number, one) for number, cause in enumerate(causes) for one in cause]
@@ -140,8 +156,19 @@ class Causes:
 
 
 def _as_one(first: Finding, *others: Finding) -> Finding:
-    names = dict.fromkeys(one.mismatch.output for one in others if one.mismatch.output != first.mismatch.output)
-    return replace(first, wrong_with_it=tuple(names))
+    ways = dict.fromkeys(_in_words(one.mismatch) for one in (first, *others))
+    return replace(first, other_ways=tuple(ways)[1:])
+
+
+def _in_words(mismatch: Mismatch) -> str:
+    check, output, symptom = _what_is_wrong(mismatch)
+    if check == "value":
+        return f"{output} is {symptom or 'wrong'}"
+    return "an access is out of bounds" if mismatch.out_of_bounds else f"the {check} check fails"
+
+
+def _may_be_an_address(mismatch: Mismatch) -> bool:
+    return mismatch.out_of_bounds or mismatch.check in (*_OF_VALUES, "race", "memory", "address")
 
 
 def _fail_as_a_rule(witnesses: Iterable[Sighting]) -> bool:

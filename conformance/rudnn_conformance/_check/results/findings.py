@@ -46,7 +46,7 @@ class Finding:
     case: Case
     mismatch: Mismatch
     features: frozenset[str] = field(default=frozenset(), compare=False)  # that the subject was sent
-    wrong_with_it: tuple[str, ...] = ()  # other results that are wrong in the same cases, and are not listed apart
+    other_ways: tuple[str, ...] = ()  # in which such cases fail, and which are not listed apart
 
     def explains(self, other: "Finding") -> bool:
         """Whether `other` fails in the same way, on a case that has everything that this one needed."""
@@ -78,7 +78,7 @@ class Finding:
         may_be_refusal = mismatch.check == "exception" and not mismatch.out_of_bounds
         advice = (_DECLARE,) if may_be_refusal and self.suite_run.settings.foreign else ()
         timeout = f" --timeout {mismatch.timeout:g}" if mismatch.timeout else ""
-        others = f"\n  wrong in the same cases: {', '.join(self.wrong_with_it)}" if self.wrong_with_it else ""
+        others = f"\n  also in such cases: {'; '.join(self.other_ways)}" if self.other_ways else ""
         return Failure(
             check=mismatch.check,
             message=mismatch.message + others,
