@@ -14,6 +14,7 @@ from rudnn.runtime import TARGETS, recorded_plans, targets
 from rudnn.runtime.tuned import reload_table
 from rudnn_conformance._cli.app import app
 from rudnn_conformance._performance import workloads
+from rudnn_conformance._performance.bench import command as bench_command
 from rudnn_conformance._performance.bench import timing
 from rudnn_conformance._performance.tune import search
 from rudnn_conformance._workers import pool as workers
@@ -75,6 +76,16 @@ def test_bench_compiles_first_and_shows_rates_and_targets(run_on_pretend_gpu):
     assert series.peak_bytes == 2**21 - 2 * 512 * 2
     assert series.figures == pytest.approx({"share of first target": 1.25, "share of goal": 1.25 / 0.9})
     assert all(text in output for text in ("GB/s", "first target: 1× torch: met at 1.25×", "1 of 1 met"))
+
+
+@pytest.mark.parametrize(("target", "is_listed"), [("sm_90", True), ("sm_80", False)])
+def test_bench_has_the_hopper_workloads_only_on_hopper(run_on_pretend_gpu, monkeypatch, target, is_listed):
+    monkeypatch.setattr(bench_command, "benchmarks", workloads.benchmarks)
+    monkeypatch.setattr(targets, "_gpu_target", lambda device: TARGETS[target])
+    monkeypatch.setattr(bench_command.BenchRun, "warm_caches", lambda run: None)
+    monkeypatch.setattr(bench_command.BenchRun, "results", lambda run: iter(()))
+    _, run, _ = run_on_pretend_gpu("bench", status=2)
+    assert any(series.case.startswith("hopper") for series in run.series) == is_listed
 
 
 def test_tune_records_its_gain_and_writes_the_table(run_on_pretend_gpu, monkeypatch, tmp_path):

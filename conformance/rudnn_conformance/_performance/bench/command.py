@@ -6,8 +6,10 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import torch
 import typer
 
+from rudnn.runtime import target_of
 from rudnn_conformance._devices.choosing import evidence_of, gpu_name
 from rudnn_conformance._performance.bench import counting
 from rudnn_conformance._performance.bench.benchmark_json import TEST_MODULE, write_benchmark_json
@@ -16,7 +18,7 @@ from rudnn_conformance._performance.bench.report import bench_report
 from rudnn_conformance._performance.bench.targets import NOT_RUN, standing
 from rudnn_conformance._performance.bench.timing import Samples
 from rudnn_conformance._performance.workloads import benchmarks, by_name, matching, tiny_benchmarks
-from rudnn_conformance._performance.workloads.base import FLEX, SUBJECT, Workload
+from rudnn_conformance._performance.workloads.base import FLEX, PLAIN, SUBJECT, Workload
 from rudnn_conformance._performance.workloads.series import blank_of, judged, plan_text
 from rudnn_conformance._reporting import terminal
 from rudnn_conformance._reporting.junit import Entry
@@ -32,6 +34,8 @@ _WARMING_SHARE = 0.45  # of a time limit
 def run_bench(patterns: Sequence[str], options: RunOptions, flex: bool | None, benchmark_json: Path | None) -> None:
     gpu = gpu_name(options.device)
     timed, counted = (benchmarks(), []) if gpu else (tiny_benchmarks(), counting.counted_workloads())
+    target = target_of(torch.device(options.device)).name
+    timed = [workload for workload in timed if workload.runs_on(target)]
     chosen = matching(patterns, by_name(timed + counted)).values()
     timed, counted = ([workload for workload in kind if workload in chosen] for kind in (timed, counted))
     run = BenchRun(timed, counted, bool(gpu) if flex is None else flex, options)
@@ -112,7 +116,7 @@ class BenchRun:
             except OutOfTimeError:
                 raise
             except JobError as error:
-                if error.stage not in peer_names(workload):
+                if error.stage == PLAIN or error.stage not in peer_names(workload):
                     return Measurement(failure=Failure("exception", str(error)))
                 left_out[error.stage] = f"it broke the process: {error}"
             else:

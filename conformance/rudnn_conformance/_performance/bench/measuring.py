@@ -4,7 +4,7 @@ import gc
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -15,7 +15,7 @@ from rudnn_conformance._devices.conditions import pinned_tf32
 from rudnn_conformance._devices.poison import poisoned_allocations
 from rudnn_conformance._performance.bench import timing
 from rudnn_conformance._performance.bench.timing import Samples, Timed
-from rudnn_conformance._performance.workloads.base import COPY, FLEX, SUBJECT, Contender, Workload
+from rudnn_conformance._performance.workloads.base import COPY, FLEX, PLAIN, SUBJECT, Contender, Workload
 from rudnn_conformance._performance.workloads.tensors import WorkloadTensors
 from rudnn_conformance._workers.pool import announce
 from rudnn_conformance.history import Accuracy, Failure, Peer, Timing
@@ -56,6 +56,8 @@ def measure(workload: Workload, device: str, left_out: Collection[str], effort: 
         if not subject.failure:
             for name in (name for name in peer_names(workload) if name not in left_out):
                 peer = _peer_call(tensors, name)
+                if name == PLAIN and (failure := _failure_of_plain(peer)):
+                    return replace(measurement, failure=failure)
                 if isinstance(peer, str):
                     measurement.contenders[name] = Peer(refusal=peer)
                 else:
@@ -87,7 +89,7 @@ def begin(stage: str, device: str, effort: int = 1) -> None:
 def tensors_for(workload: Workload, device: str) -> Iterator[WorkloadTensors]:
     begin(SUBJECT, device)
     _release_memory(device)
-    with pinned_tf32(False), warnings.catch_warnings(action="ignore"):
+    with pinned_tf32(False), warnings.catch_warnings(action="ignore"), workload.planned():
         yield WorkloadTensors(workload, device)
         _wait_for(device)
 
@@ -132,8 +134,8 @@ def _peer_call(tensors: WorkloadTensors, name: str) -> CheckedCall | str:
     begin(name, tensors.device)
     with warnings.catch_warnings(record=True, action="always") as reasons:
         try:
-            peers = tensors.workload.peers()
-            ready = _copying_call(tensors) if name == COPY else checked_call(tensors, peers[name], is_subject=False)
+            peers, own = tensors.workload.peers(), name == PLAIN
+            ready = _copying_call(tensors) if name == COPY else checked_call(tensors, peers[name], is_subject=own)
         except Exception as error:
             _wait_for(tensors.device)
             # SDPA gives its reasons as warnings, among which it also lists the backends that were switched off.
@@ -142,6 +144,12 @@ def _peer_call(tensors: WorkloadTensors, name: str) -> CheckedCall | str:
             return " ".join([str(error).strip().partition("\n")[0] or repr(error), *useful])[:300]
     _wait_for(tensors.device)
     return ready
+
+
+def _failure_of_plain(peer: CheckedCall | str) -> Failure | None:
+    """This peer is rudnn's own, so it may neither refuse nor leave the bound."""
+    failure = Failure("exception", peer) if isinstance(peer, str) else peer.failure
+    return failure and replace(failure, message=f"the plain kernel: {failure.message}")
 
 
 def _wait_for(device: str) -> None:

@@ -5,6 +5,8 @@ import os
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 
 import torch
 
@@ -41,7 +43,10 @@ def device_seconds(calls: Mapping[str, Timed], effort: int, seed: int) -> Sample
     cache_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
     flush = torch.zeros(max(5 * cache_bytes, 2**28), dtype=torch.uint8, device="cuda").view(torch.float32).sum
     flush_seconds = min(_probe(flush)[1] for _ in range(3))
-    probes = {name: min(_probe(call) for _ in range(2)) for name, call in calls.items()}
+    probes = {}
+    for name in calls:
+        with _settled(calls[name]) as call:
+            probes[name] = min(_probe(call) for _ in range(2))
     # Flush for longer than the host needs to launch the call, or the GPU would idle between the events.
     flushes = {name: min(1 + math.ceil(2 * host / flush_seconds), _MOST_FLUSHES) for name, (host, _) in probes.items()}
     affordable = int(_SECONDS_PER_WORKLOAD / sum(device for _, device in probes.values()))
@@ -50,11 +55,34 @@ def device_seconds(calls: Mapping[str, Timed], effort: int, seed: int) -> Sample
 
     events: dict[str, list[tuple[torch.cuda.Event, torch.cuda.Event]]] = {name: [] for name in calls}
     for name in _turns(calls, warm_up + rounds, seed):
-        for _ in range(flushes[name]):
-            flush()
-        events[name].append(_between_events(calls[name]))
+        with _settled(calls[name]) as call:
+            for _ in range(flushes[name]):
+                flush()
+            events[name].append(_between_events(call))
     torch.cuda.synchronize()
     return {name: [start.elapsed_time(end) / 1e3 for start, end in pairs[warm_up:]] for name, pairs in events.items()}
+
+
+@dataclass(frozen=True)
+class UnderSetting:
+    """A call that needs a setting, such as a plan. The first call after any change of one is slow on the host."""
+
+    setting: Callable[[], AbstractContextManager[None]]
+    call: Timed
+
+    def __call__(self) -> Results:
+        with self.setting():
+            return self.call()
+
+
+@contextmanager
+def _settled(call: Timed) -> Iterator[Timed]:
+    if isinstance(call, UnderSetting):
+        with call.setting():
+            call.call()
+            yield call.call
+    else:
+        yield call
 
 
 def captured(call: Timed) -> Timed:

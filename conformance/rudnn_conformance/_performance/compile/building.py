@@ -131,7 +131,7 @@ def count_variants(workloads: Iterable[Workload]) -> Counter[str]:
 def builds_of(workload: Workload, target: Target | str, dry_run: bool = False) -> tuple[list[Build], list[Build]]:
     """The kernels that run before the timed call, and those of the call itself."""
     tensors = WorkloadTensors(workload, "cpu", blank=True)
-    with compile_only(target, dry_run=dry_run) as builds:
+    with compile_only(target, dry_run=dry_run) as builds, workload.planned():
         call = tensors.prepare(workload.subject)
         before = len(builds)
         call()

@@ -6,7 +6,7 @@ A candidate is tried as an entry of the tuned table, so it acts on a call exactl
 import dataclasses
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,10 +15,10 @@ from typing import Any
 
 from rudnn.runtime import Plan, PlanChoice, Table, Target, compile_only, overlaid_plans, recorded_plans, table_key
 from rudnn_conformance._performance.bench.measuring import begin, checked_call, tensors_for, time_calls
-from rudnn_conformance._performance.bench.timing import Timed
+from rudnn_conformance._performance.bench.timing import Timed, UnderSetting
 from rudnn_conformance._performance.compile.building import builds_of, inspected
 from rudnn_conformance._performance.compile.requirements import hazards_of
-from rudnn_conformance._performance.workloads.base import Results, Workload
+from rudnn_conformance._performance.workloads.base import Workload
 from rudnn_conformance._performance.workloads.series import blank_of, judged, plan_text
 from rudnn_conformance._performance.workloads.tensors import WorkloadTensors
 from rudnn_conformance._workers.pool import JobError, OutOfTimeError, Pool, Worker
@@ -225,10 +225,6 @@ def _inspect(workload: Workload, target: Target, table: Table, key: str, plan: P
 def _check_and_time(
     workload: Workload, device: str, table: Table, key: str, plans: dict[str, Plan], effort: int, seed: int
 ) -> tuple[dict[str, list[float]], list[str]]:
-    def under(plan: Plan, call: Callable[[], Results]) -> Results:
-        with _in_table(table, key, plan):
-            return call()
-
     calls: dict[str, Timed] = {}
     wrong = []
     with tensors_for(workload, device) as tensors:
@@ -239,6 +235,6 @@ def _check_and_time(
             if checked.failure:
                 wrong.append(f"{name}: {checked.failure.message}")
             else:
-                calls[name] = partial(under, plan, checked.call)
+                calls[name] = UnderSetting(partial(_in_table, table, key, plan), checked.call)
         begin("timing", device, effort)
         return time_calls(tensors, calls, effort, seed) if calls else {}, wrong

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -97,6 +98,10 @@ class Workload(ABC):
     def is_repeatable(self) -> bool:
         """Whether peers compute the very same function, so that their error can be measured."""
         return True
+
+    def planned(self) -> AbstractContextManager[None]:
+        """Whoever builds or runs the subject does so within this. Most workloads leave the plan to rudnn."""
+        return nullcontext()
 
     def runs_on(self, target: str) -> bool:
         return self.only_on in (None, target)

@@ -1,5 +1,6 @@
 """Dense attention by the warp-specialised kernel, with rudnn's plain kernel among its peers."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -9,7 +10,7 @@ from torch import Tensor
 import rudnn
 from rudnn.runtime import forced_plan
 from rudnn_conformance._performance.workloads.attention import Attention
-from rudnn_conformance._performance.workloads.base import PLAIN, Contender, ForwardCall, Inputs
+from rudnn_conformance._performance.workloads.base import PLAIN, Contender, Inputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,13 +23,13 @@ class Hopper(Attention):
     def traits(self) -> list[str]:
         return [f"hopper{self.warp_groups}", *super().traits()[1:]]
 
-    def subject(self, inputs: Inputs) -> ForwardCall:
-        return partial(_attend, self.warp_groups, inputs)
+    def planned(self) -> AbstractContextManager[None]:
+        return forced_plan(warp_groups=self.warp_groups)
 
     def peers(self) -> dict[str, Contender]:
-        return {PLAIN: lambda inputs: partial(_attend, 0, inputs), **super().peers()}
+        return {PLAIN: lambda inputs: partial(_plain, inputs), **super().peers()}
 
 
-def _attend(warp_groups: int, inputs: Inputs) -> Tensor:
-    with forced_plan(warp_groups=warp_groups):
+def _plain(inputs: Inputs) -> Tensor:
+    with forced_plan(warp_groups=0):
         return rudnn.attention(**inputs)

@@ -71,6 +71,18 @@ def test_device_time_leaves_out_the_time_of_launching(gpu, host_seconds):
     assert samples == {"short": pytest.approx([20e-6] * 9), "long": pytest.approx([30e-3] * 9)}
 
 
+def test_device_time_leaves_out_the_slow_first_call_under_a_setting(gpu):
+    host_seconds = []
+
+    @contextlib.contextmanager
+    def setting():
+        host_seconds[:] = [30e-6] * 9 + [20e-3]
+        yield
+
+    call = timing.UnderSetting(setting, lambda: gpu.enqueue("call", host_seconds.pop(), 20e-6))
+    assert timing.device_seconds({"call": call}, effort=1, seed=0) == {"call": pytest.approx([20e-6] * 51)}
+
+
 def test_no_contender_gains_from_a_warm_cache_or_from_its_place_in_a_round(gpu):
     gpu.warm_gain = 2
     places = itertools.cycle([1, 2, 3])  # the GPU heats up in each round, and the last call takes thrice the first
