@@ -157,6 +157,7 @@ class PagedCase(OptionsCase):
     def traits(self) -> frozenset[str]:
         """A paged call always has lengths, and these are the plainest."""
         return super().traits() - {"key_lengths=last full"}
+
     float8: str = ""  # the caches' format, "e4m3" or "e5m2"
     # Or "one" for each cache, "k by head" or "v by head". For rudnn's function also "signed" and "none".
     cache_scales: str = "by head"

@@ -37,10 +37,10 @@ DENSE = _seeded("serving attention", sound.dense, correct.dense, table.DENSE, _D
 VARLEN = _seeded("packed attention", sound.packed, correct.packed, table.PACKED, _LOWER_RIGHT)
 PAGED = _seeded("paged attention", sound.paged, correct.paged, table.PAGED, _LOWER_RIGHT)
 
-# No function gets such heads unless it declares them. Few other declarations keep their many channels affordable.
+# No function gets such heads unless it declares them. A small size beside them keeps the long cases affordable.
 _LARGE = Supports(
-    dtypes=["bfloat16"], head_sizes=[512], features=["causal", "gqa", "cross"], layouts=[], align="lower_right"
+    dtypes=["bfloat16"], head_sizes=[16, 512], features=["causal", "gqa", "cross"], layouts=[], align="lower_right"
 )
 LARGE_HEADS = _seeded("attention with large heads", sound.dense, correct.dense, table.LARGE_HEADS, _LARGE)
-_LATENT = replace(_LARGE, head_sizes=(576,), page_sizes=(16,))
+_LATENT = replace(_LARGE, head_sizes=(16, 576), page_sizes=(16,))
 LATENT = _seeded("latent attention", sound.paged, correct.paged, table.LATENT, _LATENT)

@@ -79,6 +79,10 @@ def _in_e4m3(numbers: Tensor, _: CallState) -> Tensor:
     return (numbers / unit).to(torch.float8_e4m3fn).float() * unit
 
 
+def _is_wide(call: CallState) -> bool:
+    return call.q.shape[-1] > 256
+
+
 def _has_float8(call: CallState) -> bool:
     return call.k_scale is not None
 
@@ -250,15 +254,17 @@ PAGED[PRECISION_KIND] = (
 LARGE_HEADS = {"large heads": (
     Fault("channels past 256 are left out of the scores", "queries", zero_from(-1, 256)),
     Fault("the output's channels past 256 repeat the first", "out", lambda out, _: out[..., positions(out, -1) % 256]),
-    Fault("the default scale is that of 256 channels", "scale", lambda scale, call: call.given_scale or 1 / 16),
+    Fault("the default scale is that of 256 channels", "scale", lambda *_: 1 / 16, _is_wide),
     Fault("dK's channels past 256 are lost", "dk", zero_from(-1, 256)),
-    Fault("a wide head's second tile of keys is skipped", "keep", lambda keep, call: keep & (call.col // 32 != 1)),
+    Fault("a wide head's second tile of keys is skipped", "keep", lambda keep, call: keep & (call.col // 32 != 1),
+          _is_wide),
 )}
 LATENT = {"latent caches": (
     Fault("the last 64 channels are left out of the scores", "queries", zero_from(-1, 512)),
-    Fault("the values are the last 512 channels", "v", lambda _, call: call.k[..., -512:]),
-    Fault("the default scale is the values'", "scale", lambda scale, call: call.given_scale or 512**-0.5),
-    Fault("the values are read as contiguous", "v", common.as_contiguous),
-    Fault("heads past 64 take the first ones' queries", "queries", lambda q, _: q[:, positions(q, -3).flatten() % 64]),
+    Fault("the values are the last 512 channels", "v", lambda _, call: call.k[..., -512:], _is_wide),
+    Fault("the default scale is the values'", "scale", lambda *_: 512**-0.5, _is_wide),
+    Fault("the values are read as contiguous", "v", common.as_contiguous, _is_wide),
+    Fault("heads past 64 take the first ones' queries", "queries", lambda q, _: q[:, positions(q, -3).flatten() % 64],
+          _is_wide),
 )}
 # fmt: on
