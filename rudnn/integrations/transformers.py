@@ -81,7 +81,7 @@ def _attend(
     _refuse_unknown(module, others)
     if output_attentions:
         warnings.warn('rudnn never forms attention weights; use attn_implementation="eager" for them', stacklevel=2)
-    if query.shape[0] == 1:  # learned queries serve the whole batch
+    if query.shape[0] == 1 != key.shape[0]:  # learned queries serve the whole batch
         query = query.expand(key.shape[0], -1, -1, -1)
     options: dict[str, Any] = {"scale": scaling, "softcap": softcap, "sinks": s_aux, "dropout_p": dropout}
     record = built(attention_mask)

@@ -1,11 +1,13 @@
 """rudnn compile, rudnn bench and rudnn tune, which all take workloads."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rudnn_conformance._cli import options
+from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._workers.processes import CORES
 
 _WORKLOADS = "A part of a name, such as decode or 'dense*d128'. Default: all."
@@ -17,6 +19,7 @@ _CompileProfile = Annotated[options.Profile, typer.Option(help="ci and nightly a
 _TimingProfile = Annotated[options.Profile, typer.Option(help="ci and nightly time more rounds.")]
 _TimingSeed = Annotated[int, typer.Option(min=0, metavar="N", help="Shuffles the turns of timing, not the data.")]
 _Flex = Annotated[bool | None, typer.Option(help="Time FlexAttention, which is slow to compile. Default: on a GPU.")]
+_Host = Annotated[bool, typer.Option("--host", help="Time only the host, in small calls. This needs no GPU.")]
 _BenchmarkJson = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write pytest-benchmark's JSON.")]
 
 
@@ -46,6 +49,7 @@ def compile(
 def bench(
     workloads: _Workloads = None,
     flex: _Flex = None,
+    host: _Host = False,
     device: options.DeviceOption = options.Device.auto,
     profile: _TimingProfile = options.Profile.quick,
     seed: _TimingSeed = 0,
@@ -60,6 +64,19 @@ def bench(
     Each result is checked against the model first. Workers only compile: one process does all the timing.
     A CPU times tiny sizes in the interpreter, which says nothing of GPU speed, and counts the work done.
     """
+    if host:
+        if flex is not None or benchmark_json:
+            raise CannotRunError("--host takes neither --flex, --no-flex nor --benchmark-json")
+
+        from rudnn_conformance._performance.bench.host.stand_in import serving_workers
+
+        with serving_workers() if options.chosen_device(device) == "cpu" else nullcontext():
+            run = options.start(device, profile, seed, history, junit, workers, time_limit)
+
+            from rudnn_conformance._performance.bench.host.command import run_host_bench
+
+            run_host_bench(workloads or [], run)
+        return
     options.require_writable("--benchmark-json", benchmark_json)
     run = options.start(device, profile, seed, history, junit, workers, time_limit)
 

@@ -4,6 +4,7 @@ import math
 import multiprocessing
 import os
 import time
+from collections.abc import Mapping
 from multiprocessing import forkserver
 
 CORES = min(len(os.sched_getaffinity(0)), 16)
@@ -12,9 +13,15 @@ CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["rudnn_conformance._check.isolation", "torch.fx.experimental.symbolic_shapes"])
 
 
-def start_server() -> None:
-    """Call this before importing torch, and the two imports run side by side."""
-    forkserver.ensure_running()
+def start_server(environment: Mapping[str, str] | None = None) -> None:
+    """Call this before importing torch, and the two imports run side by side. Workers inherit `environment`."""
+    own = os.environ.copy()
+    os.environ.update(environment or {})
+    try:
+        forkserver.ensure_running()
+    finally:
+        os.environ.clear()
+        os.environ.update(own)
 
 
 def deadline_after(seconds: float | None) -> float:

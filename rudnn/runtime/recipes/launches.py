@@ -1,15 +1,17 @@
 """A launch within a recipe: the kernel is found once, and each replay goes straight to its launcher."""
 
+import copy
 import dataclasses
 from collections.abc import Callable
+from types import CellType, FunctionType
 from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 
-from rudnn.runtime.internals import TRITON_LOCK, private_names
-from rudnn.runtime.recipes.script import Script, rebuilt, varies
+from rudnn.runtime.internals import TRITON_LOCK, Patch, patched, private_names
+from rudnn.runtime.recipes.script import Script, Source, rebuilt, varies
 from rudnn.runtime.recipes.symbols import Symbol, UnrecordableError, fixed, simplest, value_of
 from rudnn.runtime.recipes.tensors import ALIGNMENT, View
 
@@ -82,20 +84,58 @@ def write_launch(script: Script, compiled: Any, grid: tuple[Any, ...], values: l
         compiled._init_handles()  # raises if the kernel does not fit
         launcher, function, metadata = compiled.run, compiled.function, compiled.packed_metadata
     script.constant(compiled)  # Triton unloads a kernel that nothing refers to
-    on_gpu = device.type == "cuda"
-    if on_gpu:
-        _write_prologue(script, device.index, any(map(_is_descriptor, values)))
-        values = [
-            rebuilt(type(value), vars(value) | {"base": value.base.by_address_alone()})
-            if _is_descriptor(value)
-            else value
-            for value in values
-        ]
-    start = [*map(script.spell, (*grid, 1, 1)[:3]), "stream" if on_gpu else "0"]
-    # On a GPU, named tuples are only unpacked.
-    arguments = [tuple(value) if on_gpu and isinstance(value, tuple) else value for value in values]
-    rest = [script.spell(value, by_address=on_gpu) for value in (function, metadata, None, None, None, *arguments)]
-    script.steps.append(f"{script.constant(launcher if on_gpu else _in_turn(launcher))}({', '.join(start + rest)})")
+    grid, hooks = (*grid, 1, 1)[:3], (None, None, None)
+    if device.type != "cuda":
+        script.call(_in_turn(launcher), (*grid, 0, function, metadata, *hooks, *values), {})
+        return
+    _write_prologue(script, device.index, any(map(_is_descriptor, values)))
+    arguments = (*grid, Source("stream"), function, metadata, *hooks)
+    with private_names("launching a compiled kernel"):
+        if launcher.global_scratch_size or launcher.profile_scratch_size or any(triton_settings()):
+            script.call(launcher, (*arguments, *values), {})
+        else:
+            with patched(_descriptor_patches(script)):
+                _with_native_call(launcher, script)(*arguments, *map(_by_address, values))
+
+
+def _by_address(value: Any) -> Any:
+    if isinstance(value, View):
+        return value.address()
+    if _is_descriptor(value):
+        return rebuilt(type(value), vars(value) | {"base": value.base.address()})
+    return tuple(map(_by_address, value)) if isinstance(value, tuple) else value
+
+
+def _with_native_call(launcher: Any, script: Script) -> Any:
+    """A copy of Triton's launcher that writes down its call into C instead of making it.
+
+    Its Python only rearranges the arguments, differently in each version, and takes longer than the launch itself.
+    """
+
+    def deferred(native: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *arguments: script.call(native, arguments, {})
+
+    twin, launch = copy.copy(launcher), launcher.launch
+    if isinstance(launch, FunctionType):  # it expands descriptors, and then calls `launcher`
+        cells = dict(zip(launch.__code__.co_freevars, launch.__closure__ or (), strict=True))
+        cells["launcher"] = CellType(deferred(cells["launcher"].cell_contents))
+        twin.launch = FunctionType(launch.__code__, launch.__globals__, closure=tuple(cells.values()))
+    else:
+        twin.launch = deferred(launch)
+    return twin
+
+
+def _descriptor_patches(script: Script) -> list[Patch]:
+    """Likewise for the calls that encode a descriptor. Those of other threads go ahead."""
+
+    def deferred(native: Callable[..., Any]) -> Callable[..., Any]:
+        def encode(*arguments: Any) -> Any:
+            return Source(script.call(native, arguments, {})) if type(arguments[0]) is Source else native(*arguments)
+
+        return encode
+
+    utils = triton.runtime.driver.active.utils
+    return [(utils, name, deferred(native)) for name, native in vars(utils).items() if name.startswith("fill_tma")]
 
 
 def _write_prologue(script: Script, index: int, has_descriptors: bool) -> None:

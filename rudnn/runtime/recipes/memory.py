@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-MOST_RECIPES = 1024
+MOST_ENTRIES = 2048  # kinds and recipes
+KINDS_RECORDED_AT_ONCE = 64  # any further kind is recorded at its second call
 MOST_REPLAYS = 2048
 
 Item = TypeVar("Item")
@@ -17,13 +18,13 @@ class Kind:
 
     first_numbers: tuple[int, ...]
     varying: frozenset[int] = frozenset()  # the places where a later call's numbers have differed
-    recipes: tuple[Callable[[tuple[int, ...]], Any], ...] = ()  # the newest first
+    recipes: tuple[Callable[[tuple[Any, ...]], Any], ...] = ()  # the newest first
 
 
 @dataclass
 class Memory:
     kinds: dict[tuple[Any, ...], Kind] = field(default_factory=dict)
-    recipes: int = 0
+    entries: int = 0
     replays: dict[tuple[Any, ...], Any] = field(default_factory=dict)  # by kind and numbers
 
 
@@ -35,6 +36,13 @@ def forget() -> None:
     """Call this after the change, never before."""
     global kept
     kept = Memory()
+
+
+def count_entry(memory: Memory) -> None:
+    """A full memory starts anew, since what is still in use comes back within milliseconds."""
+    memory.entries += 1
+    if memory.entries >= MOST_ENTRIES:
+        forget()
 
 
 @contextlib.contextmanager

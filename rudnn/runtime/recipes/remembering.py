@@ -25,7 +25,7 @@ from rudnn.runtime.offline import is_compiling_only
 from rudnn.runtime.recipes import memory
 from rudnn.runtime.recipes.launches import triton_settings
 from rudnn.runtime.recipes.script import Buffer, Script, rebuilt, writing
-from rudnn.runtime.recipes.symbols import Symbol, UnrecordableError
+from rudnn.runtime.recipes.symbols import UnrecordableError
 from rudnn.runtime.recipes.tensors import ALIGNMENT, View
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -51,7 +51,7 @@ def remembered(function: Function) -> Function:
             with _pop_mode_temporarily():  # a default device, which host code never relies on
                 return call(*args, **keywords)
         kept, kind = memory.kept, [function, _settings(), *keywords]
-        numbers: list[int] = []
+        numbers: list[Any] = []
         tensors: list[Tensor] = []
         try:
             _describe((*args, *keywords.values()), kind, numbers, tensors, torch.is_grad_enabled())
@@ -93,7 +93,7 @@ def _autocast_type(device: str) -> torch.dtype | None:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
 
 
-def _describe(values: Iterable[Any], kind: list[Any], numbers: list[int], tensors: list[Tensor], grad: bool) -> None:
+def _describe(values: Iterable[Any], kind: list[Any], numbers: list[Any], tensors: list[Tensor], grad: bool) -> None:
     """Add the values to the three lists. `_placeholder` must take numbers and tensors in the same order."""
     for value in values:
         if value is None:
@@ -102,9 +102,8 @@ def _describe(values: Iterable[Any], kind: list[Any], numbers: list[int], tensor
             address = value.data_ptr()
             if not address or value.is_neg():  # empty, or its memory does not hold its values
                 raise UnrecordableError
-            numbers += value.shape
-            numbers += value.stride()
-            kind += (Tensor, len(numbers), value.dtype, value.device, address % ALIGNMENT, grad and value.requires_grad)
+            numbers += (value.shape, strides := value.stride())
+            kind += (Tensor, len(strides), value.dtype, value.device, address % ALIGNMENT, grad and value.requires_grad)
             tensors.append(value)
         elif of in _WORDS:
             kind += (of, value)
@@ -126,33 +125,39 @@ def _describe(values: Iterable[Any], kind: list[Any], numbers: list[int], tensor
 def _find(kept: memory.Memory, key: Any, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """The replay for a call, or False if it has none."""
     description, numbers = key
-    kind = kept.kinds.get(description) or kept.kinds.setdefault(description, memory.Kind(numbers))
+    kind = kept.kinds.get(description)
+    if kind is None:
+        kind = kept.kinds[description] = memory.Kind(_flat(numbers))
+        memory.count_entry(kept)
+        # Recording costs five direct runs, and with a scale that changes at each call no kind ever comes again.
+        if len(kept.kinds) > memory.KINDS_RECORDED_AT_ONCE:
+            return False
     for recipe in kind.recipes:
         if (replay := recipe(numbers)) is not None:
             break
     else:
-        kind.varying |= {at for at, number in enumerate(numbers) if number != kind.first_numbers[at]}
+        kind.varying |= {at for at, number in enumerate(_flat(numbers)) if number != kind.first_numbers[at]}
         recipe = _record(function, args, keywords, numbers, kind.varying)
         if memory.kept is not kept:  # a plan was found not to fit, or a setting changed
             return False
         kind.recipes, replay = (recipe, *kind.recipes), recipe(numbers)
-        kept.recipes += 1
-        if kept.recipes >= memory.MOST_RECIPES:
-            memory.forget()
+        memory.count_entry(kept)
     if len(kept.replays) >= memory.MOST_REPLAYS:
         kept.replays.clear()
     kept.replays[key] = replay
     return replay
 
 
+def _flat(numbers: tuple[Any, ...]) -> tuple[int, ...]:
+    return tuple(number for item in numbers for number in (item if isinstance(item, tuple) else (item,)))
+
+
 def _record(
-    function: Any, args: tuple[Any, ...], keywords: dict[str, Any], numbers: tuple[int, ...], varying: frozenset[int]
+    function: Any, args: tuple[Any, ...], keywords: dict[str, Any], numbers: tuple[Any, ...], varying: frozenset[int]
 ) -> Any:
     """Nothing runs meanwhile: no kernel, no allocation and no random draw."""
     script = Script()
-    if steady := {f"n{at}": number for at, number in enumerate(numbers) if at not in varying}:
-        script.arithmetic.require(" and ".join(f"{name} == {number}" for name, number in steady.items()))
-    symbols = (Symbol(script.arithmetic, f"n{at}", n) if at in varying else n for at, n in enumerate(numbers))
+    symbols = iter(script.arithmetic.inputs(numbers, varying))
     result = None
     try:
         with writing(script):
@@ -162,7 +167,7 @@ def _record(
             result = script.spell(function(*args, **dict(zip(keywords, values, strict=True))))
     except Exception:  # if the arguments are at fault, the direct run will say so
         _log.debug("this call of %s cannot be recorded", function.__name__, exc_info=True)
-    return script.finish(len(numbers), result)
+    return script.finish(result)
 
 
 def _placeholder(value: Any, script: Script, numbers: Iterator[Any]) -> Any:

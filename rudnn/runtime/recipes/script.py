@@ -32,6 +32,16 @@ class Buffer:
     used_as_address: bool = False
 
 
+class Source:
+    """An expression within a replay. One that gives an address can stand for its tensor."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def data_ptr(self) -> "Source":
+        return self
+
+
 class Script:
     def __init__(self) -> None:
         self.arithmetic = Arithmetic()
@@ -46,20 +56,22 @@ class Script:
         self._constants[name] = value
         return name
 
-    def spell(self, value: Any, by_address: bool = False) -> str:
-        """An expression for `value` at a replay. With `by_address`, a tensor gives way to its address."""
+    def spell(self, value: Any) -> str:
+        """An expression for `value` at a replay."""
         if value is None or type(value) is bool:
             return str(value)
         if type(value) in (int, Symbol):
             return spelled(value)
+        if type(value) is Source:
+            return value.text
         if isinstance(value, torch.Tensor):
             if not hasattr(value, "spelled"):
                 raise UnrecordableError("a tensor is neither an argument nor made from one")
-            return value.spelled(by_address)
+            return value.spelled()
         if not varies(value):
             return self.constant(value)
         if isinstance(value, tuple | list):
-            items = "".join(f"{self.spell(item, by_address)}, " for item in value)
+            items = "".join(f"{self.spell(item)}, " for item in value)
             if hasattr(value, "_fields"):
                 return f"{self.constant(tuple.__new__)}({self.constant(type(value))}, ({items}))"
             return f"[{items}]" if isinstance(value, list) else f"({items})"
@@ -76,8 +88,8 @@ class Script:
         self.steps.append(f"{name} = {self.constant(function)}({', '.join(arguments)})")
         return name
 
-    def finish(self, count: int, result: str | None) -> Callable[[tuple[int, ...]], Any]:
-        """A function of a call's `count` numbers. It gives None where the recipe does not apply.
+    def finish(self, result: str | None) -> Callable[[tuple[Any, ...]], Any]:
+        """A function of a call's numbers. It gives None where the recipe does not apply.
 
         Otherwise it gives the replay, a function of the call's tensors; or False if there is no `result` to replay.
         """
@@ -86,8 +98,7 @@ class Script:
             given = "".join(f"{buffer.name}, " for buffer in self.buffers if buffer.is_given)
             lines = [f"{given}= tensors", *self.prologue, *self._allocations(), *self.steps, f"return {result}"]
             body = ["def replay(tensors):", *(f"    {line}" for line in lines), "return replay"]
-        numbers = f"({''.join(f'n{index}, ' for index in range(count))}) = numbers"
-        source = "\n    ".join(["def bind(numbers):", numbers, *self.arithmetic.lines, *body])
+        source = "\n    ".join(["def bind(numbers):", *self.arithmetic.lines, *body])
         self.arithmetic.is_open = False
         exec(compile(source, "<rudnn recipe>", "exec"), self._constants)
         return self._constants["bind"]
@@ -115,7 +126,7 @@ class Script:
 
 
 def varies(value: Any) -> bool:
-    """Whether it holds a tensor or a symbol."""
+    """Whether it holds anything that a replay must work out."""
     if isinstance(value, tuple | list):
         return any(map(varies, value))
     if isinstance(value, slice):
@@ -124,7 +135,7 @@ def varies(value: Any) -> bool:
         return any(map(varies, value.values()))
     if dataclasses.is_dataclass(type(value)):
         return varies(vars(value))
-    return isinstance(value, torch.Tensor) or type(value) is Symbol
+    return isinstance(value, torch.Tensor) or type(value) in (Symbol, Source)
 
 
 def rebuilt(kind: Any, fields: dict[str, Any]) -> Any:

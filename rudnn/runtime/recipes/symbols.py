@@ -18,6 +18,22 @@ class Arithmetic:
         self._symbols: dict[str, Symbol] = {}
         self._conditions: set[str] = set()
 
+    def inputs(self, numbers: tuple[Any, ...], varying: frozenset[int]) -> list["Symbol | int"]:
+        """A call's numbers, each an int or a tuple of them, in one list. Those at the `varying` places are symbols."""
+        flat: list[Symbol | int] = []
+        for index, item in enumerate(numbers):
+            values, start = item if isinstance(item, tuple) else (item,), len(flat)
+            flat += [Symbol(self, f"n{at}", n) if at in varying else n for at, n in enumerate(values, start)]
+            if varying.isdisjoint(range(start, len(flat))):
+                self.require(f"numbers[{index}] == {tuple(values) if values is item else item}")
+                continue
+            names = "".join(f"n{at}{', ' * (values is item)}" for at in range(start, len(flat)))
+            self._write(f"{names} = numbers[{index}]")
+            for at, number in enumerate(values, start):
+                if at not in varying:
+                    self.require(f"n{at} == {number}")
+        return flat
+
     def number(self, expression: str, value: int) -> "Symbol | int":
         if expression not in self._symbols:
             symbol = self._symbols[expression] = Symbol(self, f"e{len(self._symbols)}", value)

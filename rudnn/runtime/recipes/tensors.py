@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from rudnn.runtime.recipes.layouts import Layout
-from rudnn.runtime.recipes.script import Buffer, Script, varies
+from rudnn.runtime.recipes.script import Buffer, Script, Source, varies
 from rudnn.runtime.recipes.symbols import UnrecordableError, simplest, spelled
 
 ALIGNMENT = 16  # all that a recipe knows of an address is its remainder by this
@@ -28,9 +28,7 @@ class Placeholder(torch.Tensor):
         made._script, made._name = script, name
         return made
 
-    def spelled(self, by_address: bool) -> str:
-        if by_address:
-            raise UnrecordableError("a kernel reads what a torch function returned")
+    def spelled(self) -> str:
         return self._name
 
     @classmethod
@@ -117,25 +115,18 @@ class View(Placeholder):
         name = f"b{len(self._script.buffers)}"
         return View.of(self._script, Buffer(name, dtype or self._dtype, self.device, layout.shape, layout.strides))
 
-    def spelled(self, by_address: bool) -> str:
-        script, buffer, (shape, strides, offset) = self._script, self._buffer, self._layout
-        if by_address:
-            buffer.used_as_address = True
-            return f"{buffer.name}_address + {spelled(offset * self._dtype.itemsize)}".removesuffix(" + 0")
-        buffer.used_as_tensor = True
-        if self._is_whole:
-            return buffer.name
-        return f"{script.constant(_view_of)}(*{script.spell((self._whole(), self._dtype, shape, strides, offset))})"
-
-    def _whole(self) -> Placeholder:
-        return Placeholder.named(self._script, self._buffer.name)
-
-    def by_address_alone(self) -> Any:
-        """A tensor with this address, which may have any layout."""
-        if varies(self._layout.offset) or self._layout.offset:
-            return self
+    def spelled(self) -> str:
+        script, (shape, strides, offset) = self._script, self._layout
         self._buffer.used_as_tensor = True
-        return self._whole()
+        if self._is_whole:
+            return self._name
+        return (
+            f"{script.constant(_view_of)}(*{script.spell((Source(self._name), self._dtype, shape, strides, offset))})"
+        )
+
+    def address(self) -> Source:
+        self._buffer.used_as_address = True
+        return Source(f"{self._name}_address + {spelled(self._layout.offset * self.itemsize)}".removesuffix(" + 0"))
 
     shape = _known(lambda self: self._shape)
     ndim = _known(lambda self: len(self._shape))

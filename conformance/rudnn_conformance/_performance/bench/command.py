@@ -13,7 +13,7 @@ from rudnn_conformance._performance.bench import counting
 from rudnn_conformance._performance.bench.benchmark_json import TEST_MODULE, write_benchmark_json
 from rudnn_conformance._performance.bench.measuring import Measurement, measure, peer_names, warm_caches
 from rudnn_conformance._performance.bench.report import bench_report
-from rudnn_conformance._performance.bench.targets import NOT_RUN, standing
+from rudnn_conformance._performance.bench.targets import HOST_SECONDS, NOT_RUN, standing
 from rudnn_conformance._performance.bench.timing import Samples
 from rudnn_conformance._performance.workloads import benchmarks, by_name, matching, tiny_benchmarks
 from rudnn_conformance._performance.workloads.base import FLEX, SUBJECT, Workload
@@ -132,6 +132,8 @@ class BenchRun:
         measured = {"accuracy": subject.accuracy, "timing": subject.timing, "peak_bytes": subject.peak_bytes}
         series = judged(self._blank(workload), failures, cases=1, peers=peers, **measured)
         figures, notes = standing(workload, series)
+        if measurement.host_seconds is not None:
+            figures[HOST_SECONDS] = measurement.host_seconds
         notes |= {f"plan of {kernel}": plan_text(plan) for kernel, plan in measurement.plans.items()}
         return replace(series, figures=figures, notes=notes)
 

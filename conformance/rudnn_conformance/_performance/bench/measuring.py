@@ -30,6 +30,7 @@ class Measurement:
     samples: Samples = field(default_factory=dict)
     plans: dict[str, Plan] = field(default_factory=dict)
     failure: Failure | None = None
+    host_seconds: float | None = None  # of the subject's eager call, where the samples are the device's
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,9 @@ def measure(workload: Workload, device: str, left_out: Collection[str], effort: 
                     ready[name] = peer
             begin("timing", device, effort)
             measurement.samples = time_calls(tensors, {name: each.call for name, each in ready.items()}, effort, seed)
+            if device == "cuda" and workload.clock != "host":
+                eager = tensors.prepare(workload.subject) if workload.clock == "graph" else subject.call
+                measurement.host_seconds = timing.brief_host_seconds(eager, min(measurement.samples[SUBJECT]))
         for name, each in ready.items():
             quartiles = None if subject.failure else _quartiles(measurement.samples[name])
             measurement.contenders[name] = Peer(quartiles, each.accuracy, each.peak_bytes)

@@ -5,12 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from rudnn_conformance._performance.bench.counting import EXCESS
-from rudnn_conformance._performance.bench.targets import FIRST_TARGET, GOAL, speed_ratio
+from rudnn_conformance._performance.bench.targets import FIRST_TARGET, GOAL, HOST_SECONDS, speed_ratio
 from rudnn_conformance._performance.workloads.base import SUBJECT
 from rudnn_conformance._reporting.text import aligned, failure_lines, name_of, paragraphs, reading_order
 from rudnn_conformance.history import Peer, Series, duration
 
-_HEADINGS = ("workload", "", "time", "spread", "rate", "rudnn's speed", "extra memory", "error / bound", "RMS error")
+_HEADINGS = (
+    *("workload", "", "time", "spread", "host time", "rate", "rudnn's speed"),
+    *("extra memory", "error / bound", "RMS error"),
+)
 _INTERPRETED = "Evidence: interpreter timings at tiny sizes. They say nothing of GPU speed."
 
 
@@ -24,6 +27,8 @@ def bench_report(results: Sequence[Series]) -> str:
             if contender.timing:
                 rows.append((name_of(series) if name == SUBJECT else "", name, *_speed(series, name, contender)))
         after = remarks[len(rows)]
+        if (wait := _host_over_device(series)) > 1:
+            after.append(f"  the host is the limit: outside a CUDA graph, a call takes {wait:.2g}× the device's time")
         for name, peer in series.peers.items():
             if peer.refusal:
                 after.append(f"  {name} has no figures: {textwrap.shorten(peer.refusal, 100, placeholder='...')}")
@@ -31,6 +36,10 @@ def bench_report(results: Sequence[Series]) -> str:
     lines = [text for row, line in enumerate(aligned(rows).splitlines(), 1) for text in (line, *remarks[row])]
     label = "Evidence: gpu." if any(series.evidence == "gpu" for series in results) else _INTERPRETED
     return paragraphs([label, *lines] if timed else [], _work(results), _targets(timed), failure_lines(results))
+
+
+def _host_over_device(series: Series) -> float:
+    return series.figures.get(HOST_SECONDS, 0) / series.timing.median if series.timing else 0
 
 
 def _speed(series: Series, name: str, contender: Peer) -> tuple[str, ...]:
@@ -41,10 +50,11 @@ def _speed(series: Series, name: str, contender: Peer) -> tuple[str, ...]:
         rate = f"{series.flops / timing.median / 1e12:.0f} TFLOP/s"
     elif series.evidence == "gpu" and series.bytes_moved:
         rate = f"{series.bytes_moved / timing.median / 1e9:.0f} GB/s"
-    ratio = speed_ratio(series, [name])
+    ratio, host = speed_ratio(series, [name]), series.figures.get(HOST_SECONDS)
     return (
         duration(timing.median),
         f"±{(timing.high - timing.low) / 2 / timing.median:.1%}",
+        duration(host) if host and name == SUBJECT else "-",
         rate,
         f"{ratio:.3g}×" if ratio else "",
         f"{(contender.peak_bytes or 0) / 2**20:.2f} MiB",

@@ -3,6 +3,7 @@
 import math
 import os
 import random
+import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
 
@@ -17,22 +18,33 @@ _SECONDS_PER_WORKLOAD = 0.3
 _FEWEST_ROUNDS, _MOST_ROUNDS = 9, 51
 _MOST_FLUSHES = 64
 _CALLS_PER_HOST_ROUND = 20  # few enough that the GPU's queue never fills and blocks the host
+_BRIEF_HOST_ROUNDS, _DEVICE_SECONDS_PER_HOST_ROUND = 5, 0.005
 
 
 def interpreter_seconds(calls: Mapping[str, Timed], effort: int, seed: int) -> Samples:
     samples: Samples = {name: [] for name in calls}
     for name in _turns(calls, 3 * effort, seed):
-        samples[name].append(_wall_seconds(calls[name], 1))
+        samples[name].append(_seconds(calls[name], 1))
     return samples
 
 
-def host_seconds(calls: Mapping[str, Timed], effort: int, seed: int) -> Samples:
-    """How long a call keeps Python busy, whatever the GPU does meanwhile."""
+def host_seconds(calls: Mapping[str, Timed], effort: int, seed: int, *, cpu_time: bool = False) -> Samples:
+    """How long a call keeps Python busy, whatever the GPU does meanwhile. `cpu_time` leaves out every wait."""
     samples: Samples = {name: [] for name in calls}
     for name in _turns(calls, _MOST_ROUNDS * effort, seed):
         torch.cuda.synchronize()
-        samples[name].append(_wall_seconds(calls[name], _CALLS_PER_HOST_ROUND))
+        samples[name].append(_seconds(calls[name], _CALLS_PER_HOST_ROUND, cpu_time))
     return samples
+
+
+def brief_host_seconds(call: Timed, on_device: float) -> float:
+    """One call's `host_seconds`, from so few rounds that a call which takes `on_device` seconds there can afford it."""
+    repeats = min(math.ceil(_DEVICE_SECONDS_PER_HOST_ROUND / on_device), _CALLS_PER_HOST_ROUND)
+    rounds = []
+    for _ in range(_BRIEF_HOST_ROUNDS):
+        torch.cuda.synchronize()
+        rounds.append(_seconds(call, repeats))
+    return statistics.median(rounds)
 
 
 def device_seconds(calls: Mapping[str, Timed], effort: int, seed: int) -> Samples:
@@ -104,11 +116,12 @@ def _turns(calls: Mapping[str, Timed], rounds: int, seed: int) -> Iterator[str]:
         yield from shuffler.sample(list(calls), len(calls))
 
 
-def _wall_seconds(call: Timed, repeats: int) -> float:
-    started = time.perf_counter()
+def _seconds(call: Timed, repeats: int, cpu_time: bool = False) -> float:
+    clock = time.process_time if cpu_time else time.perf_counter
+    started = clock()
     for _ in range(repeats):
         call()
-    return (time.perf_counter() - started) / repeats
+    return (clock() - started) / repeats
 
 
 def _between_events(call: Callable[[], object]) -> tuple[torch.cuda.Event, torch.cuda.Event]:
