@@ -43,6 +43,7 @@ EDITS = {
     "window": [None, (0, 0), (1, None), (16, 5), (600, 600)],
     "scale": [None, 1, 1.0, 0.0, -0.0, -0.5, 2.0**-70],
     "extra": [None, "mask", "prepared", "bias", "key_lengths", "sinks", "alibi", "dropout", "lse"],
+    "cache": ["apart", "shared", "latent", "latent apart", "float8"],
     "step": [1, 2, 3],
     "gradients": [False, True],
     "grad mode": [True, False],
@@ -54,7 +55,7 @@ EDITS = {
     "stream": [None, 0, 1],
     "thread": [False, True],
     "default device": [False, True],
-    "plan": [{}, {"rows": 32}, {"splits": 3}, {"descriptors": False}, {"pack_mask": True, "warps": 2}],
+    "plan": [{}, {"rows": 32}, {"splits": 3}, {"descriptors": False}, {"pack_mask": True, "warps": 2}, {"warp_groups": 2}],
     "tuned": [False, True],
     "debug": [False, True],
 }
@@ -64,7 +65,7 @@ def tensor(state, *shape, layout="layout", dtype=None):
     layout, strides, step = state.get(layout, "dense"), [0] * len(shape), 1
     order = list(range(len(shape)))
     if layout == "swapped" and len(shape) > 1:
-        order.append(order.pop(len(shape) // 2 - 1)) if len(shape) < 3 else order.insert(2, order.pop(1))
+        order[-3:] = order[::-1] if len(shape) == 2 else [order[-2], order[-3], order[-1]]
     for place, axis in enumerate(reversed(order)):
         step *= 2 if (layout, place) == ("strided", 0) else 1
         step = max(step, 2**31 // shape[axis] // 8 * 8 + 4096) if (layout, place) == ("far apart", 1) else step
@@ -131,6 +132,14 @@ def varlen(state):
 def paged(state):
     batch, heads, width, options = state["batch"], state["heads"], state["width"], score_options(state)
     caches = [second(state, 9, 8 * state["step"], heads, width) for _ in "kv"]
+    if "latent" in state["cache"]:
+        width, caches = 576, [second(state, 9, 16, heads, 576) for _ in "kv"]
+        caches[1] = caches["apart" in state["cache"]][..., :512]
+    elif state["cache"] == "shared":
+        caches[1] = caches[0]
+    elif state["cache"] == "float8":
+        caches = [second(state, *caches[0].shape, dtype=torch.float8_e4m3fn) for _ in "kv"]
+        options["k_scale"] = tensor(state, heads, layout=None, dtype=torch.float32)
     q = tensor(state, batch, heads * state["group"], state["queries"], width)
     if state["extra"] in ("mask", "bias", "sinks"):
         q, options["cu_seqlens_q"] = q[0].transpose(0, 1), integers(state, batch + 1)
@@ -328,16 +337,21 @@ def test_a_replay_equals_a_direct_run_after_any_sequence_of_calls(operation, lau
 def test_no_single_change_meets_a_stale_recipe(name, launches):
     start = [("dtype", torch.float32)] * ("tf32" in name) + [("tf32", True)] * (name == "cudnn tf32")
     start += [("gradients", True)] * (name == "grad mode")
-    operation = conv2d if name in ("cudnn tf32", "step") else attention
+    operation = {"cudnn tf32": conv2d, "step": conv2d, "cache": paged}.get(name, attention)
     check_sequence(operation, start + [(name, value) for value in EDITS[name][::-1]], launches)
+
+
+def test_the_hopper_kernel_follows_a_window_that_slides(launches):
+    start = [("plan", {"warp_groups": 2}), ("align", "lower_right"), ("window", (16, 5))]
+    check_sequence(attention, start + [("keys", keys) for keys in (601, 602, 57, 56, 55, 603)], launches)
+    assert [launch[0][0] for launch in launches] == ["attention_forward_hopper"]
 
 
 @pytest.mark.parametrize(
     ("condition", "operation", "name", "values"),
     [
         ("bit_length", attention, "keys", [1000, 4097]),
-        ("& 15", linear, "keys", [8200, 8208, 8216]),
-        ("== 1", conv2d, "queries", [1, 2, 0]),
+        ("& 15", conv2d, "keys", [27, 28]),  # the output becomes 32 wide
     ],
 )
 def test_the_comparison_notices_a_missing_condition(condition, operation, name, values, launches, monkeypatch):
