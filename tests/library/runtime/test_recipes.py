@@ -91,13 +91,13 @@ def packed(n):
 
 
 def paged(n):
-    q, cache, table = torch.randn(n - 30, 2, 8), torch.randn(n, 2, 1, 8), torch.randperm(n)[None]
-    return rudnn.paged_attention(q, cache, cache, table, torch.tensor([n]), cu_seqlens_q=torch.tensor([1, n - 31]))
+    q, cache, table = torch.randn(n - 25, 2, 8), torch.randn(n, 2, 1, 8), torch.randperm(n)[None]
+    return rudnn.paged_attention(q, cache, cache, table, torch.tensor([n]), cu_seqlens_q=torch.tensor([1, n - 26]))
 
 
 def layers(n):
-    x, filters = torch.randn(1, 2, 3, n, requires_grad=True), torch.randn(4, 2, 2, 2, requires_grad=True)
-    out = rudnn.softmax(rudnn.linear(rudnn.conv2d(x, filters), torch.randn(5, n - 1), torch.randn(5)), 1)
+    x, filters = torch.randn(1, 2, 2, n - 1, requires_grad=True), torch.randn(4, 2, 2, 2, requires_grad=True)
+    out = rudnn.softmax(rudnn.linear(rudnn.conv2d(x, filters), torch.randn(5, n - 2), torch.randn(5)), 1)
     return out, torch.autograd.grad(out, (x, filters), torch.randn_like(out))
 
 
@@ -111,7 +111,7 @@ def test_one_recipe_gives_the_same_bits_as_direct_runs_at_several_lengths(functi
             torch.manual_seed(n)
             with directly():
                 torch.testing.assert_close(got, (function(n), torch.rand(1)), rtol=0, atol=0)
-        assert memory.kept.entries == entries > 0 or function is layers  # whose plans change with each size
+        assert memory.kept.entries == entries > 0
 
 
 def test_bad_arguments_are_refused_after_good_ones_of_their_kind_and_again():

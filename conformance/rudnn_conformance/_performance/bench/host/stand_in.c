@@ -76,10 +76,10 @@ CUresult cuGetErrorString(CUresult error, const char **text) { return *text = cu
 /* Memory. torch caches what it allocates, so nothing is given back. */
 
 int cudaMalloc(void **address, size_t bytes) {
-    *address = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    *address = mmap(NULL, bytes ?: 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     return *address == MAP_FAILED ? cudaErrorMemoryAllocation : 0;
 }
-int cudaHostAlloc(void **address, size_t bytes, unsigned flags) { return cudaMalloc(address, bytes + 1); }
+int cudaHostAlloc(void **address, size_t bytes, unsigned flags) { return cudaMalloc(address, bytes); }
 int cudaMemGetInfo(size_t *unused, size_t *total) { return *unused = *total = MEMORY_BYTES, 0; }
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
     return *(CUdeviceptr *)value = address, 0;
