@@ -16,6 +16,7 @@ from torch._C import (
     _is_tracing,
     _len_torch_dispatch_stack,
 )
+from torch._C._dynamo.eval_frame import get_eval_frame_callback
 from torch.autograd import forward_ad, profiler
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import _get_current_function_mode_stack, _pop_mode_temporarily
@@ -32,6 +33,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _log = logging.getLogger("rudnn.recipes")
 _Parameter = torch.nn.Parameter
+_LONGEST_SEQUENCE = 16  # keeps a key small, whatever a caller passes
 _WORDS = frozenset((bool, str, torch.dtype))
 
 
@@ -43,7 +45,8 @@ def remembered(function: Function) -> Function:
     """
 
     def call(*args: Any, **keywords: Any) -> Any:
-        if is_dynamo_compiling() or _is_watched():
+        # Where dynamo has given this frame up, it would still compile the recorder's.
+        if is_dynamo_compiling() or get_eval_frame_callback() or _is_watched():
             return function(*args, **keywords)
         if _is_torch_function_mode_enabled():
             if type(_get_current_function_mode_stack()[-1]) is not DeviceContext:
@@ -118,10 +121,10 @@ def _describe(
         elif of is int:
             kind.append(of)
             numbers.append(value)
-        elif of is tuple or of is list:
+        elif (of is tuple or of is list) and len(value) <= _LONGEST_SEQUENCE:
             kind += (of, len(value))
             _describe(value, kind, numbers, tensors, seen, grad)
-        elif dataclasses.is_dataclass(of):
+        elif dataclasses.is_dataclass(of) and hasattr(value, "__dict__"):
             kind += (of, tuple(vars(value)))
             _describe(vars(value).values(), kind, numbers, tensors, seen, grad)
         else:
@@ -163,9 +166,9 @@ def _record(
 ) -> Any:
     """Nothing runs meanwhile: no kernel, no allocation and no random draw."""
     script = Script()
-    symbols = iter(script.arithmetic.inputs(numbers, varying))
     result = None
     try:
+        symbols = iter(script.arithmetic.inputs(numbers, varying))
         with writing(script):
             if is_compiling_only() or not torch._C._is_torch_function_enabled():
                 raise UnrecordableError("kernels are only compiled, or torch's functions cannot be overridden")

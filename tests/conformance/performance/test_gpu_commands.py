@@ -23,7 +23,7 @@ from rudnn_conformance.history import read_run
 @pytest.fixture
 def run_on_pretend_gpu(helper, monkeypatch, tmp_path):
     one_at_a_time, generator = threading.Lock(), torch.Generator()
-    gpu = SimpleNamespace(compiled=set(), compiled_by_timer=set(), is_timing=False)
+    gpu = SimpleNamespace(compiled=set(), compiled_by_timer=set(), is_timing=False, host_seconds=6e-6)
 
     def call(worker, function, *arguments):
         """A kernel is compiled by the first job that launches it."""
@@ -50,6 +50,7 @@ def run_on_pretend_gpu(helper, monkeypatch, tmp_path):
     monkeypatch.setattr(torch, "Generator", lambda device=None: generator)
     monkeypatch.setattr(targets, "_gpu_target", lambda device: TARGETS["sm_90"])
     monkeypatch.setattr(timing, "device_seconds", device_seconds)
+    monkeypatch.setattr(timing, "brief_host_seconds", lambda call, on_device: call() and gpu.host_seconds)
     monkeypatch.setattr(workers.Worker, "call", call)
     softmax = workloads.by_name(workloads.benchmarks())["softmax/rows/4096"]
     small = dataclasses.replace(softmax, rows=2, length=512)
@@ -67,13 +68,23 @@ def run_on_pretend_gpu(helper, monkeypatch, tmp_path):
     reload_table()
 
 
+def test_bench_shows_host_time_and_says_where_the_host_is_the_limit(run_on_pretend_gpu):
+    output, run, gpu = run_on_pretend_gpu("bench")
+    assert run.series[0].figures["host seconds"] == 6e-6
+    assert "6 µs" in output
+    assert "the host is the limit" not in output
+    gpu.host_seconds = 20e-6
+    assert "the host is the limit: outside a CUDA graph, a call takes 2.5× the" in run_on_pretend_gpu("bench")[0]
+
+
 def test_bench_compiles_first_and_shows_rates_and_targets(run_on_pretend_gpu):
     output, run, gpu = run_on_pretend_gpu("bench")
     [series] = run.series
     assert gpu.compiled and not gpu.compiled_by_timer
     assert (run.hardware, series.evidence, series.timing.median) == ("Pretend H100", "gpu", 8e-6)
     assert series.peak_bytes == 2**21 - 2 * 512 * 2
-    assert series.figures == pytest.approx({"share of first target": 1.25, "share of goal": 1.25 / 0.9})
+    shares = {"share of first target": 1.25, "share of goal": 1.25 / 0.9}
+    assert series.figures == pytest.approx(shares | {"host seconds": 6e-6})
     assert all(text in output for text in ("GB/s", "first target: 1× torch: met at 1.25×", "1 of 1 met"))
 
 

@@ -161,9 +161,18 @@ def test_whatever_watches_torchs_operators_still_sees_rudnns():
     assert seen.count("rudnn.softmax.default") == 2
     rudnn.softmax(x.as_subclass(Subclass))
     assert "rudnn.softmax.default" in Subclass.seen
-    assert "rudnn::softmax" in str(torch.jit.trace(lambda x: rudnn.softmax(x), x, check_trace=False).graph)  # noqa: PLW0108
+    assert "rudnn::softmax" in str(torch.jit.trace(lambda x: rudnn.softmax(x), x, check_trace=False).graph)
     torch.testing.assert_close(torch.vmap(rudnn.softmax)(x), expected)
     assert rudnn.softmax(x.to("meta")).is_meta
+
+
+def test_a_compiled_function_that_falls_back_to_python_still_works_and_refuses():
+    torch.compiler.reset()
+    x, compiled = torch.randn(3, 8), torch.compile(rudnn.softmax, backend="eager")
+    with pytest.raises(ValueError, match="dim must be from"):
+        compiled(x, 2)
+    torch.testing.assert_close(compiled(x, 1), x.softmax(1))
+    torch.compiler.reset()
 
 
 def test_memory_is_bounded_and_holds_no_tensor(monkeypatch):
@@ -171,7 +180,7 @@ def test_memory_is_bounded_and_holds_no_tensor(monkeypatch):
         monkeypatch.setattr(memory, name, most)
     fixing, growing = runtime.remembered(lambda x, n: x[: int(n)]), runtime.remembered(lambda x, n: x[:n])
     x = torch.zeros(200)
-    for function in (fixing, growing, lambda x, n: growing(x, n / n and n), lambda x, n: counted(len)[0](x)):
+    for function in (fixing, growing, lambda x, n: counted(len)[0](x)):
         for n in range(1, 100):
             function(x, n)
             kept = memory.kept

@@ -4,6 +4,7 @@ No kernel runs there, so each test compares what reaches the launcher.
 """
 
 import contextlib
+import itertools
 import logging
 import os
 import types
@@ -55,7 +56,14 @@ EDITS = {
     "stream": [None, 0, 1],
     "thread": [False, True],
     "default device": [False, True],
-    "plan": [{}, {"rows": 32}, {"splits": 3}, {"descriptors": False}, {"pack_mask": True, "warps": 2}, {"warp_groups": 2}],
+    "plan": [
+        {},
+        {"rows": 32},
+        {"splits": 3},
+        {"descriptors": False},
+        {"pack_mask": True, "warps": 2},
+        {"warp_groups": 2},
+    ],
     "tuned": [False, True],
     "debug": [False, True],
 }
@@ -149,7 +157,9 @@ def paged(state):
 
 def merge(state):
     shape = (state["batch"] * state["step"], state["heads"], state["queries"])
-    return partial(rudnn.merge_attention, tensor(state, *shape, state["width"]), second(state, *shape, dtype=torch.float))
+    return partial(
+        rudnn.merge_attention, tensor(state, *shape, state["width"]), second(state, *shape, dtype=torch.float)
+    )
 
 
 def linear(state):
@@ -305,7 +315,7 @@ def check_sequence(operation, edits, log):
                 expected, needed = run()
             assert flat(got) == flat(expected)
             starts = sorted(used.others)
-            for start, following in zip(starts, starts[1:], strict=False):
+            for start, following in itertools.pairwise(starts):
                 assert start + needed.extents.get(used.others[start], 0) <= following, "temporaries overlap"
         plans.close()
     triton.knobs.runtime.debug = False
@@ -420,7 +430,9 @@ def test_a_replay_calls_into_c_as_tritons_own_launcher_does(monkeypatch):
         for compiled in kernel.device_caches[0][0].values():
             launch = compiled.run.launch
             if isinstance(launch, types.FunctionType):
-                monkeypatch.setattr(launch.__closure__[launch.__code__.co_freevars.index("launcher")], "cell_contents", spy)
+                monkeypatch.setattr(
+                    launch.__closure__[launch.__code__.co_freevars.index("launcher")], "cell_contents", spy
+                )
             else:
                 monkeypatch.setattr(compiled.run, "launch", spy)
     for name in [name for name in vars(utils) if name.startswith("fill_tma")]:

@@ -82,6 +82,7 @@ def test_no_contender_gains_from_a_warm_cache_or_from_its_place_in_a_round(gpu):
 def test_host_time_leaves_out_the_time_of_the_device(gpu):
     samples = timing.host_seconds({"call": gpu.kernel("call", 30e-6, 5e-3)}, effort=1, seed=0)
     assert samples["call"] == pytest.approx([30e-6] * len(samples["call"]))
+    assert timing.brief_host_seconds(gpu.kernel("call", 30e-6, 5e-3), on_device=5e-3) == pytest.approx(30e-6)
 
 
 class SimulatedGraphs:
