@@ -78,7 +78,7 @@ class Call(NamedTuple):
 
     @property
     def score_scale(self) -> float:
-        return self.q.shape[3] ** -0.5 if self.scale is None else self.scale
+        return self.q.shape[3] ** -0.5 if self.scale is None else float(self.scale)
 
     @property
     def mask_varies_by_head(self) -> bool:

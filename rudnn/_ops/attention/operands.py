@@ -160,7 +160,7 @@ class Operands:
         return _mask_config(self.plan.rows, self.plan.cols, call.causal, materialized, window, call.align, group)
 
     def _score_numbers(self) -> ScoreNumbers:
-        call, scale = self.call, float(self.call.score_scale)
+        call, scale = self.call, self.call.score_scale
         numbers = ScoreNumbers(scale, None, None, None, None, None)
         if call.softcap is not None:
             numbers = numbers._replace(softcap=float(call.softcap), scale_over_softcap=scale / call.softcap)
