@@ -109,6 +109,7 @@ class MatrixView(Component):
 
     @triton.jit
     def coordinates(self, row: Value, col: Value) -> Value:
+        """Of a tile, for the descriptor."""
         if self.descriptor_row is not None:
             row += self.descriptor_row
         return self.descriptor_index + (tl.cast(row, tl.int32), tl.cast(col, tl.int32))  # noqa: RUF005

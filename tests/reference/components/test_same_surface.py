@@ -13,8 +13,8 @@ from rudnn_reference.components._matrix import MatrixView as MatrixModel
 
 PAIRS = {name: (getattr(components, name), getattr(models, name, None)) for name in components.__all__}
 PAIRS["MatrixView"] = (MatrixView, MatrixModel)
-# These serve the compiler, or take strides, of which a model's matrix knows nothing.
-KERNEL_ONLY = {"replace", "group_heads"}
+# These serve the compiler, or take strides or descriptors, of which a model's matrix knows nothing.
+KERNEL_ONLY = {"replace", "group_heads", "coordinates"}
 
 
 def methods(kind):

@@ -48,7 +48,7 @@ BY_SUITE = {
         Mutation("page numbers are not clamped below", "components._matrix:PagedRows.offsets",
                  "tl.maximum(pages, 0)", "pages"),
         Mutation("the vector width ignores the address", "components.views:widest_vector",
-                 " | tensor.data_ptr() // item", ""),
+                 " | start", ""),
         Mutation("a tile state claims an empty buffer", f"{VIEW}.tile_state",
                  "_tile_state(tensor, fixed_width)", "(*_tile_state(tensor, fixed_width), 1)"),
     ),

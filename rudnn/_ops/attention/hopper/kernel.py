@@ -8,15 +8,7 @@ from rudnn._ops.attention.hopper.ring import Ring, allocate_tiles, as_matrix
 from rudnn._ops.attention.hopper.schedule import Schedule, Task
 from rudnn._ops.attention.scoring import Scoring
 from rudnn._ops.attention.sequence import Sequence
-from rudnn.components import (
-    EveryPosition,
-    RowWise,
-    SoftmaxState,
-    TensorKey,
-    TensorQuery,
-    TensorValue,
-    Tile,
-)
+from rudnn.components import EveryPosition, RowWise, SoftmaxState, TensorKey, TensorQuery, TensorValue, Tile
 from rudnn.components.softmax import NOTHING
 from rudnn.runtime import Component, Value
 
