@@ -7,6 +7,7 @@ precision class (`rad`). Each is a `Ball`, and a model of your own gets its boun
 
 from rudnn_reference._ball import Ball
 from rudnn_reference._ops.attention import attention, scaled_dot_product_attention
+from rudnn_reference._ops.attention_ring import ring_attention
 from rudnn_reference._ops.attention_storage import merge_attention, paged_attention, varlen_attention
 from rudnn_reference._ops.conv2d import conv2d
 from rudnn_reference._ops.linear import linear
@@ -63,6 +64,7 @@ __all__ = [
     "linear",
     "merge_attention",
     "paged_attention",
+    "ring_attention",
     "scaled_dot_product_attention",
     "softmax",
     "varlen_attention",

@@ -30,6 +30,11 @@ def require_tensor(
         raise NotImplementedError(f"{name} has a tangent, but rudnn does not support forward-mode differentiation")
 
 
+def is_dtensor(value: Any) -> bool:
+    """Without importing torch.distributed.tensor, which is slow."""
+    return type(value) is not torch.Tensor and isinstance(value, torch.Tensor) and hasattr(value, "device_mesh")
+
+
 def require_broadcast(name: str, shape: Sequence[int], target: Sequence[int], meaning: str) -> None:
     fits = len(shape) <= len(target)
     for size, full in zip(reversed(shape), reversed(target), strict=False):

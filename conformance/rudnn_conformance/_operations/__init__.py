@@ -22,6 +22,7 @@ REGISTERED = {
     "attention": Registration("attention", "torch.nn.functional.scaled_dot_product_attention"),
     "varlen_attention": Registration("attention", "rudnn.varlen_attention", "VARLEN"),
     "paged_attention": Registration("attention", "rudnn.paged_attention", "PAGED"),
+    "ring_attention": Registration("attention", "rudnn.ring_attention", "RING"),
 }
 # A folder may also export `SUITES`, which `rudnn check` runs on rudnn's own kernels too.
 FOLDERS = ("components", *dict.fromkeys(registration.folder for registration in REGISTERED.values()))

@@ -22,18 +22,18 @@ from rudnn.components.softmax import NOTHING
 from rudnn.runtime import Value, launch, shrinks_to_fit, target_of
 
 
-def allocate(call: Call) -> tuple[Tensor, Tensor, Tensor]:
+def allocate(call: Call, out: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """The output, the LSE, and each row's final softmax state (maximum, total).
 
     The backward pass reads the state, not the LSE: beside a maximum of `finfo.min`, the LSE has lost the total.
     """
     lse = call.q.new_empty(call.q.shape[:3], dtype=torch.float32)
-    return call.allocate_like(call.q, call.v.shape[3]), lse, call.allocate_states()
+    return call.allocate_like(call.q, call.v.shape[3]) if out is None else out, lse, call.allocate_states()
 
 
 @shrinks_to_fit
-def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
-    out, lse, states = allocate(call)
+def run(call: Call, out: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    out, lse, states = allocate(call, out)
     if call.is_packed:
         _start_as_empty_rows(states, call.sinks)
         lse.copy_(states[..., 0])

@@ -179,3 +179,8 @@ _tiling = functools.lru_cache(maxsize=1024)(Tiling)
 @functools.lru_cache(maxsize=1024)
 def _mask_config(rows: int, cols: int, *options: Any) -> MaskConfig:
     return MaskConfig(MaskLayout(rows, cols), *options)
+
+
+def score_unit(call: Call) -> float:
+    only_scaled = call.bias is None and call.softcap is None and call.alibi_slopes is None and call.sinks is None
+    return call.score_scale if only_scaled and _FOLDABLE_SCALES[0] < call.score_scale < _FOLDABLE_SCALES[1] else 1.0
