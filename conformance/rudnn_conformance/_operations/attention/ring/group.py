@@ -71,7 +71,7 @@ class ThreadGroup(LocalGroup):
         for group in groups:
             group.register()
         try:
-            with runtime.patched([(dist.distributed_c10d, "_default_pg", groups[-1])]):
+            with runtime.patched([(dist.distributed_c10d._world, "_default_pg", groups[-1])]):
                 yield
         finally:
             for group in groups:
