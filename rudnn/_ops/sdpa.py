@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from rudnn._ops.arguments import is_dtensor
 from rudnn._ops.attention import attention
 from rudnn.runtime import Placeholder, remembered
 
@@ -54,7 +55,9 @@ def scaled_dot_product_attention(
         dropout_p=dropout_p,
         **_masking(attn_mask, is_causal, scores[-rank:], query),
     )
-    return output if rank == 4 else output.reshape((*scores[:-1], value.shape[-1])[-rank:])
+    if rank in (3, 4):
+        return output if rank == 4 else output.squeeze(0)
+    return output.reshape((*scores[:-1], value.shape[-1])[-rank:])
 
 
 def _check_matrices(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> None:
@@ -104,6 +107,9 @@ def _as_operand(operand: torch.Tensor, batch: tuple[int, ...], heads: int) -> to
     """Bring (..., length, size) to (B, heads, length, size), as a view wherever strides can express it."""
     if operand.dim() == 4 and operand.shape[:2] == (*batch, heads):
         return operand
+    if operand.dim() == 3 and batch in ((), (1,)) and operand.shape[0] == heads:
+        return operand[None]
+    _require_unsharded(operand)
     if operand.dim() > 2 and operand.shape[-3] != 1 and operand.shape[-3] != heads:
         operand = operand.repeat_interleave(heads // operand.shape[-3], dim=-3)
     item = (heads, *operand.shape[-2:])
@@ -143,13 +149,22 @@ def _alignment(triangle: Any, is_causal: bool, scores: tuple[int, ...]) -> str:
 
 
 def _as_scores(attn_mask: torch.Tensor, scores: tuple[int, ...]) -> torch.Tensor:
-    """Bring a mask to rank 4 and leave its broadcast axes at size 1, so that no gradient is built at full size."""
+    """Bring a mask to rank 4 or less, and keep its broadcast axes at size 1, so that no gradient has the full size."""
     trailing = zip(attn_mask.shape[::-1], scores[::-1], strict=False)
     if attn_mask.dim() > len(scores) or any(size != 1 and size != full for size, full in trailing):
         raise ValueError(f"attn_mask must broadcast to the scores' shape {scores}, got {tuple(attn_mask.shape)}")
-    if len(scores) <= 4 and attn_mask.dim() == 4:
+    if len(scores) <= 4:
         return attn_mask
+    _require_unsharded(attn_mask)
     item = (1, 1, 1, *attn_mask.shape)[-3:]
     if math.prod(attn_mask.shape[:-3]) == 1:
         return attn_mask.reshape(1, *item)
     return attn_mask.expand(*scores[:-3], *item).reshape(math.prod(scores[:-3]), *item)
+
+
+def _require_unsharded(tensor: Any) -> None:
+    if is_dtensor(tensor) and not all(placement.is_replicate() for placement in tensor.placements):
+        raise ValueError(
+            f"a DTensor of shape {tuple(tensor.shape)}, placed {tensor.placements}, would have to be gathered: sharded "
+            "operands need 3 or 4 axes and the same batch size, and key and value the same number of heads"
+        )

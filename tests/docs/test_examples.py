@@ -1,4 +1,6 @@
+import os
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -49,3 +51,13 @@ def test_real_inputs_expose_a_wrong_kernel(run, monkeypatch):
 def test_a_hugging_face_model_continues_its_prompts(run):
     _, printed = run("run_a_hugging_face_model.py")
     assert printed.startswith("The president of the United States")
+
+
+def test_a_split_sequence_trains_under_torchrun():
+    loopback = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", *loopback]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+    script = str(EXAMPLES / "train_on_a_split_sequence.py")
+    done = subprocess.run([*command, script], capture_output=True, text=True, env=environment, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "2 ranks, gradient: relative difference from one call" in done.stdout

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from rudnn._ops.arguments import autocast, require_tensor
+from rudnn._ops.arguments import autocast, is_dtensor, require_tensor
 from rudnn._ops.attention import checks
 from rudnn._ops.attention.call import Call
 from rudnn._ops.attention.ops import attention_op
@@ -216,5 +216,9 @@ def _attend(
         scale=scale,
         softcap=softcap,
     )
+    if any(map(is_dtensor, call)):
+        from rudnn._ops.attention import sharded  # torch's DTensor is slow to import
+
+        return sharded.attend(call)
     out, lse, _ = attention_op(*call)
     return out, lse

@@ -11,7 +11,7 @@ from rudnn._ops.attention import paging
 from rudnn._ops.attention.call import Call
 from rudnn._ops.attention.checks import MAX_LENGTH
 from rudnn._ops.attention.merge import merge_states
-from rudnn._ops.attention.operands import Operands, loadable, whole_state, with_packed_mask
+from rudnn._ops.attention.operands import Operands, loadable, score_unit, whole_state, with_packed_mask
 from rudnn._ops.attention.plans import Problem, forward_plan
 from rudnn._ops.attention.scoring import Scoring, dropout_keeps
 from rudnn._ops.attention.sequence import Sequence
@@ -33,6 +33,7 @@ def allocate(call: Call, out: Tensor | None = None) -> tuple[Tensor, Tensor, Ten
 
 @shrinks_to_fit
 def run(call: Call, out: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """A given `out` is filled in place of a new one. It may be float32, to be merged with other parts unrounded."""
     out, lse, states = allocate(call, out)
     if call.is_packed:
         _start_as_empty_rows(states, call.sinks)
@@ -80,7 +81,7 @@ def run(call: Call, out: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         band=operands.band(call.keys) * call.group // group,
     )
     if splits > 1:
-        merge_states(parts, part_states, call.score_scale if operands.tiling.folds_scale else 1.0, out, lse, states)
+        merge_states(parts, part_states, score_unit(call), out, lse, states)
     return out, lse, states
 
 

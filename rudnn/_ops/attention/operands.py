@@ -41,6 +41,16 @@ def with_packed_mask(call: Call) -> Call:
     return call._replace(mask=bits, mask_blocks=blocks)
 
 
+def score_unit(call: Call) -> float:
+    """What the maximum in a softmax state must be multiplied by to be a score."""
+    return call.score_scale if _folds_scale(call) else 1.0
+
+
+def _folds_scale(call: Call) -> bool:
+    only_scaled = call.bias is None and call.softcap is None and call.alibi_slopes is None and call.sinks is None
+    return only_scaled and _FOLDABLE_SCALES[0] < call.score_scale < _FOLDABLE_SCALES[1]
+
+
 def whole_state(tensor: Tensor | None) -> tuple[Any, ...] | None:
     """For a tensor whose first axis counts pages or splits, and so must not be repeated for packed sequences."""
     return TensorView.tile_state(tensor, fixed_width=True)
@@ -51,13 +61,12 @@ class Operands:
 
     def __init__(self, call: Call, problem: Problem, plan: Plan, group: int = 1) -> None:
         self.call, self.problem, self.plan = call, problem, plan
-        only_scaled = call.bias is None and call.softcap is None and call.alibi_slopes is None and call.sinks is None
         self.tiling = _tiling(
             mask=self._mask_config(group, materialized=call.mask is not None),
             head_size=problem.head_size,
             value_size=problem.value_size,
             on_tensor_cores=problem.precision != "float32",
-            folds_scale=only_scaled and _FOLDABLE_SCALES[0] < call.score_scale < _FOLDABLE_SCALES[1],
+            folds_scale=_folds_scale(call),
             page_size=None if call.block_table is None else call.k.shape[2],
         )
         self.lengths = _lengths(call)
@@ -177,8 +186,3 @@ _tiling = interned(Tiling)
 @interned
 def _mask_config(rows: int, cols: int, *options: Any) -> MaskConfig:
     return MaskConfig(MaskLayout(rows, cols), *options)
-
-
-def score_unit(call: Call) -> float:
-    only_scaled = call.bias is None and call.softcap is None and call.alibi_slopes is None and call.sinks is None
-    return call.score_scale if only_scaled and _FOLDABLE_SCALES[0] < call.score_scale < _FOLDABLE_SCALES[1] else 1.0

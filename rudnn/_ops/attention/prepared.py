@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from rudnn._ops.arguments import require_tensor
+from rudnn._ops.arguments import is_dtensor, require_tensor
 from rudnn._ops.operators import Operator
 from rudnn._ops.sizes import cdiv
 from rudnn._ops.torch_masks import load_hidden
@@ -40,6 +40,8 @@ def prepare_mask(mask: Tensor) -> PreparedMask:
     It takes a bit per cell, and lets those calls skip hidden tiles without looking at the mask again.
     """
     require_tensor("mask", mask, (torch.bool,))
+    if is_dtensor(mask):
+        raise TypeError("mask is a DTensor: pass it to attention as it is, or prepare the whole mask on every rank")
     if mask.dim() > 4:
         raise ValueError(f"mask must broadcast to (B, Hq, Lq, Lk), got shape {tuple(mask.shape)}")
     return PreparedMask(tuple(mask.shape), *_pack_op(mask[(None,) * (4 - mask.dim())]))

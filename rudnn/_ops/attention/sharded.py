@@ -6,7 +6,6 @@ covers all ranks of the mesh, so that they raise together.
 
 import functools
 import itertools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +14,7 @@ from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Sha
 
 from rudnn._ops.arguments import is_dtensor
 from rudnn._ops.attention.call import Call
+from rudnn._ops.attention.ops import attention_op
 
 _SCORES = ("batch", "head", "query", "key")
 _KEYED = ("batch", "key head", "sequence", "channel")
@@ -55,8 +55,8 @@ class _Sharding(NamedTuple):
         return indices
 
 
-def attend(call: Call, run: Callable[[Call], tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    """The output and the LSE, sharded like q. `run` gives them for a call on plain tensors."""
+def attend(call: Call) -> tuple[Tensor, Tensor]:
+    """The output and the LSE, sharded like q."""
     tensors = {name: tensor for name in _AXES if (tensor := getattr(call, name)) is not None}
     _require_one_mesh(tensors)
     q: Any = call.q
@@ -73,8 +73,9 @@ def attend(call: Call, run: Callable[[Call], tuple[Tensor, Tensor]]) -> tuple[Te
             gradient = [Partial() if cut is None and by is not None else own for own, cut, by in cuts]
             tensor = tensor.to_local(grad_placements=gradient)
         local[name] = tensor[index]
-    # Ranks with the same generator state must not drop the same weights, unless they hold the same queries.
-    out, lse = run(call._replace(**local, seed=None if call.seed is None else call.seed + shard))  # type: ignore[arg-type]
+    if call.seed is not None:  # ranks whose generators agree must not drop the same weights of different queries
+        local["seed"] = call.seed + shard
+    out, lse, _ = attention_op(*call._replace(**local))
     return _like(q, out, (*q.shape[:3], call.v.shape[3])), _like(q, lse, tuple(q.shape[:3]))
 
 

@@ -55,7 +55,7 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, group: Any, options: dict[str, Any]
         facts |= _facts("forward", call, options)
         for name, tensor in zip("qkv", call, strict=False):
             facts[f"need for a gradient of {name}"] = tensor.requires_grad and torch.is_grad_enabled()
-    out, lse = _RingAttention.apply(call.q, call.k, call.v, group, options)
+    out, lse = _RingAttention.apply(_plain(call.q), _plain(call.k), _plain(call.v), group, options)
     return (out, lse) if options["return_lse"] else out
 
 
@@ -92,6 +92,11 @@ def _checked_call(
     return Call(q, k, v, causal=causal, scale=scale, softcap=softcap)
 
 
+def _plain(tensor: Any) -> Any:
+    """What a functional collective returns has no memory until an operator has waited for it."""
+    return tensor if tensor is None or type(tensor) in (Tensor, torch.nn.Parameter) else tensor.clone()
+
+
 def _facts(direction: str, call: Call, options: dict[str, Any]) -> dict[str, Any]:
     shapes = {f"shape of {name}": tuple(tensor.shape) for name, tensor in zip("qkv", call, strict=False)}
     return {"pass": direction, "type": str(call.q.dtype), "kind of device": call.q.device.type, **shapes, **options}
@@ -120,8 +125,8 @@ class _RingAttention(torch.autograd.Function):
             ring = _ring(q, k, v, ctx.group, ctx.options)
             wanted = [name for name, needed in zip("qkv", ctx.needs_input_grad, strict=False) if needed]
             facts |= _facts("backward", ring.call, ctx.options) | {"gradients": wanted}
-        grad_out = torch.zeros_like(out) if grad_out is None else grad_out
-        gradients = _Gradients.apply(ring, wanted, grad_out, grad_lse, out, states)
+        grad_out = torch.zeros_like(out) if grad_out is None else _plain(grad_out)
+        gradients = _Gradients.apply(ring, wanted, grad_out, _plain(grad_lse), out, states)
         found = dict(zip(wanted, gradients, strict=True))
         return found.get("q"), found.get("k"), found.get("v"), None, None
 

@@ -1,7 +1,7 @@
 """One rank's two passes. Keys and values go round the ring, and all partial results stay in float32."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -11,8 +11,10 @@ from rudnn._ops.attention import backward, forward
 from rudnn._ops.attention.call import DIFFERENTIABLE, Call
 from rudnn._ops.attention.merge import merge_states
 from rudnn._ops.attention.operands import score_unit
+from rudnn._ops.attention.ops import attention_op
 from rudnn._ops.ring.exchange import passing_on
 from rudnn._ops.ring.splits import Block, visible_block
+from rudnn.runtime import remembered
 
 
 class Ring(NamedTuple):
@@ -34,7 +36,7 @@ def run_forward(ring: Ring) -> tuple[Tensor, Tensor, Tensor]:
     """The output, the LSE and the softmax states, over the keys of all ranks."""
     call, ranks = ring.call, ring.group.size()
     if ranks == 1 or call.q.numel() == 0:
-        return forward.run(call)
+        return attention_op(*call)
     out, lse, states = forward.allocate(call)
     # The result so far lies at one end, and each new part in the middle. Merging them fills the other end.
     parts, part_states = out.new_empty((3, *out.shape), dtype=torch.float32), states.new_empty((3, *states.shape))
@@ -42,13 +44,14 @@ def run_forward(ring: Ring) -> tuple[Tensor, Tensor, Tensor]:
     for step in range(ranks):
         with passing_on(ring.group, held if step < ranks - 1 else {}) as arriving:
             if step == 0:
-                _, lse, part_states[0] = forward.run(call, parts[0])
+                lse, part_states[0] = _attend_into(parts[0], *call)
             elif block := ring.block_at(step):
                 part_states[1, ..., 0], part_states[1, ..., 1] = -math.inf, 0.0  # the merge skips rows left like this
-                part_states[1, :, :, block.rows] = forward.run(ring.call_on(block, held), parts[1, :, :, block.rows])[2]
+                _, new_states = _attend_into(parts[1, :, :, block.rows], *ring.call_on(block, held))
+                part_states[1, :, :, block.rows] = new_states
                 pair, end = slice(end // 2, end // 2 + 2), 2 - end
                 both = parts[pair].flatten(0, 1), part_states[pair].flatten(0, 1)
-                merge_states(*both, score_unit(call), parts[end], lse, part_states[end])
+                _merge(*both, score_unit(call), parts[end], lse, part_states[end])
         held = arriving
     return out.copy_(parts[end]), lse, states.copy_(part_states[end])
 
@@ -72,10 +75,10 @@ def run_backward(
         with passing_on(ring.group, (held if step < ranks - 1 else {}) | sums) as arriving:
             if block and names:
                 part = ring.call_on(block, own if step == ranks else held)
-                found = {name: out.new_empty(getattr(part, name).shape, dtype=torch.float32) for name in names}
-                upstream_lse = None if grad_lse is None else grad_lse[:, :, block.rows]
-                saved = out[:, :, block.rows], states[:, :, block.rows]
-                backward.run(part, found, grad_out[:, :, block.rows], upstream_lse, *saved)
+                by_row = (
+                    None if each is None else each[:, :, block.rows] for each in (grad_out, grad_lse, out, states)
+                )
+                found = dict(zip(names, _float32_gradients(names, tuple(by_row), *part), strict=True))
                 if grad_q is not None and "q" in found:
                     grad_q[:, :, block.rows] += found.pop("q")
         for name in keyed if step > 0 else ():
@@ -90,3 +93,21 @@ def run_backward(
 
 def _zeros_like(tensor: Tensor) -> Tensor:
     return tensor.new_zeros(tensor.shape, dtype=torch.float32)
+
+
+@remembered
+def _attend_into(out: Tensor, *fields: Any) -> tuple[Tensor, Tensor]:
+    """Gives the LSE and the states."""
+    return forward.run(Call(*fields), out)[1:]
+
+
+_merge = remembered(merge_states)
+
+
+@remembered
+def _float32_gradients(names: list[str], by_row: tuple[Any, ...], *fields: Any) -> list[Tensor]:
+    """With the output and the states over all keys, these are exactly the block's terms of the whole gradients."""
+    call = Call(*fields)
+    gradients = {name: call.q.new_empty(getattr(call, name).shape, dtype=torch.float32) for name in names}
+    backward.run(call, gradients, *by_row)
+    return list(gradients.values())

@@ -14,6 +14,7 @@ from rudnn_conformance._performance.workloads.attention import Attention, Option
 from rudnn_conformance._performance.workloads.base import COPY, FLEX, SpeedTarget, Workload
 from rudnn_conformance._performance.workloads.layers import Conv2d, Linear, Softmax
 from rudnn_conformance._performance.workloads.peers import SDPA
+from rudnn_conformance._performance.workloads.ring import Ring
 from rudnn_conformance._performance.workloads.serving import Decode, Merge, Varlen
 
 _Item = TypeVar("_Item")
@@ -52,6 +53,7 @@ def tiny_benchmarks() -> list[Workload]:
         decode(),
         decode(page_size=16),
         Merge(length=16, heads=2, head_size=64),
+        *_rings((2, 4), length=128, heads=1, head_size=64),
         attention(length=16, clock="host"),
     ]
 
@@ -162,10 +164,16 @@ def _softmax() -> Iterator[Workload]:
             yield replace(rows, backward=True)
 
 
+def _rings(sizes: tuple[int, ...], **shape: int) -> list[Workload]:
+    """The same sequence on more and more ranks, to show that a rank's memory falls."""
+    return [Ring(ranks=ranks, backward=backward, **shape) for backward, ranks in product(_DIRECTIONS, sizes)]  # type: ignore[arg-type]
+
+
 def _rest() -> Iterator[Workload]:
     yield Attention(batch=1, heads=4, length=128, head_size=64, pattern="causal", clock="host")
     yield from (Varlen(length=_TOKENS, heads=16, head_size=128, backward=backward) for backward in _DIRECTIONS)
     yield Merge(length=_TOKENS, heads=16, head_size=128)
+    yield from _rings((2, 8), length=_TOKENS, heads=16, head_size=128)
     yield _attention(4096, pattern="window")
     for backward, option in product(_DIRECTIONS, _OPTIONS):
         yield _attention(4096, pattern="causal", option=option, backward=backward)
