@@ -15,7 +15,7 @@ _DEFAULTS = dict.fromkeys(("causal", "split", "scale", "softcap", "return_lse"))
 
 
 def ring(start: CallState, q: Tensor, k: Tensor, v: Tensor, group: Any, **options: Any) -> Any:
-    call = start.copy(q=q, k=k, v=v, dtype=q.dtype, step=0, is_backward=False, **_DEFAULTS | options)
+    call = start.copy(q=q, k=k, v=v, dtype=q.dtype, **_DEFAULTS | options)
     call.group = call.at("group", group)
     call.rank, call.ranks = dist.get_rank(call.group), dist.get_world_size(call.group)
     call.positions = call.at("positions", ring_positions(call.ranks, q.shape[2], call.split)).to(q.device)
@@ -29,8 +29,9 @@ class _Ring(torch.autograd.Function):
         peak = q.new_full((*q.shape[:3], 1), -math.inf, dtype=torch.float32)
         total, out = torch.zeros_like(peak), torch.zeros_like(peak)
         keys, values = k, v
-        for call.step in range(call.at("steps", call.ranks)):
-            if call.step:
+        for step in range(call.at("steps", call.ranks)):
+            call.step = step
+            if step:
                 keys, values = _passed_on(call, keys, "keys"), _passed_on(call, values, "values")
             scores = _scores(call, q.float(), keys.float())
             highest = call.at("peak", peak.maximum(scores.amax(-1, keepdim=True)))
@@ -48,12 +49,12 @@ class _Ring(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad_out: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         call = ctx.call.copy()
-        call.is_backward = True
         q, keys, values, out, peak, total = ctx.saved_tensors
         grad_out = grad_out.float()
         sums = [torch.zeros(tensor.shape, dtype=torch.float32, device=q.device) for tensor in (q, keys, values)]
-        for call.step in range(call.ranks):
-            if call.step:
+        for step in range(call.ranks):
+            call.step = step
+            if step:
                 keys, values = _passed_on(call, keys, "keys"), _passed_on(call, values, "values")
             with torch.enable_grad():
                 leaves = [tensor.detach().float().requires_grad_() for tensor in (q, keys, values)]
@@ -89,9 +90,8 @@ def _for_each_head(keyed: Tensor, q: Tensor) -> Tensor:
 def _passed_on(call: CallState, tensor: Tensor, name: str) -> Tensor:
     """What the previous rank passes on in its place."""
     call.given, call.name = tensor, name
-    peers = [(call.rank + offset) % call.ranks for offset in call.at("offsets", (1, -1))]
-    call.peers = peers
-    following, previous = call.at("peers", [dist.get_global_rank(call.group, peer) for peer in peers])
+    call.peers = [(call.rank + offset) % call.ranks for offset in call.at("offsets", (1, -1))]
+    following, previous = call.at("peers", [dist.get_global_rank(call.group, peer) for peer in call.peers])
     call.leaving = call.at("leaving", tensor.contiguous())
     call.arriving = call.at("arriving", torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device))
     messages = [

@@ -135,7 +135,7 @@ def _value_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     yield StratumSpec("scores past any sentinel", _ANY_MASKING | powers, ("scale",))
     largest = ALONE | {"scores": "flat", "values": "largest", "ranks": 3, "gradients": ()}
     yield StratumSpec("sums past the type's range", largest, each_dtype=True)
-    # With offsets the weights' rounding averages out, and what remains is that of the sums which pass from step to step.
+    # With offsets the weights' rounding averages out, and what remains is that of the sums kept from step to step.
     sample = ALONE | {"statistical": True, "scores": "gentle", "ranks": 8, "keys": 64}
     for name, fields in (
         ("the output and dV", {"values": "offset", "upstream": "offset"}),

@@ -1,4 +1,4 @@
-"""Ranks as threads that take turns. Only one runs at a time, so a run can be repeated, and a deadlock is seen at once."""
+"""Ranks as threads that take turns. One runs at a time, so a run repeats exactly and a deadlock shows at once."""
 
 import contextvars
 import threading
