@@ -37,7 +37,8 @@ def main() -> int:
 
     # Split labels and position ids in the same way, before the first layer.
     tokens = rudnn.split_sequence(sequence, ranks, split="zigzag", dim=1)[rank]
-    out = rudnn.ring_attention(*project(tokens, weight), dist.group.WORLD, causal=True, split="zigzag")
+    q, k, v = project(tokens, weight)
+    out = rudnn.ring_attention(q, k, v, dist.group.WORLD, causal=True, split="zigzag")
     (gradient,) = torch.autograd.grad(out.square().sum(), weight)
     dist.all_reduce(gradient)  # each rank has found the part that is due to its own tokens
 

@@ -31,7 +31,7 @@ def require_tensor(
 
 
 def is_dtensor(value: Any) -> bool:
-    """Without importing torch.distributed.tensor, which is slow."""
+    """Without importing torch.distributed.tensor, which calls on plain tensors have no need of."""
     return type(value) is not torch.Tensor and isinstance(value, torch.Tensor) and hasattr(value, "device_mesh")
 
 

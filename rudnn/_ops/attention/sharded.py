@@ -33,6 +33,8 @@ _AXES = {
     "query_starts": ("batch",),
     "key_starts": ("batch",),
     "block_table": ("batch", "page"),
+    "k_scale": ("key head",),
+    "v_scale": ("key head",),
 }
 _PUBLIC_NAMES = {"query_starts": "cu_seqlens_q", "key_starts": "cu_seqlens_k"}
 
@@ -57,7 +59,9 @@ class _Sharding(NamedTuple):
 
 def attend(call: Call) -> tuple[Tensor, Tensor]:
     """The output and the LSE, sharded like q."""
-    tensors = {name: tensor for name in _AXES if (tensor := getattr(call, name)) is not None}
+    tensors = {
+        name: each for name, each in zip(Call._fields, call, strict=True) if isinstance(each, Tensor) and name != "seed"
+    }
     _require_one_mesh(tensors)
     q: Any = call.q
     mesh, place = q.device_mesh, q.device_mesh.get_coordinate()
@@ -96,7 +100,8 @@ def _require_one_mesh(tensors: dict[str, Any]) -> None:
 def _sharding(field: str, tensor: Tensor, call: Call) -> _Sharding:
     """A plain tensor counts as replicated."""
     name, q = _PUBLIC_NAMES.get(field, field), call.q
-    axes = _CACHE if field in ("k", "v") and call.block_table is not None else _AXES[field][-tensor.dim() :]
+    axes = _CACHE if field in ("k", "v") and call.block_table is not None else _AXES[field]
+    axes = axes[len(axes) - tensor.dim() :]
     assert isinstance(q, DTensor)
     placements = tensor.placements if isinstance(tensor, DTensor) else [Replicate()] * q.device_mesh.ndim
     cuts = [_cut(name, axes, each, ranks) for each, ranks in zip(placements, q.device_mesh.shape, strict=True)]

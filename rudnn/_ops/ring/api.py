@@ -14,6 +14,7 @@ from rudnn._ops.ring.passes import Ring, run_backward, run_forward
 from rudnn._ops.ring.splits import require_split
 
 
+@torch.compiler.disable
 def ring_attention(
     q: Tensor,
     k: Tensor,
@@ -39,24 +40,22 @@ def ring_attention(
         split: Which tokens each rank holds, as in `split_sequence`: "zigzag", which gives all ranks the same causal
             work, or "contiguous". A causal call must say, as the tensors cannot show it. For others it has no effect.
     """
-    options = {"causal": causal, "split": split, "scale": scale, "softcap": softcap, "return_lse": return_lse}
-    attend = torch.compiler.disable(_attend) if torch.compiler.is_compiling() else _attend
-    return attend(q, k, v, group, options, list(unknown))
-
-
-def _attend(q: Tensor, k: Tensor, v: Tensor, group: Any, options: dict[str, Any], unknown: list[str]) -> Any:
+    options: dict[str, Any] = {"causal": causal, "split": split, "scale": scale, "softcap": softcap}
+    options["return_lse"] = return_lse
     group = _process_group(group)
     with agreeing(group) as facts:
         if unknown:
-            raise TypeError(f"there is no argument {unknown[0]!r}; the options are {', '.join(options)}")
-        call = _checked_call(autocast(q), autocast(k), autocast(v), **options)
-        if call.q.is_cuda and group.size() > 1 and "cuda:gloo" in dist.get_backend_config(group):
+            raise TypeError(f"there is no argument {next(iter(unknown))!r}; the options are {', '.join(options)}")
+        q, k, v = autocast(q), autocast(k), autocast(v)
+        _require_operands(q, k, v)
+        _require_options(q, k, **options)
+        if q.is_cuda and group.size() > 1 and "cuda:gloo" in dist.get_backend_config(group):
             raise ValueError("gloo cannot send CUDA tensors from rank to rank: give the group the backend nccl")
-        facts |= _facts("forward", call, options)
-        for name, tensor in zip("qkv", call, strict=False):
+        facts |= _facts("forward", q, k, v, options)
+        for name, tensor in (("q", q), ("k", k), ("v", v)):
             facts[f"need for a gradient of {name}"] = tensor.requires_grad and torch.is_grad_enabled()
-    out, lse = _RingAttention.apply(_plain(call.q), _plain(call.k), _plain(call.v), group, options)
-    return (out, lse) if options["return_lse"] else out
+    out, lse = _RingAttention.apply(_plain(q), _plain(k), _plain(v), group, options)
+    return (out, lse) if return_lse else out
 
 
 def _process_group(group: Any) -> dist.ProcessGroup:
@@ -70,17 +69,14 @@ def _process_group(group: Any) -> dist.ProcessGroup:
     return dist.group.WORLD if group is None else group  # type: ignore[return-value]
 
 
-def _checked_call(
-    q: Tensor, k: Tensor, v: Tensor, causal: bool, split: Any, scale: Any, softcap: Any, return_lse: Any
-) -> Call:
+def _require_operands(q: Tensor, k: Tensor, v: Tensor) -> None:
     for name, tensor in (("q", q), ("k", k), ("v", v)):
         if is_dtensor(tensor):
             raise TypeError(f"{name} is a DTensor: pass this rank's part, {name}.to_local()")
-    checks.require_operands({"q": q, "k": k, "v": v}, "(B, H, L, D)")
-    checks.require_equal("batch size", q=q.shape[0], k=k.shape[0], v=v.shape[0])
-    checks.require_equal("length", k=k.shape[2], v=v.shape[2])
-    checks.require_length("q", q.shape[2])
-    checks.require_length("k", k.shape[2])
+    checks.require_dense(q, k, v)
+
+
+def _require_options(q: Tensor, k: Tensor, causal: Any, split: Any, scale: Any, softcap: Any, return_lse: Any) -> None:
     checks.require_positions(causal, None, "upper_left")
     checks.require_score_options(scale, softcap, 0.0)
     if not isinstance(return_lse, bool):
@@ -89,7 +85,6 @@ def _checked_call(
         require_split(split)
     if causal:
         checks.require_equal("length in a causal call", q=q.shape[2], k=k.shape[2])
-    return Call(q, k, v, causal=causal, scale=scale, softcap=softcap)
 
 
 def _plain(tensor: Any) -> Any:
@@ -97,9 +92,9 @@ def _plain(tensor: Any) -> Any:
     return tensor if tensor is None or type(tensor) in (Tensor, torch.nn.Parameter) else tensor.clone()
 
 
-def _facts(direction: str, call: Call, options: dict[str, Any]) -> dict[str, Any]:
-    shapes = {f"shape of {name}": tuple(tensor.shape) for name, tensor in zip("qkv", call, strict=False)}
-    return {"pass": direction, "type": str(call.q.dtype), "kind of device": call.q.device.type, **shapes, **options}
+def _facts(direction: str, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> dict[str, Any]:
+    shapes = {f"shape of {name}": tuple(tensor.shape) for name, tensor in (("q", q), ("k", k), ("v", v))}
+    return {"pass": direction, "type": str(q.dtype), "kind of device": q.device.type, **shapes, **options}
 
 
 def _ring(q: Tensor, k: Tensor, v: Tensor, group: dist.ProcessGroup, options: dict[str, Any]) -> Ring:
@@ -122,10 +117,10 @@ class _RingAttention(torch.autograd.Function):
     def backward(ctx: Any, grad_out: Tensor | None, grad_lse: Tensor | None) -> tuple[Tensor | None, ...]:
         with agreeing(ctx.group) as facts:  # a rank that has left out this pass would take its messages for others
             q, k, v, out, states = ctx.saved_tensors
-            ring = _ring(q, k, v, ctx.group, ctx.options)
             wanted = [name for name, needed in zip("qkv", ctx.needs_input_grad, strict=False) if needed]
-            facts |= _facts("backward", ring.call, ctx.options) | {"gradients": wanted}
+            facts |= _facts("backward", q, k, v, ctx.options) | {"gradients": wanted}
         grad_out = torch.zeros_like(out) if grad_out is None else _plain(grad_out)
+        ring = _ring(q, k, v, ctx.group, ctx.options)
         gradients = _Gradients.apply(ring, wanted, grad_out, _plain(grad_lse), out, states)
         found = dict(zip(wanted, gradients, strict=True))
         return found.get("q"), found.get("k"), found.get("v"), None, None

@@ -248,6 +248,9 @@ def other_functions():
     check("paged_attention", {"q": q} | caches | pages, {"q": [BATCH]} | dict.fromkeys(caches, (WHOLE,)))
     ragged = {"q": packed["q"], "cu_seqlens_q": torch.tensor([0, 3, 4, 5])}
     check("paged_attention", ragged | caches | pages, by_head, return_lse=True)
+    small = {name: cache.to(torch.float8_e4m3fn) for name, cache in caches.items()}
+    scales = {"k_scale": torch.tensor([0.5, 2.0]), "v_scale": torch.tensor(3.0)}
+    check("paged_attention", {"q": q.bfloat16()} | small | pages | scales, by_head)
 
 
 def test_the_other_functions_take_sharded_tensors(on_ranks):

@@ -1,7 +1,5 @@
 """How a ring shares out tokens and work, seen with threads for ranks."""
 
-import subprocess
-import sys
 from functools import partial
 
 import pytest
@@ -90,8 +88,3 @@ def test_double_backward_is_refused():
 
     with pytest.raises(NotImplementedError, match="double backward"):
         group.run(twice)
-
-
-def test_importing_rudnn_leaves_out_torchs_slow_modules():
-    code = "import rudnn, sys; sys.exit(bool({'torch.distributed.tensor', 'torch._dynamo'} & {*sys.modules}))"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -25,7 +25,7 @@ class LocalGroup(dist.ProcessGroup):
     """A group that needs no other process. Its members have these ranks in the default group."""
 
     def __init__(self, members: range) -> None:
-        super().__init__(0, len(members))  # type: ignore[call-arg, arg-type]
+        super().__init__(0, len(members))  # type: ignore[call-arg]
         self.members = members
 
     def _get_backend(self, device: Any) -> Any:
@@ -80,13 +80,13 @@ class ThreadGroup(LocalGroup):
     def rank(self) -> int:
         return self._turns.rank
 
-    def send(self, tensors: Tensors, peer: int, tag: int) -> Transfer:  # type: ignore[override]
+    def send(self, tensors: Tensors, peer: int, tag: int) -> Transfer:
         return self._transfers.send(tensors[0], peer)
 
-    def recv(self, tensors: Tensors, peer: int, tag: int) -> Transfer:  # type: ignore[override]
+    def recv(self, tensors: Tensors, peer: int, tag: int) -> Transfer:
         return self._transfers.receive(tensors[0], peer)
 
-    def barrier(self, opts: Any = None) -> Transfer:  # type: ignore[override]
+    def barrier(self, opts: Any = None) -> Transfer:
         return self._transfers.collective("barrier", [], [], lambda given: [])
 
     def broadcast(self, tensors: Tensors, opts: Any) -> Transfer:  # type: ignore[override]
@@ -104,17 +104,17 @@ class ThreadGroup(LocalGroup):
     def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Any = None) -> Transfer:  # type: ignore[override]
         return self._transfers.collective("all_gather", inputs, outputs[0], lambda given: [one[0] for one in given])
 
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Transfer:  # type: ignore[override]
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Transfer:
         rank = self.rank()
         return self._transfers.collective("all_to_all", inputs, outputs, lambda given: [one[rank] for one in given])
 
-    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Transfer:  # type: ignore[override]
+    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Transfer:
         return self.allgather([self._shares(output)], [_contiguous(input)])
 
-    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any) -> Transfer:  # type: ignore[override]
+    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any) -> Transfer:
         return self.reduce_scatter([_contiguous(output)], [self._shares(input)], opts)
 
-    def all_to_all_single(  # type: ignore[override]
+    def all_to_all_single(
         self, output: Tensor, input: Tensor, output_sizes: list[int], input_sizes: list[int], opts: Any = None
     ) -> Transfer:
         return self.alltoall(self._shares(output, output_sizes), self._shares(input, input_sizes))
