@@ -67,8 +67,9 @@ def attend(call: Call) -> tuple[Tensor, Tensor]:
     mesh, place = q.device_mesh, q.device_mesh.get_coordinate()
     if place is None:
         raise ValueError("this process is not in the mesh of q")
-    shardings = tuple(_sharding(name, tensor, call) for name, tensor in tensors.items())
-    indices, shard = _local_indices(shardings, tuple(mesh.shape), tuple(place))
+    ranks = tuple(mesh.size(axis) for axis in range(mesh.ndim))  # torch 2.11 cannot compile `mesh.shape`
+    shardings = tuple(_sharding(name, tensor, call.block_table is not None, ranks) for name, tensor in tensors.items())
+    indices, shard = _local_indices(shardings, ranks, tuple(place))
     local = {}
     for (name, tensor), sharding, index in zip(tensors.items(), shardings, indices, strict=True):
         if isinstance(tensor, DTensor):
@@ -97,14 +98,13 @@ def _require_one_mesh(tensors: dict[str, Any]) -> None:
             )
 
 
-def _sharding(field: str, tensor: Tensor, call: Call) -> _Sharding:
+def _sharding(field: str, tensor: Tensor, paged: bool, mesh: tuple[int, ...]) -> _Sharding:
     """A plain tensor counts as replicated."""
-    name, q = _PUBLIC_NAMES.get(field, field), call.q
-    axes = _CACHE if field in ("k", "v") and call.block_table is not None else _AXES[field]
+    name = _PUBLIC_NAMES.get(field, field)
+    axes = _CACHE if field in ("k", "v") and paged else _AXES[field]
     axes = axes[len(axes) - tensor.dim() :]
-    assert isinstance(q, DTensor)
-    placements = tensor.placements if isinstance(tensor, DTensor) else [Replicate()] * q.device_mesh.ndim
-    cuts = [_cut(name, axes, each, ranks) for each, ranks in zip(placements, q.device_mesh.shape, strict=True)]
+    placements = tensor.placements if isinstance(tensor, DTensor) else [Replicate()] * len(mesh)
+    cuts = [_cut(name, axes, each, ranks) for each, ranks in zip(placements, mesh, strict=True)]
     return _Sharding(name, axes, tuple(map(int, tensor.shape)), tuple(cuts))
 
 

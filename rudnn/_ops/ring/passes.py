@@ -74,11 +74,8 @@ def run_backward(
         names = keyed if step == ranks else [name for name in wanted if step > 0 or name == "q"]
         with passing_on(ring.group, (held if step < ranks - 1 else {}) | sums) as arriving:
             if block and names:
-                part = ring.call_on(block, own if step == ranks else held)
-                by_row = (
-                    None if each is None else each[:, :, block.rows] for each in (grad_out, grad_lse, out, states)
-                )
-                found = dict(zip(names, _float32_gradients(names, tuple(by_row), *part), strict=True))
+                rows = [None if each is None else each[:, :, block.rows] for each in (grad_out, grad_lse, out, states)]
+                found = _terms(names, rows, ring.call_on(block, own if step == ranks else held))
                 if grad_q is not None and "q" in found:
                     grad_q[:, :, block.rows] += found.pop("q")
         for name in keyed if step > 0 else ():
@@ -104,9 +101,13 @@ def _attend_into(out: Tensor, *fields: Any) -> tuple[Tensor, Tensor]:
 _merge = remembered(merge_states)
 
 
+def _terms(names: list[str], by_row: list[Any], block: Call) -> dict[str, Tensor]:
+    """Given the output and the states over all keys, a block's gradients are its terms in the whole ones."""
+    return dict(zip(names, _float32_gradients(names, by_row, *block), strict=True))
+
+
 @remembered
-def _float32_gradients(names: list[str], by_row: tuple[Any, ...], *fields: Any) -> list[Tensor]:
-    """With the output and the states over all keys, these are exactly the block's terms of the whole gradients."""
+def _float32_gradients(names: list[str], by_row: list[Any], *fields: Any) -> list[Tensor]:
     call = Call(*fields)
     gradients = {name: call.q.new_empty(getattr(call, name).shape, dtype=torch.float32) for name in names}
     backward.run(call, gradients, *by_row)

@@ -57,7 +57,7 @@ def tiny_benchmarks() -> list[Workload]:
         _latent(batch=2, length=128, heads=16),
         Ragged(batch=3, length=128, chunk=40, heads=4, key_heads=2, head_size=64),
         Merge(length=16, heads=2, head_size=64),
-        *_rings((2, 4), length=128, heads=1, head_size=64),
+        *_rings((2, 8), length=256, heads=1, head_size=64),
         attention(length=16, clock="host"),
     ]
 
