@@ -1,6 +1,7 @@
-"""One training step of an attention layer on a sequence that is split among processes.
+r"""One training step of an attention layer on a sequence that is split among processes.
 
-    torchrun --nproc-per-node 2 --master-addr 127.0.0.1 examples/train_on_a_split_sequence.py
+    GLOO_SOCKET_IFNAME=lo torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 \
+        examples/train_on_a_split_sequence.py
 
 With a GPU for each process it uses NCCL, which is untried. Otherwise it uses gloo, and interprets the kernels.
 """

@@ -54,7 +54,7 @@ def test_a_hugging_face_model_continues_its_prompts(run):
 
 
 def test_a_split_sequence_trains_under_torchrun():
-    loopback = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+    loopback = ["--standalone", "--local-addr", "127.0.0.1"]
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", *loopback]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
     script = str(EXAMPLES / "train_on_a_split_sequence.py")

@@ -49,7 +49,7 @@ def run(call: Call, out: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
     call = loadable(call)
     problem = Problem.of(call)
     plan = forward_plan(problem, target_of(out.device))
-    if plan.warp_groups and hopper.covers(call, problem):
+    if plan.warp_groups and out.dtype == call.q.dtype and hopper.covers(call, problem):
         hopper.run(call, problem, plan, out, lse, states)
         return out, lse, states
     # A list of tiles serves one head's mask, or a mask that all heads share.

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rudnn
-from rudnn.runtime import checked_interpreter, forced_plan
+from rudnn.runtime import checked_interpreter, compile_only, forced_plan
 from rudnn_conformance._operations.attention.ring.group import ThreadGroup
 from rudnn_reference.parts import ring_positions
 
@@ -77,6 +77,15 @@ def test_zigzag_ranks_do_the_same_work_beside_each_exchange_and_no_more_than_one
     assert work.flops == whole.flops
     assert group.overlaps[0] == group.overlaps[1] == group.overlaps[2]
     assert len(group.overlaps[0]) == 2 + 4 and all(group.overlaps[0])
+
+
+def test_a_step_never_takes_the_hopper_kernel_which_rounds_its_output():
+    q, group = torch.zeros(1, 1, 256, 64, dtype=torch.bfloat16), ThreadGroup(2)
+    with compile_only("sm_90", dry_run=True) as builds, forced_plan(warp_groups=2):
+        group.run(lambda rank: rudnn.ring_attention(q, q, q, group))
+        rudnn.attention(q, q, q)
+    kernels = [build.kernel for build in builds]
+    assert kernels.index("attention_forward_hopper") == len(kernels) - 1
 
 
 def test_double_backward_is_refused():

@@ -8,6 +8,7 @@ GRADIENTS = "_ops.attention.backward.tile_gradients"
 SCORING = "_ops.attention.scoring"
 SEQUENCE = "_ops.attention.sequence"
 MERGE = "_ops.attention.merge"
+RING = "_ops.ring.passes"
 PRODUCT = "_ops.gemm.kernels"
 PATCHES = "_ops.gemm.patches:PatchView"
 SOFTMAX = "_ops.softmax.kernels"
@@ -84,6 +85,17 @@ BY_SUITE = {
         Mutation("an empty part's values are merged", f"{MERGE}:attention_merge", "== NOTHING)", "< NOTHING)"),
         Mutation("merging many parts misses the rescale", f"{MERGE}:attention_merge", ".scale_mul(rescale)", ""),
         Mutation("merging ignores the gradient of the LSE", f"{MERGE}:attention_merge_backward", "delta -= ", "_ = "),
+    ),
+    "ring_attention": (
+        Mutation("a ring sees later ranks' keys", "_ops.ring.splits:visible_block", "source < rank", "source > rank"),
+        Mutation("a ring does not wait for its transfers", "_ops.ring.exchange:passing_on", "transfer.wait()", "pass"),
+        Mutation("a ring's merge forgets the unit", f"{RING}:run_forward", "score_unit(call)", "1.0"),
+        Mutation("a ring merges the rows that a step left out", f"{RING}:run_forward", "-math.inf, 0.0", "0.0, 1.0"),
+        Mutation("a ring keeps its output in the input type", f"{RING}:run_forward", ", dtype=torch.float32", ""),
+        Mutation("a ring sums its gradients in the input type", f"{RING}:_zeros_like", ", dtype=torch.float32", ""),
+        Mutation("a ring adds its own dQ twice", f"{RING}:run_backward", "keyed if step == ranks else ", ""),
+        Mutation("a ring ignores the gradient of the LSE", f"{RING}:run_backward",
+                 "(grad_out, grad_lse, out, states)", "(grad_out, None, out, states)"),
     ),
     "linear": (
         Mutation("every split adds the bias", f"{PRODUCT}:_bias_reader", "split == 0", "split >= 0"),

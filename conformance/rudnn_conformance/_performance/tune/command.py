@@ -12,6 +12,7 @@ from rudnn_conformance._errors import CannotRunError
 from rudnn_conformance._performance.tune.search import Tuner
 from rudnn_conformance._performance.workloads import benchmarks, by_name, matching
 from rudnn_conformance._performance.workloads.hopper import Hopper
+from rudnn_conformance._performance.workloads.ring import Ring
 from rudnn_conformance._reporting.recorded import reported
 from rudnn_conformance._reporting.run_options import RunOptions
 from rudnn_conformance._reporting.text import aligned, failure_lines, name_of, paragraphs
@@ -23,7 +24,8 @@ def run_tune(patterns: Sequence[str], options: RunOptions) -> None:
     if options.device != "cuda":
         raise CannotRunError("tuning needs a GPU, since interpreter timings say nothing of its speed")
     # A Hopper workload forces its kernel. Its dense twin is tuned, and may end up with either.
-    tunable = (workload for workload in benchmarks() if workload.clock != "host" and not isinstance(workload, Hopper))
+    # A ring's steps take the plans of dense calls, so it must not choose them.
+    tunable = (each for each in benchmarks() if each.clock != "host" and not isinstance(each, Hopper | Ring))
     chosen = matching(patterns, by_name(tunable))
     table = table_path()
     try:

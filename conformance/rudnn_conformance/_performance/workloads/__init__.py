@@ -88,6 +88,7 @@ def plan_probes() -> list[Workload]:
         _latent(batch=8, length=2048, heads=128),
         _attention(4096, 512, pattern="causal", backward=True),
         Varlen(length=_TOKENS, heads=16, head_size=128),
+        Ring(ranks=2, length=8192, heads=4, head_size=128, backward=True),  # the same kernels, with float32 results
         Linear(rows=8, in_features=4096, out_features=4096),
         *(Softmax(rows=2**27 // length, length=length, backward=True) for length in (4096, 131_072)),
     ]

@@ -31,6 +31,9 @@ _ZIGZAG: Fields = {"causal": True, "split": "zigzag"}
 _CONTIGUOUS: Fields = {"causal": True, "split": "contiguous"}
 _MASKINGS = {"not causal": {}, "zigzag": _ZIGZAG, "contiguous": _CONTIGUOUS}
 _ANY_MASKING: Fields = {"causal": st.booleans(), "split": one("zigzag", "contiguous")}
+_STATISTICS: Fields = {"statistical": True, "scores": "gentle"}
+# With offsets the weights' rounding averages out, and what remains is that of the sums kept from step to step.
+_OFFSETS: Fields = {"values": "offset", "upstream": "offset"}
 
 
 def strata(settings: RunSettings) -> Iterator[Stratum]:
@@ -79,9 +82,8 @@ def _own_specs() -> Iterator[StratumSpec]:
     yield StratumSpec("ranks whose scores are far apart", small | _ANY_MASKING | far | {"lse": "returned"})
     plan = (("rows", 16), ("cols", 16), ("splits", 2))
     yield StratumSpec("split keys within a step", small | _ZIGZAG | {"keys": 34, "plan": plan, "gradients": ()})
-    sample = {"statistical": True, "scores": "normal", "values": "offset", "upstream": "offset", "head_size": 64}
-    sample |= {"ranks": 3, "keys": 32, "queries": 32}
-    yield StratumSpec("statistics over three ranks", small | sample, dtypes=HALF_TYPES)
+    sample = _STATISTICS | {"ranks": 6, "keys": 32, "queries": 32, "gradients": ("v",)} | _OFFSETS
+    yield StratumSpec("statistics over six ranks", small | sample, dtypes=HALF_TYPES)
     nothing = {"keys": one(0, 1), "queries": one(0, 2), "causal": st.booleans(), "split": "zigzag"}
     yield StratumSpec("one token or none", small | nothing | {"lse": "differentiated alone"}, count=2)
 
@@ -135,10 +137,9 @@ def _value_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     yield StratumSpec("scores past any sentinel", _ANY_MASKING | powers, ("scale",))
     largest = ALONE | {"scores": "flat", "values": "largest", "ranks": 3, "gradients": ()}
     yield StratumSpec("sums past the type's range", largest, each_dtype=True)
-    # With offsets the weights' rounding averages out, and what remains is that of the sums kept from step to step.
-    sample = ALONE | {"statistical": True, "scores": "gentle", "ranks": 8, "keys": 64}
+    sample = ALONE | _STATISTICS | {"ranks": 8, "keys": 64}
     for name, fields in (
-        ("the output and dV", {"values": "offset", "upstream": "offset"}),
+        ("the output and dV", _OFFSETS),
         ("dQ and dK", {"values": "echo", "upstream": "echo"}),
     ):
         yield StratumSpec(f"statistics of {name} over 8 ranks", sample | fields, dtypes=HALF_TYPES, each_dtype=True)
