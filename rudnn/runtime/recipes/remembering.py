@@ -16,6 +16,7 @@ from torch._C import (
     _is_tracing,
     _len_torch_dispatch_stack,
 )
+from torch._C._dynamo.eval_frame import get_eval_frame_callback
 from torch.autograd import forward_ad, profiler
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import _get_current_function_mode_stack, _pop_mode_temporarily
@@ -25,13 +26,14 @@ from rudnn.runtime.offline import is_compiling_only
 from rudnn.runtime.recipes import memory
 from rudnn.runtime.recipes.launches import triton_settings
 from rudnn.runtime.recipes.script import Buffer, Script, rebuilt, writing
-from rudnn.runtime.recipes.symbols import Symbol, UnrecordableError
+from rudnn.runtime.recipes.symbols import UnrecordableError
 from rudnn.runtime.recipes.tensors import ALIGNMENT, View
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _log = logging.getLogger("rudnn.recipes")
 _Parameter = torch.nn.Parameter
+_LONGEST_SEQUENCE = 16  # keeps a key small, whatever a caller passes
 _WORDS = frozenset((bool, str, torch.dtype))
 
 
@@ -43,7 +45,8 @@ def remembered(function: Function) -> Function:
     """
 
     def call(*args: Any, **keywords: Any) -> Any:
-        if is_dynamo_compiling() or _is_watched():
+        # Where dynamo has given this frame up, it would still compile the recorder's.
+        if is_dynamo_compiling() or get_eval_frame_callback() or _is_watched():
             return function(*args, **keywords)
         if _is_torch_function_mode_enabled():
             if type(_get_current_function_mode_stack()[-1]) is not DeviceContext:
@@ -51,7 +54,7 @@ def remembered(function: Function) -> Function:
             with _pop_mode_temporarily():  # a default device, which host code never relies on
                 return call(*args, **keywords)
         kept, kind = memory.kept, [function, _settings(), *keywords]
-        numbers: list[int] = []
+        numbers: list[Any] = []
         tensors: list[Tensor] = []
         try:
             _describe((*args, *keywords.values()), kind, numbers, tensors, {}, torch.is_grad_enabled())
@@ -94,7 +97,7 @@ def _autocast_type(device: str) -> torch.dtype | None:
 
 
 def _describe(
-    values: Iterable[Any], kind: list[Any], numbers: list[int], tensors: list[Tensor], seen: dict[int, int], grad: bool
+    values: Iterable[Any], kind: list[Any], numbers: list[Any], tensors: list[Tensor], seen: dict[int, int], grad: bool
 ) -> None:
     """Add the values to the three lists. `_placeholder` must take numbers and tensors in the same order.
 
@@ -107,9 +110,8 @@ def _describe(
             address = value.data_ptr()
             if not address or value.is_neg():  # empty, or its memory does not hold its values
                 raise UnrecordableError
-            numbers += value.shape
-            numbers += value.stride()
-            kind += (Tensor, len(numbers), value.dtype, value.device, address % ALIGNMENT, grad and value.requires_grad)
+            numbers += (value.shape, strides := value.stride())
+            kind += (Tensor, len(strides), value.dtype, value.device, address % ALIGNMENT, grad and value.requires_grad)
             kind.append(seen.setdefault(address, len(seen)))
             tensors.append(value)
         elif of in _WORDS:
@@ -119,10 +121,10 @@ def _describe(
         elif of is int:
             kind.append(of)
             numbers.append(value)
-        elif of is tuple or of is list:
+        elif (of is tuple or of is list) and len(value) <= _LONGEST_SEQUENCE:
             kind += (of, len(value))
             _describe(value, kind, numbers, tensors, seen, grad)
-        elif dataclasses.is_dataclass(of):
+        elif dataclasses.is_dataclass(of) and hasattr(value, "__dict__"):
             kind += (of, tuple(vars(value)))
             _describe(vars(value).values(), kind, numbers, tensors, seen, grad)
         else:
@@ -132,35 +134,41 @@ def _describe(
 def _find(kept: memory.Memory, key: Any, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """The replay for a call, or False if it has none."""
     description, numbers = key
-    kind = kept.kinds.get(description) or kept.kinds.setdefault(description, memory.Kind(numbers))
+    kind = kept.kinds.get(description)
+    if kind is None:
+        kind = kept.kinds[description] = memory.Kind(_flat(numbers))
+        memory.count_entry(kept)
+        # Recording costs five direct runs, and with a scale that changes at each call no kind ever comes again.
+        if len(kept.kinds) > memory.KINDS_RECORDED_AT_ONCE:
+            return False
     for recipe in kind.recipes:
         if (replay := recipe(numbers)) is not None:
             break
     else:
-        kind.varying |= {at for at, number in enumerate(numbers) if number != kind.first_numbers[at]}
+        kind.varying |= {at for at, number in enumerate(_flat(numbers)) if number != kind.first_numbers[at]}
         recipe = _record(function, args, keywords, numbers, kind.varying)
         if memory.kept is not kept:  # a plan was found not to fit, or a setting changed
             return False
         kind.recipes, replay = (recipe, *kind.recipes), recipe(numbers)
-        kept.recipes += 1
-        if kept.recipes >= memory.MOST_RECIPES:
-            memory.forget()
+        memory.count_entry(kept)
     if len(kept.replays) >= memory.MOST_REPLAYS:
         kept.replays.clear()
     kept.replays[key] = replay
     return replay
 
 
+def _flat(numbers: tuple[Any, ...]) -> tuple[int, ...]:
+    return tuple(number for item in numbers for number in (item if isinstance(item, tuple) else (item,)))
+
+
 def _record(
-    function: Any, args: tuple[Any, ...], keywords: dict[str, Any], numbers: tuple[int, ...], varying: frozenset[int]
+    function: Any, args: tuple[Any, ...], keywords: dict[str, Any], numbers: tuple[Any, ...], varying: frozenset[int]
 ) -> Any:
     """Nothing runs meanwhile: no kernel, no allocation and no random draw."""
     script = Script()
-    if steady := {f"n{at}": number for at, number in enumerate(numbers) if at not in varying}:
-        script.arithmetic.require(" and ".join(f"{name} == {number}" for name, number in steady.items()))
-    symbols = (Symbol(script.arithmetic, f"n{at}", n) if at in varying else n for at, n in enumerate(numbers))
     result = None
     try:
+        symbols = iter(script.arithmetic.inputs(numbers, varying))
         with writing(script):
             if is_compiling_only() or not torch._C._is_torch_function_enabled():
                 raise UnrecordableError("kernels are only compiled, or torch's functions cannot be overridden")
@@ -168,7 +176,7 @@ def _record(
             result = script.spell(function(*args, **dict(zip(keywords, values, strict=True))))
     except Exception:  # if the arguments are at fault, the direct run will say so
         _log.debug("this call of %s cannot be recorded", function.__name__, exc_info=True)
-    return script.finish(len(numbers), result)
+    return script.finish(result)
 
 
 def _placeholder(value: Any, script: Script, numbers: Iterator[Any]) -> Any:

@@ -3,8 +3,11 @@
 import math
 import os
 import random
+import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 
 import torch
 
@@ -17,22 +20,33 @@ _SECONDS_PER_WORKLOAD = 0.3
 _FEWEST_ROUNDS, _MOST_ROUNDS = 9, 51
 _MOST_FLUSHES = 64
 _CALLS_PER_HOST_ROUND = 20  # few enough that the GPU's queue never fills and blocks the host
+_BRIEF_HOST_ROUNDS, _DEVICE_SECONDS_PER_HOST_ROUND = 5, 0.005
 
 
 def interpreter_seconds(calls: Mapping[str, Timed], effort: int, seed: int) -> Samples:
     samples: Samples = {name: [] for name in calls}
     for name in _turns(calls, 3 * effort, seed):
-        samples[name].append(_wall_seconds(calls[name], 1))
+        samples[name].append(_seconds(calls[name], 1))
     return samples
 
 
-def host_seconds(calls: Mapping[str, Timed], effort: int, seed: int) -> Samples:
-    """How long a call keeps Python busy, whatever the GPU does meanwhile."""
+def host_seconds(calls: Mapping[str, Timed], effort: int, seed: int, *, cpu_time: bool = False) -> Samples:
+    """How long a call keeps Python busy, whatever the GPU does meanwhile. `cpu_time` leaves out every wait."""
     samples: Samples = {name: [] for name in calls}
     for name in _turns(calls, _MOST_ROUNDS * effort, seed):
         torch.cuda.synchronize()
-        samples[name].append(_wall_seconds(calls[name], _CALLS_PER_HOST_ROUND))
+        samples[name].append(_seconds(calls[name], _CALLS_PER_HOST_ROUND, cpu_time))
     return samples
+
+
+def brief_host_seconds(call: Timed, on_device: float) -> float:
+    """One call's `host_seconds`, from so few rounds that a call which takes `on_device` seconds there can afford it."""
+    repeats = min(math.ceil(_DEVICE_SECONDS_PER_HOST_ROUND / on_device), _CALLS_PER_HOST_ROUND)
+    rounds = []
+    for _ in range(_BRIEF_HOST_ROUNDS):
+        torch.cuda.synchronize()
+        rounds.append(_seconds(call, repeats))
+    return statistics.median(rounds)
 
 
 def device_seconds(calls: Mapping[str, Timed], effort: int, seed: int) -> Samples:
@@ -41,7 +55,10 @@ def device_seconds(calls: Mapping[str, Timed], effort: int, seed: int) -> Sample
     cache_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
     flush = torch.zeros(max(5 * cache_bytes, 2**28), dtype=torch.uint8, device="cuda").view(torch.float32).sum
     flush_seconds = min(_probe(flush)[1] for _ in range(3))
-    probes = {name: min(_probe(call) for _ in range(2)) for name, call in calls.items()}
+    probes = {}
+    for name in calls:
+        with _settled(calls[name]) as call:
+            probes[name] = min(_probe(call) for _ in range(2))
     # Flush for longer than the host needs to launch the call, or the GPU would idle between the events.
     flushes = {name: min(1 + math.ceil(2 * host / flush_seconds), _MOST_FLUSHES) for name, (host, _) in probes.items()}
     affordable = int(_SECONDS_PER_WORKLOAD / sum(device for _, device in probes.values()))
@@ -50,11 +67,34 @@ def device_seconds(calls: Mapping[str, Timed], effort: int, seed: int) -> Sample
 
     events: dict[str, list[tuple[torch.cuda.Event, torch.cuda.Event]]] = {name: [] for name in calls}
     for name in _turns(calls, warm_up + rounds, seed):
-        for _ in range(flushes[name]):
-            flush()
-        events[name].append(_between_events(calls[name]))
+        with _settled(calls[name]) as call:
+            for _ in range(flushes[name]):
+                flush()
+            events[name].append(_between_events(call))
     torch.cuda.synchronize()
     return {name: [start.elapsed_time(end) / 1e3 for start, end in pairs[warm_up:]] for name, pairs in events.items()}
+
+
+@dataclass(frozen=True)
+class UnderSetting:
+    """A call that needs a setting, such as a plan. The first call after any change of one is slow on the host."""
+
+    setting: Callable[[], AbstractContextManager[None]]
+    call: Timed
+
+    def __call__(self) -> Results:
+        with self.setting():
+            return self.call()
+
+
+@contextmanager
+def _settled(call: Timed) -> Iterator[Timed]:
+    if isinstance(call, UnderSetting):
+        with call.setting():
+            call.call()
+            yield call.call
+    else:
+        yield call
 
 
 def captured(call: Timed) -> Timed:
@@ -104,11 +144,12 @@ def _turns(calls: Mapping[str, Timed], rounds: int, seed: int) -> Iterator[str]:
         yield from shuffler.sample(list(calls), len(calls))
 
 
-def _wall_seconds(call: Timed, repeats: int) -> float:
-    started = time.perf_counter()
+def _seconds(call: Timed, repeats: int, cpu_time: bool = False) -> float:
+    clock = time.process_time if cpu_time else time.perf_counter
+    started = clock()
     for _ in range(repeats):
         call()
-    return (time.perf_counter() - started) / repeats
+    return (clock() - started) / repeats
 
 
 def _between_events(call: Callable[[], object]) -> tuple[torch.cuda.Event, torch.cuda.Event]:

@@ -137,5 +137,6 @@ RING = Operation(
     subject=rudnn.ring_attention,
     model=rudnn_reference.ring_attention,
     features=(*FEATURES, *(f"{split} split" for split in _SPLITS)),
+    fits_cases=True,
     faults=faults.RING,
 )
