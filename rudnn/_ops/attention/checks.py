@@ -46,6 +46,14 @@ def require_cache_scales(q: Tensor, cache: Tensor, **scales: Tensor | None) -> N
             require_shape(name, scale, (), (cache.shape[2],))
 
 
+def require_dense(q: Tensor, k: Tensor, v: Tensor) -> None:
+    require_operands({"q": q, "k": k, "v": v}, "(B, H, L, D)")
+    require_equal("batch size", q=q.shape[0], k=k.shape[0], v=v.shape[0])
+    require_equal("length", k=k.shape[2], v=v.shape[2])
+    require_length("q", q.shape[2])
+    require_length("k", k.shape[2])
+
+
 def require_query_packing(q: Tensor, cu_seqlens_q: Tensor | None, max_seqlen_q: int | None) -> None:
     """Over a paged cache, packed queries and the arguments that describe them come together or not at all."""
     require_tensor("q", q)

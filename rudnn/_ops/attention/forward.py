@@ -11,7 +11,7 @@ from rudnn._ops.attention import hopper, paging
 from rudnn._ops.attention.call import Call
 from rudnn._ops.attention.checks import MAX_LENGTH
 from rudnn._ops.attention.merge import merge_states
-from rudnn._ops.attention.operands import Operands, loadable, whole_state, with_packed_mask
+from rudnn._ops.attention.operands import Operands, loadable, score_unit, whole_state, with_packed_mask
 from rudnn._ops.attention.plans import Problem, forward_plan
 from rudnn._ops.attention.scoring import Scoring, dropout_keeps
 from rudnn._ops.attention.sequence import Sequence
@@ -23,18 +23,19 @@ from rudnn.components.softmax import NOTHING
 from rudnn.runtime import Value, host_can_read, launch, shrinks_to_fit, target_of
 
 
-def allocate(call: Call) -> tuple[Tensor, Tensor, Tensor]:
+def allocate(call: Call, out: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """The output, the LSE, and each row's final softmax state (maximum, total).
 
     The backward pass reads the state, not the LSE: beside a maximum of `finfo.min`, the LSE has lost the total.
     """
     lse = call.q.new_empty(call.q.shape[:3], dtype=torch.float32)
-    return call.allocate_like(call.q, call.v.shape[3]), lse, call.allocate_states()
+    return call.allocate_like(call.q, call.v.shape[3]) if out is None else out, lse, call.allocate_states()
 
 
 @shrinks_to_fit
-def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
-    out, lse, states = allocate(call)
+def run(call: Call, out: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """A given `out` is filled in place of a new one. It may be float32, to be merged with other parts unrounded."""
+    out, lse, states = allocate(call, out)
     if call.is_packed:
         _start_as_empty_rows(states, call.sinks)
         lse.copy_(states[..., 0])
@@ -48,7 +49,7 @@ def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
     call = loadable(call)
     problem = Problem.of(call)
     plan = forward_plan(problem, target_of(out.device))
-    if plan.warp_groups and hopper.covers(call, problem):
+    if plan.warp_groups and out.dtype == call.q.dtype and hopper.covers(call, problem):
         hopper.run(call, problem, plan, out, lse, states)
         return out, lse, states
     # A list of tiles serves one head's mask, or a mask that all heads share.
@@ -86,7 +87,7 @@ def run(call: Call) -> tuple[Tensor, Tensor, Tensor]:
         band=operands.band(call.keys) * call.group // group,
     )
     if splits > 1:
-        merge_states(parts, part_states, call.score_scale if operands.tiling.folds_scale else 1.0, out, lse, states)
+        merge_states(parts, part_states, score_unit(call), out, lse, states)
     return out, lse, states
 
 
