@@ -15,6 +15,8 @@ from rudnn_conformance._check import requests
 from rudnn_conformance._check.functions import run_suite
 from rudnn_conformance._check.requests import CaseRequest, SuiteRun, judge_request
 
+pytestmark = pytest.mark.kernels
+
 FOREIGN = RunSettings(foreign=True, precision="relaxed")
 SOFTMAX = _operations.named("softmax")
 
