@@ -42,6 +42,16 @@ def with_packed_mask(call: Call) -> Call:
     return call._replace(mask=bits, mask_blocks=blocks)
 
 
+def score_unit(call: Call) -> float:
+    """What the maximum in a softmax state must be multiplied by to be a score."""
+    return call.score_scale if _folds_scale(call) else 1.0
+
+
+def _folds_scale(call: Call) -> bool:
+    only_scaled = call.bias is None and call.softcap is None and call.alibi_slopes is None and call.sinks is None
+    return only_scaled and _FOLDABLE_SCALES[0] < call.score_scale < _FOLDABLE_SCALES[1]
+
+
 def whole_state(tensor: Tensor | None) -> tuple[Any, ...] | None:
     """For a tensor whose first axis counts pages or splits, and so must not be repeated for packed sequences."""
     return TensorView.tile_state(tensor, fixed_width=True)
@@ -52,13 +62,12 @@ class Operands:
 
     def __init__(self, call: Call, problem: Problem, plan: Plan, group: int = 1) -> None:
         self.call, self.problem, self.plan = call, problem, plan
-        only_scaled = call.bias is None and call.softcap is None and call.alibi_slopes is None and call.sinks is None
         self.tiling = _tiling(
             mask=self._mask_config(group, materialized=call.mask is not None),
             head_size=problem.head_size,
             value_size=problem.value_size,
             on_tensor_cores=problem.precision != "float32",
-            folds_scale=only_scaled and _FOLDABLE_SCALES[0] < call.score_scale < _FOLDABLE_SCALES[1],
+            folds_scale=_folds_scale(call),
             page_size=None if call.block_table is None else call.k.shape[2],
             tail_size=problem.tail_size,
             values_in_keys=problem.values_in_keys,
@@ -160,7 +169,7 @@ class Operands:
         return _mask_config(self.plan.rows, self.plan.cols, call.causal, materialized, window, call.align, group)
 
     def _score_numbers(self) -> ScoreNumbers:
-        call, scale = self.call, float(self.call.score_scale)
+        call, scale = self.call, self.call.score_scale
         numbers = ScoreNumbers(scale, None, None, None, None, None)
         if call.softcap is not None:
             numbers = numbers._replace(softcap=float(call.softcap), scale_over_softcap=scale / call.softcap)
