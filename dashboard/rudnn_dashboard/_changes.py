@@ -75,9 +75,8 @@ def show_what_changed(state: State, branch: str, page: str) -> list[Change]:
     if failures := [course for course in state.failures if course.run.header.command != "faults"]:
         link = link_to("failures", branch=branch)
         text = f"{counted(len(failures), 'series')} with a failure that stands"
-        st.html(
-            f"<div class='rudnn'><a href='{escape(link)}' target='_self' style='font-weight: 600; color: {RED}'>✕ {text}</a></div>"
-        )
+        anchor = f"<a href='{escape(link)}' target='_self' style='font-weight: 600; color: {RED}'>✕ {text}</a>"
+        st.html(f"<div class='rudnn'>{anchor}</div>")
     return changes
 
 

@@ -20,13 +20,14 @@ def linked_filters(history: History, page: str) -> Iterator[None]:
     notice = st.container()
     chosen: dict[str, str] = {}
     gone: list[str] = []
-    st.session_state.update(chosen=chosen, gone=gone)
+    replaced: set[str] = set()
+    st.session_state.update(chosen=chosen, gone=gone, replaced=replaced)
     # After a change of filter, the filters that depend on it may well lose their values.
     is_changed = st.session_state.pop("filter changed", False)
     yield
     if history.partial:
         return  # what the link names may be in the files that are still to be read
-    gone += [f"{name}: {value}" for name, value in st.query_params.items() if name not in chosen]
+    gone += [f"{name}: {value}" for name, value in st.query_params.items() if name not in {*chosen, *replaced}]
     if gone and not is_changed:
         notice.warning("**This is not the view that the link names.** These are not in this history, or not together:")
         notice.text("\n".join(printable(line)[:200] for line in gone))
@@ -63,6 +64,11 @@ def choose(
         labels = dict(zip(options, shortened(list(options.values()), width), strict=True))
         st.selectbox(label, list(options), format_func=labels.__getitem__, key=parameter, on_change=remember)
     return value
+
+
+def stand_for(parameter: str) -> None:
+    """Say that the page's filters have taken over from this parameter of its link."""
+    st.session_state["replaced"].add(parameter)
 
 
 def choose_branch(history: History) -> tuple[str, State]:

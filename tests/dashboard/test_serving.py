@@ -23,14 +23,18 @@ def test_in_a_browser_without_torch_or_triton(tmp_path, monkeypatch):
     hosts = set()
 
     with serving([tmp_path / "ours", tmp_path / "yours"]) as address, browsing() as page:
+        page.set_default_timeout(60_000)
         page.on("request", lambda request: hosts.add(urlparse(request.url).hostname))
         page.goto(address)
         settle(page)
         assert page.locator(".grid td.failed").filter(has_text="✕").count() == 1
         page.get_by_role("link", name="attention · float16").click()
         page.get_by_text("rudnn replay generated").wait_for()
+        page.wait_for_url("**failure=*")
         page.go_back()
-        page.go_back()
+        page.wait_for_url("**series=*")
+        settle(page)
+        page.go_back()  # a page that fills in its URL must not trap the Back button
         page.get_by_role("heading", name="Overview").wait_for()
         charts = {"Accuracy": 4, "Compare": 0, "Failures": 1, "Resources": 3, "Fault study": 2, "Throughput": 3}
         for title, count in charts.items():

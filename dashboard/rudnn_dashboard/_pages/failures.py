@@ -8,7 +8,7 @@ import streamlit as st
 from rudnn_conformance.history import Failure, printable
 from rudnn_conformance.history.analysis import Course, History, State
 from rudnn_dashboard._changes import series_key, show_other_branches
-from rudnn_dashboard._filters import choose, heading_with_branch
+from rudnn_dashboard._filters import choose, heading_with_branch, stand_for
 from rudnn_dashboard._heat_map import show_heat_map
 from rudnn_dashboard._source import shown_history
 from rudnn_dashboard._tables import show_table
@@ -116,10 +116,12 @@ def show(history: History) -> None:
     of_series = (
         name for name, one in listed.items() if any(series_key(history, c.series) == wanted for c in one.courses)
     )
-    if default := next(of_series, None) if wanted else None:
-        del st.query_params["series"]
-        st.query_params["failure"] = default
-    entry = listed[choose(f"Failure, of {len(listed):,}", "failure", {name: name for name in listed}, width=140)]
+    default = next(of_series, None) if wanted else None
+    if default:
+        stand_for("series")
+    entry = listed[
+        choose(f"Failure, of {len(listed):,}", "failure", {name: name for name in listed}, default, width=140)
+    ]
     course = entry.courses[0]
     st.text(f"{course.run.label}\n{course}")
     show_failure(entry.failure, str(history.series.at[course.series, "suite"]))

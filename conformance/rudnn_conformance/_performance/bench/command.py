@@ -15,7 +15,7 @@ from rudnn_conformance._performance.bench import counting
 from rudnn_conformance._performance.bench.benchmark_json import TEST_MODULE, write_benchmark_json
 from rudnn_conformance._performance.bench.measuring import Measurement, measure, peer_names, warm_caches
 from rudnn_conformance._performance.bench.report import bench_report
-from rudnn_conformance._performance.bench.targets import HOST_SECONDS, NOT_RUN, standing
+from rudnn_conformance._performance.bench.targets import NOT_RUN, standing
 from rudnn_conformance._performance.bench.timing import Samples
 from rudnn_conformance._performance.workloads import benchmarks, by_name, matching, tiny_benchmarks
 from rudnn_conformance._performance.workloads.base import FLEX, PLAIN, SUBJECT, Workload
@@ -26,7 +26,7 @@ from rudnn_conformance._reporting.recorded import entry_of, reported
 from rudnn_conformance._reporting.run_options import RunOptions
 from rudnn_conformance._reporting.text import name_of
 from rudnn_conformance._workers.pool import JobError, OutOfTimeError, Pool, Worker
-from rudnn_conformance.history import Failure, Peer, Series
+from rudnn_conformance.history import HOST_SECONDS, Failure, Peer, Series
 
 _WARMING_SHARE = 0.45  # of a time limit
 

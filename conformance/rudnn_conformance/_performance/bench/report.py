@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from rudnn_conformance._performance.bench.counting import EXCESS
-from rudnn_conformance._performance.bench.targets import FIRST_TARGET, GOAL, HOST_SECONDS, speed_ratio
+from rudnn_conformance._performance.bench.targets import FIRST_TARGET, GOAL, speed_ratio
 from rudnn_conformance._performance.workloads.base import SUBJECT
 from rudnn_conformance._reporting.text import aligned, failure_lines, name_of, paragraphs, reading_order
-from rudnn_conformance.history import Peer, Series, duration
+from rudnn_conformance.history import HOST_SECONDS, Peer, Series, duration
 
 _HEADINGS = (
     *("workload", "", "time", "spread", "host time", "rate", "rudnn's speed"),

@@ -6,7 +6,6 @@ from rudnn_conformance._performance.workloads.base import SpeedTarget, Workload
 from rudnn_conformance.history import Series
 
 FIRST_TARGET, GOAL = "first target", "goal"
-HOST_SECONDS = "host seconds"  # a figure: how long one eager call of rudnn's keeps the host busy
 NOT_RUN = "not run: --flex includes it"
 
 

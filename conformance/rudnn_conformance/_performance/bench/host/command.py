@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from rudnn_conformance._devices.choosing import gpu_name
 from rudnn_conformance._performance.bench import timing
 from rudnn_conformance._performance.bench.host.calls import HostCall, host_calls
-from rudnn_conformance._performance.bench.targets import FIRST_TARGET, GOAL, HOST_SECONDS
+from rudnn_conformance._performance.bench.targets import FIRST_TARGET, GOAL
 from rudnn_conformance._performance.workloads import matching
 from rudnn_conformance._performance.workloads.base import SUBJECT
 from rudnn_conformance._performance.workloads.series import judged, not_run
@@ -20,7 +20,7 @@ from rudnn_conformance._reporting.recorded import reported
 from rudnn_conformance._reporting.run_options import RunOptions
 from rudnn_conformance._reporting.text import aligned, failure_lines, paragraphs
 from rudnn_conformance._workers.pool import JobError, OutOfTimeError, Worker, announce
-from rudnn_conformance.history import Failure, Series, duration
+from rudnn_conformance.history import HOST_SECONDS, HOST_TIME, Failure, Series, duration
 
 _PEER_SECONDS, _RATIO = "peer's host seconds", "host time / peer's"
 _LIMITS = {FIRST_TARGET: 4, GOAL: 1.5}
@@ -40,7 +40,7 @@ def run_host_bench(patterns: Sequence[str], options: RunOptions) -> None:
     # These series have no `timing`, which everywhere else means how long an operation takes.
     blanks = {
         call: not_run(
-            "host time",
+            HOST_TIME,
             "gpu" if gpu else "compiled",
             case=call.name,
             dtype="bfloat16",
