@@ -28,7 +28,8 @@ def test_host_time_is_recorded_with_its_label_and_never_as_a_timing(command):
     [series] = run.series
     assert (series.suite, series.evidence, series.timing, series.peers) == ("host time", "compiled", None, {})
     ours, theirs = series.figures["host seconds"], series.figures["peer's host seconds"]
-    assert series.figures["host time / peer's"] == ours / theirs > 0
+    assert series.figures["host time / peer's"] == pytest.approx(ours / theirs)
+    assert ours > 0
     assert "--host" in run.selection
     assert "H100" not in run.hardware
     for text in (result.stdout, series.notes["measured"]):

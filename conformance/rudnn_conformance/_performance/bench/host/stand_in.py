@@ -33,7 +33,8 @@ def stand_in_environment(folder: Path) -> dict[str, str]:
     callers = [torch / "lib" / f"lib{name}.so" for name in _CALLERS]
     if not headers or not all(map(Path.exists, callers)):
         raise CannotRunError(_NEEDS)
-    called = _output("nm", "--dynamic", "--undefined-only", *callers) + (triton / "driver.c").read_text()
+    called = _output("nm", "--dynamic", "--undefined-only", *callers)
+    called += "".join((triton / name).read_text() for name in ("driver.c", "driver.py"))  # 3.6 has C in both
     names = {*re.findall(r"\b(?:__cuda|cuda|cublas|cu)[A-Z]\w+", called), "cuLaunchKernel"}
     defaults = folder / "defaults.c"
     defaults.write_text("".join(f"__attribute__((weak)) int {name}(void) {{ return 0; }}\n" for name in sorted(names)))
