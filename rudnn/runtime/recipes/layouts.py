@@ -24,6 +24,10 @@ class Layout(NamedTuple):
         axes = zip(self.shape, self.strides, Layout.dense(self.shape).strides, strict=True)
         return all(stride == dense or size == 1 for size, stride, dense in axes)
 
+    def span(self) -> Any:
+        """The elements from the first to the last, gaps included."""
+        return 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+
     def axis(self, number: int) -> int:
         return range(len(self.shape))[number]
 

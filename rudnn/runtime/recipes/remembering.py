@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch._C import (
     _are_functorch_transforms_active,
     _get_fp32_precision_getter,
@@ -57,7 +57,8 @@ def remembered(function: Function) -> Function:
         numbers: list[Any] = []
         tensors: list[Tensor] = []
         try:
-            _describe((*args, *keywords.values()), kind, numbers, tensors, {}, torch.is_grad_enabled())
+            values = (*args, *keywords.values()) if keywords else args
+            _describe(values, kind, numbers, tensors, {}, is_grad_enabled())
         except (UnrecordableError, RuntimeError):  # torch raises for tensors that have no strides or no address
             replay: Any = False
         else:
@@ -110,9 +111,10 @@ def _describe(
             address = value.data_ptr()
             if not address or value.is_neg():  # empty, or its memory does not hold its values
                 raise UnrecordableError
-            numbers += (value.shape, strides := value.stride())
-            kind += (Tensor, len(strides), value.dtype, value.device, address % ALIGNMENT, grad and value.requires_grad)
-            kind.append(seen.setdefault(address, len(seen)))
+            numbers.append(value.shape)
+            numbers.append(strides := value.stride())
+            origin, tracked = seen.setdefault(address, len(seen)), grad and value.requires_grad
+            kind += (value.device, value.dtype, len(strides), address % ALIGNMENT, origin, tracked)
             tensors.append(value)
         elif of in _WORDS:
             kind += (of, value)
@@ -173,7 +175,8 @@ def _record(
             if is_compiling_only() or not torch._C._is_torch_function_enabled():
                 raise UnrecordableError("kernels are only compiled, or torch's functions cannot be overridden")
             args, values = _placeholder((args, tuple(keywords.values())), script, symbols)
-            result = script.spell(function(*args, **dict(zip(keywords, values, strict=True))))
+            returned = function(*args, **dict(zip(keywords, values, strict=True)))
+            result = script.spell(returned.as_only_result() if isinstance(returned, View) else returned)
     except Exception:  # if the arguments are at fault, the direct run will say so
         _log.debug("this call of %s cannot be recorded", function.__name__, exc_info=True)
     return script.finish(result)
@@ -182,7 +185,7 @@ def _record(
 def _placeholder(value: Any, script: Script, numbers: Iterator[Any]) -> Any:
     if isinstance(value, Tensor):
         shape, strides = (tuple(next(numbers) for _ in value.shape) for _ in range(2))
-        facts = (value.data_ptr() % ALIGNMENT, torch.is_grad_enabled() and value.requires_grad)
+        facts = (value.data_ptr() % ALIGNMENT, is_grad_enabled() and value.requires_grad)
         name = f"b{len(script.buffers)}"
         origin = script.origins.setdefault(value.data_ptr(), name)
         buffer = Buffer(name, value.dtype, value.device, shape, strides, *facts, is_given=True, origin=origin)

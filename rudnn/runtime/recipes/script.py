@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 
+from rudnn.runtime.recipes.layouts import Layout
 from rudnn.runtime.recipes.symbols import Arithmetic, Symbol, UnrecordableError, fixed, spelled
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -109,22 +110,26 @@ class Script:
         """Buffers that only kernels touch, and only by address, share one allocation."""
         lines, pooled, pool_bytes = [], [], 0
         for buffer in self.buffers:
-            options = f"dtype={self.constant(buffer.dtype)}, device={self.constant(buffer.device)}"
             if buffer.used_as_tensor and not buffer.is_given:
-                geometry = f"{self.spell(buffer.shape)}, {self.spell(buffer.strides)}"
-                lines.append(f"{buffer.name} = {self.constant(torch.empty_strided)}({geometry}, {options})")
+                lines.append(f"{buffer.name} = {self._allocation(buffer)}")
             if buffer.used_as_address and (buffer.used_as_tensor or buffer.is_given):
                 lines.append(f"{buffer.name}_address = {buffer.name}.data_ptr()")
             elif buffer.used_as_address:
-                device = self.constant(buffer.device)
+                device = buffer.device
                 pooled.append(f"{buffer.name}_address = pool_address + {spelled(pool_bytes)}")
-                span = 1 + sum((size - 1) * step for size, step in zip(buffer.shape, buffer.strides, strict=True))
+                span = Layout(buffer.shape, buffer.strides).span()
                 pool_bytes += (span * buffer.dtype.itemsize + _POOL_ALIGNMENT - 1) & -_POOL_ALIGNMENT
         if pooled:
-            options = f"dtype={self.constant(torch.uint8)}, device={device}"
-            lines.append(f"pool = {self.constant(torch.empty_strided)}(({spelled(pool_bytes)},), (1,), {options})")
-            lines += ["pool_address = pool.data_ptr()", *pooled]
+            dtype = self.buffers[0].dtype
+            pool = Buffer("pool", dtype, device, (pool_bytes // dtype.itemsize,), (1,))
+            lines += [f"pool = {self._allocation(pool)}", "pool_address = pool.data_ptr()", *pooled]
         return lines
+
+    def _allocation(self, buffer: Buffer) -> str:
+        """torch is quicker where it need not parse a type and a device."""
+        like = next(each for each in self.buffers if each.is_given and each.device == buffer.device)
+        dtype = "" if like.dtype == buffer.dtype else f", dtype={self.constant(buffer.dtype)}"
+        return f"{like.name}.new_empty_strided({self.spell(buffer.shape)}, {self.spell(buffer.strides)}{dtype})"
 
 
 def varies(value: Any) -> bool:

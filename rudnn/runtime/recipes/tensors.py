@@ -126,6 +126,14 @@ class View(Placeholder):
             f"{script.constant(_view_of)}(*{script.spell((Source(self._name), self._dtype, shape, strides, offset))})"
         )
 
+    def as_only_result(self) -> "View":
+        """If it is a view of all of a buffer that only kernels touch, the replay allocates that with this layout."""
+        buffer, layout = self._buffer, self._layout
+        is_free = not (buffer.is_given or buffer.used_as_tensor) and buffer.dtype == self._dtype
+        if is_free and layout.offset == 0 and layout.span() == Layout(buffer.shape, buffer.strides).span():
+            buffer.shape, buffer.strides, self._is_whole = layout.shape, layout.strides, True
+        return self
+
     def address(self) -> Source:
         self._buffer.used_as_address = True
         return Source(f"{self._name}_address + {spelled(self._layout.offset * self.itemsize)}".removesuffix(" + 0"))
