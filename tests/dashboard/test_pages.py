@@ -119,6 +119,16 @@ def test_interpreter_timings_are_kept_apart_and_never_become_throughput(tmp_path
     assert not any("TFLOP" in text or "torch" in text for text in shown)
 
 
+def test_host_time_without_a_gpu_never_becomes_throughput(tmp_path, visit):
+    figures = {"host seconds": 2e-5, "peer's host seconds": 1e-5, "host time / peer's": 2.0}
+    series = Series("host time", "compiled", "passed", case="sdpa/forward", dtype="bfloat16", cases=1, figures=figures)
+    write_run(tmp_path, 0, [series], "bench", hardware="A CPU", selection=("--host",))
+    pages = {page: visit(tmp_path, page) for page in PAGES}
+    assert "host time" in html_of(pages["overview"])
+    assert not pages["throughput"].dataframe
+    assert not pages["resources"].dataframe
+
+
 def test_any_two_runs_can_be_compared_but_only_like_ones_get_a_verdict(tmp_path, visit):
     for number, (outcome, hardware) in enumerate([("passed", "A"), ("failed", "A"), ("passed", "B")]):
         write_run(tmp_path, number, [Series("mask", "gpu", outcome)], run_id=f"run{number}", hardware=hardware)
