@@ -10,7 +10,9 @@ from multiprocessing import forkserver
 CORES = min(len(os.sched_getaffinity(0)), 16)
 CONTEXT = multiprocessing.get_context("forkserver")
 # torch imports the second on the first backward pass, which would cost each new child a second.
-CONTEXT.set_forkserver_preload(["rudnn_conformance._check.isolation", "torch.fx.experimental.symbolic_shapes"])
+CONTEXT.set_forkserver_preload(
+    ["rudnn_conformance._check.isolation", "torch.fx.experimental.symbolic_shapes", "rudnn_conformance._workers.frozen"]
+)
 
 
 def start_server(environment: Mapping[str, str] | None = None) -> None:
