@@ -70,7 +70,7 @@ def attend(call: Call) -> tuple[Tensor, Tensor]:
     ranks = tuple(mesh.size(axis) for axis in range(mesh.ndim))  # torch 2.11 cannot compile `mesh.shape`
     shardings = tuple(_sharding(name, tensor, call.block_table is not None, ranks) for name, tensor in tensors.items())
     indices, shard = _local_indices(shardings, ranks, tuple(place))
-    local = {}
+    local: dict[str, Any] = {}
     for (name, tensor), sharding, index in zip(tensors.items(), shardings, indices, strict=True):
         if isinstance(tensor, DTensor):
             # Where ranks share a tensor but not their queries, each finds a part of its gradient.
