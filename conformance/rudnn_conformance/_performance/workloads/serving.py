@@ -9,13 +9,12 @@ from torch import Tensor
 
 import rudnn
 import rudnn_reference
+from rudnn_conformance._operations.attention.paged.caches import FLOAT8
 from rudnn_conformance._performance.workloads.attention import document_edges
 from rudnn_conformance._performance.workloads.base import FLEX, Contender, Fill, ForwardCall, Inputs, Workload
 from rudnn_conformance._performance.workloads.peers import flex, sdpa_backends
 from rudnn_conformance._performance.workloads.samples import Index, ends, spread, take
 from rudnn_reference import Ball
-
-_FLOAT8 = {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +47,7 @@ class Decode(Workload):
             return {"q": q} | {name: fill(self.batch, self.key_heads, self.length, self.head_size) for name in "kv"}
         pages = self.batch * self.length // self.page_size
         scattered = torch.randperm(pages, dtype=torch.int32, generator=torch.Generator().manual_seed(0))
-        shape, stored = (pages, self.page_size, self.key_heads, self.head_size), _FLOAT8.get(self.float8, self.dtype)
+        shape, stored = (pages, self.page_size, self.key_heads, self.head_size), FLOAT8.get(self.float8, self.dtype)
         k_cache = fill(*shape).to(stored)
         scales = torch.linspace(0.7, 1.3, self.key_heads, device=q.device)
         return ({"k_scale": scales, "v_scale": 1 / scales} if self.float8 else {}) | {
