@@ -136,7 +136,7 @@ def test_shards_and_workers_give_the_verdicts_of_a_whole_run(rudnn, softmax_file
         ("--softmax torch:softmax linear", "does not go with a SPEC"),
         ("--dtypes float16", "needs a function"),
         ("--shard 3/2", "accepted is I/N"),
-        ("mine.py:softmax", "--linear, --paged-attention, --softmax or --varlen-attention before"),
+        ("mine.py:softmax", "--softmax or --varlen-attention before"),
         ("--softmax torch:softmax --signature flash_attn", "does not apply to softmax"),
         ("--paged-attention torch:softmax --inputs broken.py", "cannot be checked on tensors from a file"),
         ("sofmtax", "choose from components"),
