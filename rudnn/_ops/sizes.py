@@ -1,7 +1,5 @@
 """Sizes on the host. Triton's helpers of the same names go through a wrapper that costs microseconds a call."""
 
-from collections.abc import Sequence
-
 # Addresses are 64-bit where needed, but indices are not. This is under 2³¹ by more than the tiles that overhang it.
 _LONGEST_AXIS = 2_000_000_000
 
@@ -12,14 +10,6 @@ def cdiv(size: int, step: int) -> int:
 
 def next_power_of_2(size: int) -> int:
     return 1 << max(size - 1, 0).bit_length()
-
-
-def dense_strides(shape: Sequence[int], order: Sequence[int]) -> list[int]:
-    """For a tensor without gaps whose axes lie in this order, outermost first."""
-    strides, step = [1] * len(shape), 1
-    for axis in reversed(order):
-        strides[axis], step = step, step * shape[axis]
-    return strides
 
 
 def require_indexable(counts: dict[str, int]) -> None:

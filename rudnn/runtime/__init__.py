@@ -19,6 +19,7 @@ from rudnn.runtime.launch import is_compiled, launch
 from rudnn.runtime.offline import Build, compile_only
 from rudnn.runtime.plans import MAX_HEAD_SIZE, Plan, PlanChoice, forced_plan, planner, recorded_plans
 from rudnn.runtime.races import RaceError
+from rudnn.runtime.recipes.layouts import dense_strides
 from rudnn.runtime.recipes.memory import forget
 from rudnn.runtime.recipes.remembering import remembered
 from rudnn.runtime.recipes.script import at_every_call, interned
@@ -54,6 +55,7 @@ __all__ = [
     "builtin",
     "checked_interpreter",
     "compile_only",
+    "dense_strides",
     "extend_table",
     "forced_plan",
     "forget",

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rudnn._ops.sizes import dense_strides
+from rudnn.runtime import dense_strides
 
 
 class Call(NamedTuple):

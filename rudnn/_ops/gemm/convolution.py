@@ -15,7 +15,7 @@ from rudnn._ops.gemm.operands import Operand
 from rudnn._ops.gemm.patches import Window
 from rudnn._ops.gemm.product import multiply
 from rudnn._ops.operators import Operator
-from rudnn._ops.sizes import dense_strides
+from rudnn.runtime import dense_strides
 
 
 def _convolve(

@@ -7,6 +7,14 @@ from typing import Any, NamedTuple
 from rudnn.runtime.recipes.symbols import UnrecordableError
 
 
+def dense_strides(shape: Sequence[int], order: Sequence[int]) -> list[int]:
+    """For a tensor without gaps whose axes lie in this order, outermost first."""
+    strides, step = [1] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis], step = step, step * shape[axis]
+    return strides
+
+
 class Layout(NamedTuple):
     shape: tuple[Any, ...]
     strides: tuple[Any, ...]
@@ -14,11 +22,7 @@ class Layout(NamedTuple):
 
     @staticmethod
     def dense(shape: Sequence[Any], order: Sequence[int] | None = None) -> "Layout":
-        """`order` lists the axes, outermost first."""
-        strides, step = [1] * len(shape), 1
-        for axis in reversed(order or range(len(shape))):
-            strides[axis], step = step, step * shape[axis]
-        return Layout(tuple(shape), tuple(strides))
+        return Layout(tuple(shape), tuple(dense_strides(shape, order or range(len(shape)))))
 
     def is_contiguous(self) -> bool:
         axes = zip(self.shape, self.strides, Layout.dense(self.shape).strides, strict=True)
