@@ -224,6 +224,7 @@ def test_host_time_is_shown_as_such_and_never_as_gpu_speed(tmp_path, visit):
     assert ("Nothing has run on a GPU" in app.info[0].value, "bench · host time" in app.html) == (True, True)
     app = visit(tmp_path, "throughput")
     assert "not GPU speed" in app.subheader[0].value
+    assert (app.specs, len(app.dataframe), len(visit(tmp_path, "resources").dataframe)) == ([], 1, 0)
     assert app.table_with("host time, µs")["host time, µs"].tolist() == [40]
     write_run(tmp_path, 1, [replace(series, suite="linear", evidence="gpu", timing=timing(1e-3))], "bench")
     assert visit(tmp_path, "throughput").table_with("median, ms")["host time, µs"].tolist() == [40]

@@ -44,7 +44,7 @@ def test_in_a_browser_without_torch_or_triton(tmp_path, monkeypatch):
             assert page.get_by_test_id("stException").count() == page.locator("marquee").count() == 0
             assert page.get_by_test_id("stVegaLiteChart").count() == count
             if title == "Compare":
-                assert page.get_by_text(SUBJECT, exact=True).is_visible()
+                assert page.get_by_text(SUBJECT, exact=True).first.is_visible()
 
         page.get_by_role("combobox", name="Suite").click()
         page.get_by_role("option", name="linear").click()
