@@ -49,6 +49,8 @@ def time_chart(
     layers: list[Spec] = [
         {"mark": line, "encoding": {"x": across, "y": up, "color": colour, "strokeWidth": width}},
         {
+            # Among many commits the dots are there for tooltips alone, and each costs time to draw.
+            "transform": [] if few else [{"filter": f"datum.who == {json.dumps(_first_drawn(data))}"}],
             "mark": {"type": "circle", "opacity": 1 if few else 0},
             "encoding": {"x": across, "y": up, "color": colour, "size": _OWN_IS_LARGER, "tooltip": tooltip},
         },
@@ -58,6 +60,8 @@ def time_chart(
             "encoding": {"x": across, "fill": _if("datum.outcome == 'failed'", RED, GREY), "tooltip": about},
         },
     ]
+    if (data["outcome"][data["own"]] == "passed").all():
+        layers.pop()  # even an empty layer takes the browser time
     if band:
         spread = {"x": across, "y": {**up, "field": band[0]}, "y2": {"field": band[1]}, "color": colour}
         layers.insert(
@@ -130,6 +134,11 @@ def share_chart(shares: pd.DataFrame, title: str) -> None:
 def _show(data: pd.DataFrame, spec: Spec, title: str, height: int = _HEIGHT) -> None:
     st.markdown(f"**{title}**")
     st.vega_lite_chart(data.assign(shown=data["value"].map(figure)), {**spec, "height": height}, width="stretch")
+
+
+def _first_drawn(data: pd.DataFrame) -> str:
+    """The subject, or in a chart of ratios the first peer."""
+    return next(iter(data["who"][data["value"].notna()].sort_index()), "")
 
 
 def _if(test: str, then: object, otherwise: object) -> Spec:
