@@ -158,7 +158,8 @@ class _Launch:
         function = self._tuner.base_fn
         constants = {name for name, kind in function.__annotations__.items() if "constexpr" in str(kind)}
         variant = _spell(self._facts(constants))
-        listed, offered = (tuple(map(_describe, configs)) for configs in (self._tuner.configs, self._offered))
+        distinct = dict.fromkeys(self._tuner.configs)
+        listed, offered = (tuple(map(_describe, configs)) for configs in (distinct, self._offered))
         kernel = f"{function.__module__}.{function.__name__}"
         self._selection.on_attempt(Attempt(kernel, _describe(config), variant, listed, offered, skipped))
 

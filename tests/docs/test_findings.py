@@ -1,4 +1,4 @@
-"""Each snippet in docs/findings.md prints what its comments say, on the torch and the CPU that it names."""
+"""Each snippet on torch in docs/findings.md prints what its comments say, on the torch and the CPU that it names."""
 
 import json
 import os
@@ -13,7 +13,9 @@ import torch
 from rudnn_conformance._faults.cpu_kernels import AVX2_ONLY, cpu_has
 
 PAGE = (Path(__file__).parents[2] / "docs" / "findings.md").read_text(encoding="utf-8")
-FINDINGS = re.findall(r"(?ms)^### (.*?)\n(.*?)```python\n(.*?)```", PAGE)
+OF_KERNELS, FINDINGS = (
+    re.findall(r"(?ms)^### (.*?)\n(.*?)```python\n(.*?)```", part) for part in PAGE.split("\n## torch\n")
+)
 CPU_FLAGS = {"with AVX-512": "avx512bw", "with AMX": "amx_bf16"}
 RUN_EACH = """
 import contextlib, io, json, sys, traceback
@@ -47,8 +49,15 @@ def printed():
 
 
 def test_every_finding_has_a_snippet_without_rudnn():
-    assert len(FINDINGS) == PAGE.count("\n### ") > 0
-    assert not any("rudnn" in code for _, _, code in FINDINGS)
+    assert len(OF_KERNELS + FINDINGS) == PAGE.count("\n### ") > 0
+    assert not any("rudnn" in code for _, _, code in OF_KERNELS + FINDINGS)
+
+
+def test_a_finding_in_another_package_names_its_version_and_has_valid_code():
+    assert OF_KERNELS
+    for title, text, code in OF_KERNELS:
+        assert re.match(r"\s*Seen (in \S+ \d+\.\d+\.\d+|at \S+ commit [0-9a-f]{7})", text), title
+        compile(code, title, "exec")
 
 
 @pytest.mark.kernels

@@ -109,8 +109,10 @@ def test_a_warm_cache_does_not_choose(three_cases):
 
 def test_a_configuration_that_is_listed_twice_is_still_chosen(three_cases):
     subject = tuned(UNBUILDABLE, RIGHT)
-    subject.kernel.configs.append(triton.Config({"KIND": RIGHT, "TAG": 1}))
-    assert run_suite(three_cases, SETTINGS, subject).passed
+    subject.kernel.configs.append(triton.Config({"KIND": RIGHT, "TAG": True}))
+    assert "1 of 2 checked; 1 skipped, as by Triton's autotuner\n\nPASSED" in str(
+        run_suite(three_cases, SETTINGS, subject)
+    )
 
 
 def test_each_configuration_is_checked_with_and_without_a_causal_mask(three_cases):
