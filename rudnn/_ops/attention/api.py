@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from rudnn._ops.arguments import autocast, require_tensor
+from rudnn._ops.arguments import autocast, is_dtensor, require_tensor
 from rudnn._ops.attention import checks
 from rudnn._ops.attention.call import Call
 from rudnn._ops.attention.ops import attention_op
@@ -55,11 +55,7 @@ def attention(
         dropout_p: The chance that a weight is dropped, drawn from torch's generator.
     """
     q, k, v = autocast(q), autocast(k), autocast(v)
-    checks.require_operands({"q": q, "k": k, "v": v}, "(B, H, L, D)")
-    checks.require_equal("batch size", q=q.shape[0], k=k.shape[0], v=v.shape[0])
-    checks.require_equal("length", k=k.shape[2], v=v.shape[2])
-    checks.require_length("q", q.shape[2])
-    checks.require_length("k", k.shape[2])
+    checks.require_dense(q, k, v)
     if key_lengths is not None:
         checks.require_integers("key_lengths", key_lengths, (q.shape[0],), q.device)
     call = Call(q, k, v, key_lengths=key_lengths, **checks.mask_and_bias(mask, bias, q, k.shape[2]))
@@ -228,5 +224,9 @@ def _attend(
         scale=scale,
         softcap=softcap,
     )
+    if any(map(is_dtensor, call)):
+        from rudnn._ops.attention import sharded  # it imports torch.distributed.tensor
+
+        return sharded.attend(call)
     out, lse, _ = attention_op(*call)
     return out, lse

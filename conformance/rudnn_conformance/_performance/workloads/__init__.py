@@ -15,6 +15,7 @@ from rudnn_conformance._performance.workloads.base import COPY, FLEX, PLAIN, Spe
 from rudnn_conformance._performance.workloads.hopper import Hopper
 from rudnn_conformance._performance.workloads.layers import Conv2d, Linear, Softmax
 from rudnn_conformance._performance.workloads.peers import SDPA
+from rudnn_conformance._performance.workloads.ring import Ring
 from rudnn_conformance._performance.workloads.serving import Decode, Merge, Ragged, Varlen
 
 _Item = TypeVar("_Item")
@@ -58,6 +59,7 @@ def tiny_benchmarks() -> list[Workload]:
         _latent(batch=2, length=128, heads=16),
         Ragged(batch=3, length=128, chunk=40, heads=4, key_heads=2, head_size=64),
         Merge(length=16, heads=2, head_size=64),
+        *_rings((2, 8), length=256, heads=1, head_size=64),
         attention(length=16, clock="host"),
     ]
 
@@ -86,6 +88,7 @@ def plan_probes() -> list[Workload]:
         _latent(batch=8, length=2048, heads=128),
         _attention(4096, 512, pattern="causal", backward=True),
         Varlen(length=_TOKENS, heads=16, head_size=128),
+        Ring(ranks=2, length=8192, heads=4, head_size=128, backward=True),  # the same kernels, with float32 results
         Linear(rows=8, in_features=4096, out_features=4096),
         *(Softmax(rows=2**27 // length, length=length, backward=True) for length in (4096, 131_072)),
     ]
@@ -186,12 +189,18 @@ def _softmax() -> Iterator[Workload]:
             yield replace(rows, backward=True)
 
 
+def _rings(sizes: tuple[int, ...], **shape: int) -> list[Workload]:
+    """The same sequence on more and more ranks, to show that a rank's memory falls."""
+    return [Ring(ranks=ranks, backward=backward, **shape) for backward, ranks in product(_DIRECTIONS, sizes)]  # type: ignore[arg-type]
+
+
 def _rest() -> Iterator[Workload]:
     yield Attention(batch=1, heads=4, length=128, head_size=64, pattern="causal", clock="host")
     yield from (Varlen(length=_TOKENS, heads=16, head_size=128, backward=backward) for backward in _DIRECTIONS)
     yield Ragged(batch=64, length=4096, chunk=512)
     yield from (_attention(4096, 512, pattern="causal", backward=backward) for backward in _DIRECTIONS)
     yield Merge(length=_TOKENS, heads=16, head_size=128)
+    yield from _rings((2, 8), length=_TOKENS, heads=16, head_size=128)
     yield _attention(4096, pattern="window")
     for backward, option in product(_DIRECTIONS, _OPTIONS):
         yield _attention(4096, pattern="causal", option=option, backward=backward)
