@@ -3,12 +3,19 @@
 Field names and defaults are the file format (see docs/history.md): add optional fields, never change or remove one.
 """
 
+import hashlib
 from dataclasses import dataclass, field
 from typing import Literal
 
 Command = Literal["check", "bench", "compile", "tune", "faults"]
 Evidence = Literal["interpreter", "compiled", "emulator", "gpu"]
 Outcome = Literal["passed", "failed", "unsupported", "not_run"]
+
+# Words that the commands write, and that the gate or the dashboard reads.
+HOST_TIME = "host time"  # the suite of `rudnn bench --host`
+HOST_SECONDS = "host seconds"  # a figure: how long one eager call of rudnn's keeps the host busy
+KNOWN_FAILURE = "Known failure"  # opens the message of a failure that a file of known failures lists
+FAILED_BEFORE = "failed before"  # the stratum of the cases that earlier runs saved
 
 
 @dataclass(frozen=True)
@@ -84,6 +91,11 @@ class Failure:
     worst: Element | None = None
     heat_map: HeatMap | None = None
 
+    @property
+    def name(self) -> str:
+        """Short, and good for `rudnn replay`. It is worked out from the replay command, so it needs no field."""
+        return f"{self.check}-{hashlib.sha256(self.replay.encode(errors='replace')).hexdigest()[:8]}"
+
 
 @dataclass(frozen=True)
 class Detection:
@@ -147,6 +159,8 @@ class Run:
     shard: tuple[int, int] = (1, 1)  # I of N, counted from 1
     commit: str = ""
     commit_subject: str = ""
+    committed: str = ""  # ISO 8601: when the commit was made, which puts commits in order
+    ancestors: int = 0  # how many commits lead up to it, which orders those of one second
     branch: str = ""
     dirty: bool = False
     driver: str = ""
