@@ -87,10 +87,16 @@ def accept_regressions(folders: list[Path], head: str | None, words: list[str], 
     left = " Failures that still occur are accepted with `rudnn check --known`." * bool(current)
     if not changes:
         raise HistoryError(f"There is no regression to accept at {revision.commit}.{left}")
-    names = state.history.series[["command", "name", "evidence", "hardware"]]
-    entries = tuple(Accepted(*[*names.loc[change.series], change.measure, *change.values]) for change in changes)
+    entries = []
+    for change in changes:
+        command, name, evidence, hardware = state.history.series.iloc[change.series][
+            ["command", "name", "evidence", "hardware"]
+        ]
+        entries.append(Accepted(command, name, evidence, hardware, change.measure, *change.values))
     last_run = max(run.started for run in state.timeline.runs).isoformat()
-    path = AcceptanceFile(reason, revision.clean_commit, revision.made.isoformat(), last_run, entries).write(folders[0])
+    path = AcceptanceFile(reason, revision.clean_commit, revision.made.isoformat(), last_run, tuple(entries)).write(
+        folders[0]
+    )
     console = _console()
     console.print(_terminal_table(_rows(comparison, state.condensed(changes))))
     console.print(
