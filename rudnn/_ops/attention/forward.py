@@ -132,8 +132,9 @@ def attention_forward(
     """One tile of queries against its share of the keys. Without `lse`, the keys are split along the grid's axis 1."""
     batch, head, tile = locate_queries(lengths, row_tiles, heads, band, tiling)
     row = tile * tiling.rows
-    split = tl.program_id(1) if lse is None else 0
-    splits = tl.num_programs(1) if lse is None else 1
+    from_grid: tl.constexpr = lse is None or tiling.lacks_registers  # with constants, Triton 3.6 spills there
+    split = tl.program_id(1) if from_grid else 0
+    splits = tl.num_programs(1) if from_grid else 1
 
     sequence = Sequence.new(lengths, block_table, batch)
     visibility = Visibility.new(mask, sequence, head, tiling)
@@ -166,7 +167,9 @@ def attention_forward(
 
     # ptxas serialises some loops' products unless they are guarded against being empty, and others' if they are.
     unguarded: tl.constexpr = numbers.seed is None and bias is None
-    for edge in tl.static_range(2):
+    if tiling.lacks_registers:  # a second loop, for the tiles that need no mask, would spill
+        walk = walk.without_interior()
+    for edge in tl.static_range(1 if tiling.lacks_registers else 0, 2):
         share = tl.cdiv(walk.count(edge), splits)
         first, end = split * share, tl.minimum((split + 1) * share, walk.count(edge))
         if unguarded or first < end:

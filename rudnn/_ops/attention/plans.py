@@ -132,10 +132,13 @@ def forward_plan(problem: Problem, target: Target) -> Plan:
 def _wide_forward_plan(problem: Problem, target: Target, rows: int) -> Plan:
     if rows <= 16 and not problem.float8:
         return Plan(16, 32, warps=4, stages=3)
-    # Hopper's products take 64 rows. Those spill if there is anything more to hold, such as the addresses of pages.
+    # Hopper's products take 64 rows. Those spill if there is much more to hold, such as the addresses of two caches.
     if target.name == "sm_90" and problem.is_plain and problem.queries > _FEW_QUERIES:
         return Plan(64, 32, warps=8)
-    return Plan(32, 64 if problem.values_in_keys and not problem.float8 else 32, warps=8, stages=3)
+    latent = problem.values_in_keys and not problem.float8
+    if target.name == "sm_90" and latent and rows > 32 and problem.aligned and not problem.extra_score_work:
+        return Plan(64, 64, warps=8)
+    return Plan(32, 64 if latent else 32, warps=8, stages=3)
 
 
 @planner("attention_backward_queries")

@@ -39,6 +39,11 @@ class Tiling(Constant):
         """The query heads in one tile."""
         return self.mask.rows_per_query
 
+    @property
+    def lacks_registers(self) -> bool:
+        """Whether it has 64 rows of a wide latent head, which only just fit."""
+        return self.values_in_keys and self.rows * self.value_size >= 64 * 512
+
 
 @triton.jit
 def locate_queries(lengths: Value, tiles: Value, heads: Value, band: Value, tiling: tl.constexpr) -> Value:

@@ -54,7 +54,7 @@ def ring_attention(
         facts |= _facts("forward", q, k, v, options)
         for name, tensor in (("q", q), ("k", k), ("v", v)):
             facts[f"need for a gradient of {name}"] = tensor.requires_grad and torch.is_grad_enabled()
-    out, lse = _RingAttention.apply(_plain(q), _plain(k), _plain(v), group, options)
+    out, lse = _RingAttention.apply(_plain(q), _plain(k), _plain(v), group, options, facts["number"])
     return (out, lse) if return_lse else out
 
 
@@ -105,11 +105,11 @@ def _ring(q: Tensor, k: Tensor, v: Tensor, group: dist.ProcessGroup, options: di
 class _RingAttention(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, q: Tensor, k: Tensor, v: Tensor, group: dist.ProcessGroup, options: dict[str, Any]
+        ctx: Any, q: Tensor, k: Tensor, v: Tensor, group: dist.ProcessGroup, options: dict[str, Any], number: int
     ) -> tuple[Tensor, Tensor]:
         out, lse, states = run_forward(_ring(q, k, v, group, options))
         ctx.save_for_backward(q, k, v, out, states)
-        ctx.group, ctx.options = group, options
+        ctx.group, ctx.options, ctx.number = group, options, number
         ctx.set_materialize_grads(False)
         return out, lse
 
@@ -119,11 +119,12 @@ class _RingAttention(torch.autograd.Function):
             q, k, v, out, states = ctx.saved_tensors
             wanted = [name for name, needed in zip("qkv", ctx.needs_input_grad, strict=False) if needed]
             facts |= _facts("backward", q, k, v, ctx.options) | {"gradients": wanted}
+            facts["call to differentiate"] = f"call {ctx.number}"  # two layers agree in everything else
         grad_out = torch.zeros_like(out) if grad_out is None else _plain(grad_out)
         ring = _ring(q, k, v, ctx.group, ctx.options)
         gradients = _Gradients.apply(ring, wanted, grad_out, _plain(grad_lse), out, states)
         found = dict(zip(wanted, gradients, strict=True))
-        return found.get("q"), found.get("k"), found.get("v"), None, None
+        return found.get("q"), found.get("k"), found.get("v"), None, None, None
 
 
 class _Gradients(torch.autograd.Function):

@@ -63,14 +63,14 @@ def test_empty_float8_caches_give_zeros():
     assert not rudnn.paged_attention(q, cache, cache, TABLE, 0 * LENGTHS, k_scale=torch.ones(1)).any()
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, FLOAT8[0]])
-def test_a_latent_cache_is_read_once_and_not_padded(dtype):
-    q, cache = torch.randn(1, 16, 1, 576).bfloat16(), torch.randn(4, 32, 1, 576).to(dtype)
+@pytest.mark.parametrize(("dtype", "heads"), [(torch.bfloat16, 16), (torch.bfloat16, 64), (FLOAT8[0], 16)])
+def test_a_latent_cache_is_read_once_and_not_padded(dtype, heads):
+    q, cache = torch.randn(1, heads, 1, 576).bfloat16(), torch.randn(4, 32, 1, 576).to(dtype)
     arguments = (q, cache, cache[..., :512], TABLE, torch.tensor([64]))
-    with checked_interpreter() as work:
+    with planning_for("sm_90"), checked_interpreter() as work:
         assert_within_bound(rudnn.paged_attention(*arguments), *arguments)
     assert work.loaded_from(cache) == 64 * 576 * dtype.itemsize
-    assert work.flops == 2 * 16 * 64 * (576 + 512)
+    assert work.flops == 2 * heads * 64 * (576 + 512)
 
 
 def as_it_is(*arguments, **options):
@@ -103,9 +103,14 @@ def test_sdpa_takes_the_widest_heads():
         assert ((got - expected[name].mid).abs() <= expected[name].rad).all(), name
 
 
-@pytest.mark.parametrize(("target", "heads"), [("sm_90", 16), ("sm_90", 128), ("sm_80", 128)])
-def test_latent_decoding_fits_and_does_not_spill(target, heads):
-    q, cache = torch.empty(8, heads, 1, 576).bfloat16(), torch.empty(16, 64, 1, 576).bfloat16()
+@pytest.mark.parametrize(
+    ("target", "heads", "batch", "rows"),
+    [("sm_90", 16, 8, 16), ("sm_90", 128, 8, 64), ("sm_90", 128, 128, 64), ("sm_80", 128, 8, 32)],
+)
+def test_latent_decoding_fits_and_does_not_spill(target, heads, batch, rows):
+    """The large batch does not split its keys."""
+    q, cache = torch.empty(batch, heads, 1, 576).bfloat16(), torch.empty(16, 64, 1, 576).bfloat16()
     with compile_only(target) as builds:
-        rudnn.paged_attention(q, cache, cache[..., :512], torch.empty(8, 64).int(), torch.empty(8).int())
+        rudnn.paged_attention(q, cache, cache[..., :512], torch.empty(batch, 64).int(), torch.empty(batch).int())
+    assert builds[0].plan.rows == rows
     assert builds[0].resources.fits and not builds[0].resources.spilled_bytes

@@ -134,6 +134,9 @@ def ring_refuses_on_all_ranks():
     out = rudnn.ring_attention(**usual)  # the group is still in step
     with pytest.raises(ValueError, match=f"same pass .* 'backward' on rank 0 and 'forward' on rank {last}"):
         rudnn.ring_attention(**usual) if dist.get_rank() == last else out.sum().backward()
+    other = rudnn.ring_attention(**usual)
+    with pytest.raises(ValueError, match="same call to differentiate"):
+        (other if dist.get_rank() == last else out).sum().backward()
 
 
 @pytest.mark.parametrize("ranks", [2, 3])

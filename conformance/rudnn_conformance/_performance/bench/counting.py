@@ -24,7 +24,7 @@ def counted_workloads() -> list[Workload]:
     """Long enough for most tiles to be hidden, under the plans that an H100 would get."""
     attention = partial(Attention, batch=1, heads=1, length=1024, head_size=64, window=200)
     decode = partial(Decode, batch=1, length=2048, heads=8, key_heads=2)
-    latent = decode(length=512, heads=32, key_heads=1, head_size=576, latent=512, page_size=64)
+    latent = decode(length=512, heads=64, key_heads=1, head_size=576, latent=512, page_size=64)
     forward = [
         attention(pattern="causal"),
         attention(pattern="window"),

@@ -93,6 +93,17 @@ def test_a_stratum_catches_its_fault_and_passes_the_sound_function(name, stratum
     assert outcomes(subject.sound, settings, cases, suite) == {"passed"}
 
 
+@pytest.mark.parametrize("stratum", ["decoding", "a long cache", "a chunk of a prompt"])
+def test_each_kind_of_step_shows_a_scale_that_is_taken_by_query_head(stratum):
+    def by_query_head(q, *others, k_scale, v_scale, **options):
+        group = q.shape[1] // len(v_scale)
+        scales = v_scale.repeat(group)[:, None, None]
+        return (RIGHT(q, *others, k_scale=k_scale, v_scale=torch.ones(()), **options) * scales).to(q.dtype)
+
+    settings = settings_of(features=["float8_cache", "gqa"], dtypes=["bfloat16"])
+    assert outcomes(by_query_head, settings, drawn(settings, f"e4m3 caches, {stratum}")) == {"failed"}
+
+
 def test_a_hint_names_the_scale_that_is_misread():
     def first_head_only(*arguments, v_scale, **options):
         return RIGHT(*arguments, v_scale=v_scale[0], **options)

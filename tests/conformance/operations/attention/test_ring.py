@@ -45,6 +45,18 @@ def test_the_wrong_split_is_named_in_a_hint():
     assert "It takes the split for contiguous, but it is zigzag." in str(verdict.mismatch.hints)
 
 
+@pytest.mark.parametrize("split", [None, "zigzag", "contiguous"])
+@pytest.mark.parametrize("option", ["scale", "softcap"])
+def test_an_option_that_one_masking_leaves_out_for_other_ranks_keys_fails(option, split):
+    fault = Fault("", option, lambda *_: None, lambda call: call.split == split and call.step)
+    settings = RunSettings(
+        foreign=True, precision="relaxed", supports=Supports(features=["causal", option], layouts=[])
+    )
+    cases = [case for case in drawn_cases(RING, settings) if getattr(case, option) is not None]
+    wrong = partial(sound.ring, CallState(fault=fault))
+    assert any(judge(RING, case, settings, wrong, classify=False).outcome == "failed" for case in cases)
+
+
 def test_a_wrong_type_on_one_rank_is_not_hidden_by_the_others():
     def narrow_on_one(q, k, v, group, **options):
         out = RIGHT(q, k, v, group, **options)

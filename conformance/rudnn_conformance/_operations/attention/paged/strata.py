@@ -149,6 +149,15 @@ def _float8_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     declared = settings.supports.head_sizes or (7, 16, 80, 128, 256)
     sizes = sorted({*declared[:: 1 + len(declared) // 8], declared[-1]})
     thin = {"batch": 1, "key_heads": 2, "head_size": head_size_near(settings, 16)}
+    # Each of these may have a kernel of its own, which must find a grouped head's scales and apply them too.
+    grouped = thin | {"group": 2, "queries": 1, "causal": True}
+    paths = (
+        StratumSpec("decoding", grouped | {"batch": 2}),
+        StratumSpec("a long cache", grouped | {"keys": between(2100, 2300), "scores": "needle"}),
+        StratumSpec("a chunk of a prompt", grouped | {"queries": between(66, 80), "keys": between(150, 200)}),
+    )
+    features = {"scale": 0.6, "softcap": 1.0, "alibi": "h", "sinks": "heavy", "lse": "returned", "scores": "channels"}
+    served = StratumSpec("with other features", features)
     # Where a scale belongs among the steps from a product to a score shows only beside those steps.
     partners = (
         StratumSpec("a scale", {"scale": one(0.6, 0.07)}, ("scale",)),
@@ -166,8 +175,8 @@ def _float8_specs(settings: RunSettings) -> Iterator[StratumSpec]:
         StratumSpec("many weights", thin | {"queries": between(30, 40), "scores": "gentle", "key_heads": 6}),
         *(StratumSpec(f"scores: {scores}", {"scores": scores}) for scores in ("large q", "large k", "levels")),
         *(StratumSpec(f"{values} values", {"values": values}) for values in ("tiny", "largest")),
-        StratumSpec("a long cache", thin | {"queries": 1, "keys": between(2100, 2300), "scores": "needle"}),
-        StratumSpec("a chunk of a prompt", thin | {"queries": between(66, 80), "keys": between(150, 200)}),
+        *paths,
+        *(path | served for path in paths),
         StratumSpec("overwritten", {"law": "overwrite"}),
         *(StratumSpec(f"head size {size}", {"head_size": size, "key_heads": 2}) for size in sizes),
         *(
@@ -187,5 +196,7 @@ def _latent_specs(settings: RunSettings) -> Iterator[StratumSpec]:
             fields = {"head_size": size, "batch": 2, "key_heads": 1, "queries": one(1, 2), "keys": between(70, 140)}
             base = StratumSpec(f"latent keys of {size}", fields | {"scores": "normal", "causal": st.booleans()})
             for heads in (16, 128):
-                yield replace(base, each_dtype=True) | StratumSpec(f"{heads} heads", {"group": heads})
+                spec = base | StratumSpec(f"{heads} heads", {"group": heads, "queries": 1})
+                yield replace(spec, each_dtype=True)
+                yield spec | StratumSpec("two queries", {"queries": 2, "causal": True, "batch": 1, "lse": "returned"})
             yield base | StratumSpec("a long cache", {"group": 4, "batch": 1, "keys": between(2100, 2300)})

@@ -47,6 +47,11 @@ def _is_zigzag(call: CallState) -> bool:
     return call.split == "zigzag"
 
 
+def _has_later_keys(call: CallState) -> bool:
+    """Zigzag, these get a call of their own, with half of the queries."""
+    return _is_zigzag(call) and call.step > call.rank
+
+
 def _is_last(call: CallState) -> bool:
     return call.step == call.ranks - 1
 
@@ -69,6 +74,8 @@ _BY_KIND = {
         ),
         Fault("the rank is that in the default group", "rank", lambda *_: dist.get_rank()),
         Fault("only a rank's own scores are capped", "softcap", lambda *_: None, lambda call: call.step),
+        Fault("the scale is left out for a later rank's keys", "scale", lambda *_: None, _has_later_keys),
+        Fault("the cap is left out for a later rank's keys", "softcap", lambda *_: None, _has_later_keys),
     ),
     "ring exchange": (
         Fault("the default group is used", "group", lambda *_: dist.group.WORLD),

@@ -73,7 +73,8 @@ class _Ring(torch.autograd.Function):
 
 
 def _scores(call: CallState, q: Tensor, k: Tensor) -> Tensor:
-    scores = q @ _for_each_head(k, q).mT * (q.shape[-1] ** -0.5 if call.scale is None else call.scale)
+    scale = call.at("scale", call.scale)
+    scores = q @ _for_each_head(k, q).mT * (q.shape[-1] ** -0.5 if scale is None else scale)
     if softcap := call.at("softcap", call.softcap):
         scores = (scores / softcap).tanh() * softcap
     if not call.causal:

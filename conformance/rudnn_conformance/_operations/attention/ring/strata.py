@@ -110,23 +110,28 @@ def _ring_specs(settings: RunSettings) -> Iterator[StratumSpec]:
 
 
 def _argument_specs(settings: RunSettings) -> Iterator[StratumSpec]:
-    apart = _ANY_MASKING | {"batch": 2, "key_heads": 2}
-    for name, masking in _MASKINGS.items():
-        yield StratumSpec(f"items and grouped heads, {name}", apart | {"causal": False, "group": one(2, 3)} | masking)
-    yield StratumSpec("the LSE", _ANY_MASKING | {"lse": "returned", "ranks": 3}, ("lse",), each_dtype=True)
-    yield StratumSpec("a scale", _ANY_MASKING | {"scale": one(0.6, 0.05)}, ("scale",))
-    yield StratumSpec("a softcap", {"softcap": 1.0, "scores": "peaked"}, ("softcap",))
-    yield StratumSpec("fewer queries than keys", {"queries": between(1, 3)}, ("cross",))
-    yield StratumSpec("more queries than keys", {"queries": between(21, 40)}, ("cross",))
-    yield StratumSpec("wider values", _ANY_MASKING | {"value_size": head_size_near(settings, 32)}, ("value_size",))
-    for size in sorted({head_size_near(settings, wanted) for wanted in (24, 64, 128)}):
-        yield StratumSpec(f"head size {size}", _ANY_MASKING | {"head_size": size})
+    """A ring has other code for each masking, and for the keys of its own, an earlier and a later rank."""
+    apart = {"batch": 2, "key_heads": 2}
+    capped = StratumSpec("a softcap", {"softcap": 1.0, "scores": "peaked"}, ("softcap",))
+    scaled = StratumSpec("a scale", {"scale": one(0.6, 0.05)}, ("scale",))
+    arguments = [
+        StratumSpec("items and grouped heads", apart | {"group": one(2, 3)}),
+        StratumSpec("the LSE", {"lse": "returned"}, ("lse",), each_dtype=True),
+        *(scaled, capped, scaled | capped),
+        StratumSpec("wider values", {"value_size": head_size_near(settings, 32)}, ("value_size",)),
+    ]
     for gradients in (("q",), ("k", "v")):
-        fields = _ANY_MASKING | {"gradients": gradients}
-        yield StratumSpec(f"gradients of {' and '.join(gradients)} alone", fields, ("gradients",))
+        name = f"gradients of {' and '.join(gradients)} alone"
+        arguments.append(StratumSpec(name, {"gradients": gradients}, ("gradients",)))
     for kind in ("transposed", "sliced", "strided", "broadcast", "misaligned"):
         layouts = {f"{name}_layout": layouts_of_kind(4, kind) for name in _OPERANDS}
-        yield StratumSpec(f"all {kind}", apart | layouts, (kind,))
+        arguments.append(StratumSpec(f"all {kind}", apart | layouts, (kind,)))
+    for spec, (name, masking) in product(arguments, _MASKINGS.items()):
+        yield spec | StratumSpec(name, masking | {"ranks": 3, "keys": between(4, 10)})
+    yield StratumSpec("fewer queries than keys", {"queries": between(1, 3)}, ("cross",))
+    yield StratumSpec("more queries than keys", {"queries": between(21, 40)}, ("cross",))
+    for size in sorted({head_size_near(settings, wanted) for wanted in (24, 64, 128)}):
+        yield StratumSpec(f"head size {size}", _ANY_MASKING | {"head_size": size})
     yield StratumSpec("k past 2**31", {"k_layout": Layout(huge=0), "batch": 2, "key_heads": 1, "keys": 4}, ("huge",))
 
 

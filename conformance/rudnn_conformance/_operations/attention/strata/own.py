@@ -232,6 +232,8 @@ def _float8_specs(step: Fields) -> Iterator[StratumSpec]:
 def _latent_specs(step: Fields) -> Iterator[StratumSpec]:
     latent = step | {"head_size": 576, "group": 16, "page_size": 64, "keys": between(257, 300)}
     yield StratumSpec("a latent cache", latent)
+    tall = {"batch": 1, "group": 40, "queries": 2, "keys": between(140, 190), "causal": True, "window": (100, 0)}
+    yield StratumSpec("a latent cache, with more rows than a tile", latent | tall, dtypes=HALF_TYPES)
     fields = latent | _EVERY_OPTION | _BEHIND_WINDOW | {"ragged": "uneven", "queries": 3, "keys": between(70, 90)}
     yield StratumSpec("a latent cache in float8, with every option", fields | {"float8": "e4m3"}, dtypes=HALF_TYPES)
     small = {"head_size": one(48, 40, 33, 32), "value_size": one(32, 24), "key_heads": 2, "queries": between(1, 3)}
