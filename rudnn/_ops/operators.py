@@ -39,7 +39,14 @@ class Operator:
 
         name = "Rudnn" + self._custom._name.title().replace("_", "")
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-        self._apply = type(name, (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
+        function: Any = type(name, (torch.autograd.Function,), methods)
+
+        def apply(*args: Any) -> Any:
+            # As in inference mode with `enable_grad`. An autograd function would still make a graph there.
+            is_off = torch._C._dispatch_tls_is_dispatch_key_excluded(torch.DispatchKey.AutogradFunctionality)
+            return self._custom(*args) if is_off else function.apply(*args)
+
+        self._apply = apply
 
     def forbid_gradient(self, of: str) -> None:
         """For the operator that computes the gradients of `of`."""

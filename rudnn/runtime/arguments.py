@@ -43,3 +43,10 @@ def require_flat(arguments: Iterable[Any]) -> None:
     for argument in arguments:
         if isinstance(argument, tuple) and any(isinstance(item, tuple | TensorDescriptor) for item in argument):
             raise TypeError("a tuple passed to a kernel may hold neither tuples nor descriptors: pass those separately")
+
+
+def require_one_device(arguments: Iterable[Any]) -> None:
+    """A replay passes bare addresses, which Triton does not check. Backward passes and exported graphs get here too."""
+    devices = sorted({str(tensor.device) for tensor in tensors_in(arguments)})
+    if len(devices) > 1:
+        raise ValueError(f"a kernel's tensors must be on one device, got {' and '.join(devices)}")

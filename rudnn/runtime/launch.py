@@ -10,7 +10,7 @@ import torch
 import triton
 
 from rudnn.runtime import interpreter, offline
-from rudnn.runtime.arguments import require_flat, tensors_in
+from rudnn.runtime.arguments import require_flat, require_one_device, tensors_in
 from rudnn.runtime.cache_keys import settle_key
 from rudnn.runtime.driver import executes_on_cpu
 from rudnn.runtime.internals import TRITON_LOCK
@@ -32,6 +32,7 @@ def launch(kernel: Any, grid: tuple[int, ...], plan: Plan, *args: Any, **keyword
     if device.type not in ("cuda", "cpu") and not offline.is_compiling_only():
         raise ValueError(f"rudnn runs on CUDA and CPU tensors, got tensors on {device}")
     require_flat(arguments)
+    require_one_device(arguments)
     if offline.is_compiling_only():
         offline.build(kernel, grid, plan, args, keywords | options)
     elif not is_compiled(device):

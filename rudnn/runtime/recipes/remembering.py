@@ -86,8 +86,8 @@ def _settings() -> tuple[Any, ...]:
     """All of torch's and Triton's settings that host code may read."""
     return (
         _is_any_autocast_enabled() and (_autocast_type("cuda"), _autocast_type("cpu")),
-        _get_fp32_precision_getter("cuda", "matmul"),
-        _get_fp32_precision_getter("cuda", "conv"),
+        # Each answer is slow, and a convolution heeds its own setting only where products may use TF32.
+        _get_fp32_precision_getter("cuda", "matmul") == "tf32" and _get_fp32_precision_getter("cuda", "conv"),
         profiler._is_profiler_enabled,
         triton_settings(),
     )
@@ -116,13 +116,13 @@ def _describe(
             origin, tracked = seen.setdefault(address, len(seen)), grad and value.requires_grad
             kind += (value.device, value.dtype, len(strides), address % ALIGNMENT, origin, tracked)
             tensors.append(value)
+        elif of is int:
+            kind.append(of)
+            numbers.append(value)
         elif of in _WORDS:
             kind += (of, value)
         elif of is float:
             kind += (of, value.hex())  # -0.0 equals 0.0
-        elif of is int:
-            kind.append(of)
-            numbers.append(value)
         elif (of is tuple or of is list) and len(value) <= _LONGEST_SEQUENCE:
             kind += (of, len(value))
             _describe(value, kind, numbers, tensors, seen, grad)
@@ -147,6 +147,8 @@ def _find(kept: memory.Memory, key: Any, function: Any, args: tuple[Any, ...], k
         if (replay := recipe(numbers)) is not None:
             break
     else:
+        if not torch._C._is_torch_function_enabled():  # placeholders need it, and the next call may have it
+            return False
         kind.varying |= {at for at, number in enumerate(_flat(numbers)) if number != kind.first_numbers[at]}
         recipe = _record(function, args, keywords, numbers, kind.varying)
         if memory.kept is not kept:  # a plan was found not to fit, or a setting changed
@@ -172,8 +174,8 @@ def _record(
     try:
         symbols = iter(script.arithmetic.inputs(numbers, varying))
         with writing(script):
-            if is_compiling_only() or not torch._C._is_torch_function_enabled():
-                raise UnrecordableError("kernels are only compiled, or torch's functions cannot be overridden")
+            if is_compiling_only():
+                raise UnrecordableError("kernels are only compiled")
             args, values = _placeholder((args, tuple(keywords.values())), script, symbols)
             returned = function(*args, **dict(zip(keywords, values, strict=True)))
             result = script.spell(returned.as_only_result() if isinstance(returned, View) else returned)
@@ -184,6 +186,8 @@ def _record(
 
 def _placeholder(value: Any, script: Script, numbers: Iterator[Any]) -> Any:
     if isinstance(value, Tensor):
+        if not (value.is_cuda or value.is_cpu):  # a meta tensor with an offset gives that as its address
+            raise UnrecordableError(f"a tensor on {value.device}")
         shape, strides = (tuple(next(numbers) for _ in value.shape) for _ in range(2))
         facts = (value.data_ptr() % ALIGNMENT, is_grad_enabled() and value.requires_grad)
         name = f"b{len(script.buffers)}"

@@ -166,6 +166,29 @@ def test_whatever_watches_torchs_operators_still_sees_rudnns():
     assert rudnn.softmax(x.to("meta")).is_meta
 
 
+def test_a_meta_tensor_with_an_offset_gets_its_shape_and_its_gradient():
+    x = torch.empty(4, 8, device="meta", requires_grad=True)
+    [gradient] = torch.autograd.grad(rudnn.softmax(x[1:]).sum(), x)
+    assert (gradient.shape, gradient.device) == (x.shape, x.device)
+
+
+@pytest.mark.parametrize("without_autograd", [torch.inference_mode, torch._C._AutoDispatchBelowAutograd])
+def test_no_graph_is_made_where_torch_makes_none_although_gradients_are_enabled(without_autograd):
+    x = torch.randn(3, 8, requires_grad=True)
+    assert rudnn.softmax(x).requires_grad
+    with without_autograd(), torch.enable_grad():
+        got, expected = rudnn.softmax(x), x.softmax(-1)
+    assert got.requires_grad == expected.requires_grad
+    torch.testing.assert_close(got, expected)
+
+
+def test_a_call_from_within_a_subclass_does_not_keep_later_ones_from_being_recorded():
+    function, x = runtime.remembered(lambda x: isinstance(x, runtime.Placeholder)), torch.zeros(1)
+    with torch._C.DisableTorchFunctionSubclass():
+        assert not function(x)
+    assert function(x)
+
+
 def test_a_compiled_function_that_falls_back_to_python_still_works_and_refuses():
     torch.compiler.reset()
     x, compiled = torch.randn(3, 8), torch.compile(rudnn.softmax, backend="eager")

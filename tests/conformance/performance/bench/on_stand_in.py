@@ -406,6 +406,19 @@ def test_threads_that_record_and_replay_at_once_get_their_own_launches(launches)
     assert together == all_launches()
 
 
+@pytest.mark.parametrize("elsewhere", ["cpu", "cuda:1"])
+def test_no_address_on_another_device_reaches_a_kernel(elsewhere, launches):
+    x, weight = torch.empty(8, 16, device="cuda", requires_grad=True), torch.empty(4, 16, device="cuda")
+    out, moved = rudnn.linear(x, weight), torch.empty_like(weight, device=elsewhere)
+    launches.clear()
+    weight.data = moved  # as `module.to` does
+    with pytest.raises(ValueError, match="on one device"):
+        out.backward(torch.empty_like(out))
+    with pytest.raises(ValueError, match="on one device"):  # as an exported graph calls it
+        torch.ops.rudnn.linear(x.detach(), moved, None, x.dtype, True)
+    assert not launches
+
+
 def test_a_profilers_hook_sees_every_launch(launches):
     call = softmax({name: values[0] for name, values in EDITS.items()})
     call()
