@@ -340,6 +340,7 @@ def test_a_replay_equals_a_direct_run_after_any_sequence_of_calls(operation, lau
         check()
     reasons = {repr(record.exc_info[1]) for record in caplog.records if record.exc_info[0] is not ValueError}
     allowed = ("autograd must see", "needs a gradient", "not yet known", "an empty tensor", "keeps an order of axes")
+    allowed += ("must be torch.",)  # a refusal of mixed types
     assert [reason for reason in reasons if not any(words in reason for words in allowed)] == []
 
 
