@@ -113,7 +113,7 @@ def test_bad_arguments_are_named(arguments, error, words):
 
 @pytest.mark.parametrize(
     "fields",
-    [{"dtypes": [torch.float64]}, {"dtypes": []}, {"head_sizes": [512]}, {"features": ["masks"]}, {"align": "top"}],
+    [{"dtypes": [torch.float64]}, {"dtypes": []}, {"head_sizes": [577]}, {"features": ["masks"]}, {"align": "top"}],
 )
 def test_supports_refuses_what_it_does_not_know(fields):
     with pytest.raises(ValueError, match=next(iter(fields))):

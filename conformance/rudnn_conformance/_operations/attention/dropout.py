@@ -18,7 +18,7 @@ def kept_pattern(trial: Trial, call: Call, key_axis: int = -2) -> Tensor:
     q, k, v, *rest = call.arguments
     # Zeros, since the subject may need these arguments in every call.
     options = call.options | {
-        name: torch.zeros_like(call.options[name]) for name in call.options.keys() & _CHANGES_WEIGHTS
+        name: torch.zeros_like(given) for name in _CHANGES_WEIGHTS if (given := call.options.get(name)) is not None
     }
     count, width = v.shape[key_axis], v.shape[-1]
     keys = torch.arange(count, device=v.device).reshape(-1, *[1] * (v.ndim - 1 - key_axis % v.ndim))

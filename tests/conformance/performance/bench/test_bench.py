@@ -8,6 +8,7 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
+import rudnn
 from rudnn_conformance._cli.app import app
 from rudnn_conformance._performance.bench import timing
 from rudnn_conformance._performance.bench.counting import EXCESS, count_work, counted_workloads
@@ -29,6 +30,9 @@ def test_every_kind_of_benchmark_passes_its_check_and_keeps_to_one_device(name, 
         tensors = WorkloadTensors(TINY[name], "cuda")
     monkeypatch.setattr(timing, "peak_bytes", lambda call, device: 0)
     monkeypatch.setattr(timing, "captured", lambda call: call)
+    # The other functions are operators, within which the pretence ends and the kernels are interpreted.
+    as_one_call = torch.overrides.wrap_torch_function(lambda q, k, v, **options: (q, k, v))
+    monkeypatch.setattr(rudnn, "ring_attention", as_one_call(rudnn.ring_attention))
     with helper("pretend_gpu").PretendGpu():
         checked = checked_call(tensors, TINY[name].subject, is_subject=True)
     assert checked.failure is None
