@@ -194,3 +194,108 @@ def test_a_run_that_was_cut_short_is_no_pass(tmp_path, compare):
     assert (compare().exit_code, "Incomplete" in compare().stdout) == (2, True)
     write_run(tmp_path, 0, [PASSED, OTHER], late=0.5)
     assert compare().exit_code == 0
+
+
+@pytest.mark.parametrize("narrower", [{"profile": "quick"}, {"seed": 1}], ids=str)
+def test_a_branch_s_failure_counts_against_main_until_its_own_cases_pass(tmp_path, compare, narrower):
+    usual = {"profile": "ci", "seed": 0}
+    write_run(tmp_path, 0, [PASSED], **usual)
+    write_run(tmp_path, 1, [FAILED], branch="feature", **usual)
+    record = write_run(tmp_path / "new", 2, [PASSED], branch="feature", **usual | narrower)
+    for arguments in (("main",), ("main", record.parent), (commit_of(0), commit_of(2))):
+        result = compare(*arguments)
+        assert (result.exit_code, "still failing" in result.stdout) == (1, True)
+    assert compare(commit_of(1), commit_of(2)).exit_code == 0  # this base has it too
+    write_run(tmp_path, 3, [PASSED], branch="feature", **usual)
+    assert compare("main").exit_code == 0
+
+
+@pytest.mark.parametrize("other", [{"profile": "ci"}, {"seed": 1}, {"selection": ("gradients=False",)}], ids=str)
+def test_a_failure_that_was_mended_excuses_no_later_one(tmp_path, compare, other):
+    for number, series in enumerate([FAILED, PASSED]):
+        write_run(tmp_path, number, [series], profile="quick", seed=0)
+    write_run(tmp_path, 2, [FAILED], branch="feature", **{"profile": "quick", "seed": 0} | other)
+    result = compare("main")
+    assert (result.exit_code, "new failure" in result.stdout) == (1, True)
+
+
+def test_a_longer_profile_s_failure_excuses_none_in_cases_that_passed(tmp_path, compare):
+    write_run(tmp_path, 0, [FAILED], profile="ci")
+    write_run(tmp_path, 0, [PASSED], profile="quick")
+    write_run(tmp_path, 1, [FAILED], profile="quick", branch="feature")
+    assert compare("main").exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [
+        pytest.param(erring(1e-3), erring(2e-3), id="less accurate"),
+        pytest.param(PASSED, replace(PASSED, outcome="unsupported"), id="unsupported"),
+        pytest.param(PASSED, replace(PASSED, cases=26, figures={"unsupported": 14}), id="fewer cases"),
+    ],
+)
+def test_another_cpu_hides_no_regression(tmp_path, compare, accept, good, bad):
+    def write(number, series, **fields):
+        write_run(tmp_path, number, [replace(series, evidence="interpreter")], hardware=f"CPU {number}", **fields)
+
+    write(0, good)
+    write(1, good, branch="feature")
+    assert compare("main").exit_code == 0
+    write(2, bad, branch="feature")
+    assert compare("main").exit_code == 1
+    assert compare().exit_code == 1
+    write(3, good, branch="feature")
+    assert compare().exit_code == 0
+    write(4, bad, branch="feature")
+    assert accept("--reason", "meant").exit_code == 0
+    write(5, bad, branch="feature")
+    assert compare().exit_code == 0
+
+
+def test_a_wider_precision_class_hides_no_lost_accuracy(tmp_path, compare):
+    write_run(tmp_path, 0, [erring(1e-3)])
+    write_run(tmp_path, 1, [erring(1e-2)], selection=("--precision relaxed",))
+    assert compare().exit_code == 1
+
+
+def test_a_new_generator_hides_no_lost_cases_and_an_old_one_keeps_its_baseline(tmp_path, compare):
+    write_run(tmp_path, 0, [PASSED, erring(1e-3)])
+    write_run(tmp_path, 1, [replace(PASSED, cases=26, figures={"unsupported": 14}), erring(1e-3)], generator=2)
+    assert "fewer cases" in compare().stdout
+    write_run(tmp_path, 2, [PASSED, erring(5e-3)], branch="feature")
+    assert "less accurate" in compare("main").stdout
+
+
+@pytest.mark.parametrize("dropped", ["check", "bench"])
+def test_running_uncommitted_changes_again_retires_nothing(tmp_path, compare, dropped):
+    write_run(tmp_path, 0, [PASSED, OTHER] if dropped == "check" else [PASSED])
+    if dropped == "bench":
+        write_run(tmp_path, 0, [timed(1)], "bench")
+    for again in (1, 2, 3):
+        write_run(tmp_path, 0, [PASSED], late=again, dirty=True)
+        assert compare().exit_code == 1
+
+
+def test_a_pass_of_other_cases_beside_a_failure_does_not_let_it_be_accepted(tmp_path, compare, accept):
+    write_run(tmp_path, 0, [PASSED, timed(1)], profile="ci")
+    write_run(tmp_path, 1, [FAILED, timed(2)], profile="ci")
+    write_run(tmp_path, 1, [PASSED], late=0.1, profile="quick")
+    assert accept("--reason", "it may be slower").exit_code == 0
+    assert "new failure" in compare().stdout
+
+
+def test_accepting_that_a_series_was_not_run_does_not_accept_that_it_is_unsupported(tmp_path, compare, accept):
+    write_run(tmp_path, 0, [PASSED, OTHER])
+    write_run(tmp_path, 1, [PASSED])
+    assert accept("--reason", "not today").exit_code == compare().exit_code == 0
+    write_run(tmp_path, 2, [PASSED, replace(OTHER, outcome="unsupported")])
+    assert compare().exit_code == 1
+
+
+def test_an_acceptance_on_a_branch_that_was_never_merged_runs_out(tmp_path, compare, accept):
+    write_run(tmp_path, 0, [spilling(0)])
+    write_run(tmp_path, 1, [spilling(8)], branch="feature")
+    assert accept("--reason", "meant").exit_code == 0
+    write_run(tmp_path, 200, [spilling(0)])  # 50 days later
+    write_run(tmp_path, 201, [spilling(8)])
+    assert compare().exit_code == 1

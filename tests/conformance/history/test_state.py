@@ -59,6 +59,7 @@ FLAT = step(0, 1)
         ({"seed": 1}, PASSED, False),
         ({"profile": "quick"}, PASSED, False),
         ({"hardware": "Other GPU"}, PASSED, False),
+        ({"generator": 2}, PASSED, False),
         ({"branch": "feature"}, PASSED, False),
         ({"commit": commit_of(0)}, PASSED, False),
         ({}, replace(PASSED, figures={"unsupported": 3}), False),

@@ -61,9 +61,10 @@ class Failures:
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
-        self._conditions = timeline.codes(lambda run: run.conditions)
+        self._conditions = timeline.codes(lambda run: (run.conditions, run.header.generator))
         self._seeds = timeline.codes(lambda run: run.header.seed)
         self._efforts = np.array([run.effort for run in timeline.history.runs], int)
+        self._passes: dict[tuple[int, int], np.ndarray] = {}
         self.rows = timeline.rows[timeline.rows["outcome"] == "failed"]
 
     def latest(self) -> list[Course]:
@@ -81,16 +82,20 @@ class Failures:
         rows, run = timeline.rows_of(series), timeline.history.runs[run_number]
         ats, runs = rows["at"].to_numpy(), rows["run"].to_numpy()
         passed, failed = (rows["outcome"] == "passed").to_numpy(), (rows["outcome"] == "failed").to_numpy()
-        at, same_cases = timeline.at_of_run[run_number], self._same_cases(rows, run, series)
-        clears = (
-            passed & same_cases & ~np.isin(ats, ats[failed & same_cases])
-        )  # a pass beside a failure of the same cases is luck
+        at, passes = timeline.at_of_run[run_number], self._passes_of(series, run_number)
 
         def revision(found: np.ndarray, which: int) -> Revision | None:
             return timeline.revisions[found[which]] if len(found) else None
 
-        before = ats[clears & (ats < at)]
+        before = passes[passes < at]
         streak = failed & (ats > before.max(initial=-1)) & (ats <= at)
+        alike = np.all(
+            [trait[runs] == trait[run_number] for trait in (self._conditions, self._seeds, self._efforts)], 0
+        )
+        if (passed & (ats > ats[streak][0]) & (ats <= at)).any():  # other cases may have failed, and been mended since
+            for index in np.flatnonzero(streak & ~alike):
+                theirs = self._passes_of(series, runs[index])
+                streak[index] = not ((theirs > ats[index]) & (theirs <= at)).any()
         previous = streak & (ats == ats[streak & (ats < at)].max(initial=-1))
         checks, earlier = (self._checks(series, runs[chosen]) for chosen in (failed & (ats == at), previous))
         revision_of_run = timeline.revisions[at]
@@ -106,10 +111,22 @@ class Failures:
             is_new=not (checks.every <= earlier.every and checks.unlisted <= earlier.unlisted),
             last_passed=revision(before, -1),
             first_failed=timeline.revisions[ats[streak][0]],
-            passed_again=revision(ats[clears & (ats > at)], 0),
+            passed_again=revision(passes[passes > at], 0),
             other_pass=revision(ats[passed & (ats >= at)], -1),
             accepted=accepted,
         )
+
+    def _passes_of(self, series: int, run_number: int) -> np.ndarray:
+        """The revisions at which a failing run's cases passed. A pass beside a failure of the same cases is luck."""
+        if (series, run_number) not in self._passes:
+            history, rows = self._timeline.history, self._timeline.rows_of(series)
+            same = self._same_cases(rows, history.runs[run_number], series)
+            passed, failed = (same & (rows["outcome"] == outcome).to_numpy() for outcome in ("passed", "failed"))
+            ats, efforts = rows["at"].to_numpy(), self._efforts[rows["run"]] * history.series.at[series, "drawn"]
+            least_failing = np.full(self._timeline.last + 1, np.inf)
+            np.minimum.at(least_failing, ats[failed], efforts[failed])
+            self._passes[series, run_number] = ats[passed & (efforts < least_failing[ats])]
+        return self._passes[series, run_number]
 
     def _checks(self, series: int, runs: np.ndarray) -> FailedChecks:
         found = [self._timeline.history.runs[number].failed[series] for number in runs]

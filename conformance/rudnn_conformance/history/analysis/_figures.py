@@ -36,9 +36,14 @@ def _in_bytes(count: float) -> str:
     return f"{count:,.0f} B"
 
 
+def _inputs(run: RecordedRun) -> tuple[str, ...]:
+    """A precision class moves the bounds, and not the errors."""
+    return tuple(word for word in run.conditions if not word.startswith("--precision "))
+
+
 # A new order of summation moves the errors, the worst element's most.
 ACCURACY = (
-    Measure("RMS error", "rms", "less accurate", "more accurate", 1.25, 1e-12),
+    Measure("RMS error", "rms", "less accurate", "more accurate", 1.25, 1e-12, _inputs),
     Measure("error / bound", "bound_share", "less accurate", "more accurate", 1.5, 0.01),
 )
 RESOURCES = (
@@ -73,7 +78,10 @@ def figure_findings(timeline: Timeline) -> Findings:
             table = rows.loc[usable & np.isfinite(values), ["series", "run", "at"]]
             runs = table["run"].to_numpy()
             table = table.assign(
-                value=values[table.index], track=timeline.codes(measure.alike)[runs], generator=generators[runs]
+                kin=timeline.kin[table["series"]],
+                value=values[table.index],
+                track=timeline.codes(measure.alike)[runs],
+                generator=generators[runs] * (measure in ACCURACY),
             )
             _follow(timeline, measure, table, found)
     if len({run.header.generator for revision in timeline.revisions[-2:] for run in _checks(revision.runs)}) > 1:
@@ -86,17 +94,16 @@ def _checks(runs: tuple[RecordedRun, ...]) -> list[RecordedRun]:
 
 
 def _follow(timeline: Timeline, measure: Measure, table: pd.DataFrame, found: Findings) -> None:
-    count, series, values = len(timeline.history.series), table["series"].to_numpy(), table["value"].to_numpy()
+    count, kin, values = len(timeline.history.series), table["kin"].to_numpy(), table["value"].to_numpy()
     lowest, highest = np.full(count, np.inf), np.full(count, -np.inf)
-    np.minimum.at(lowest, series, values)
-    np.maximum.at(highest, series, values)
-    table = table[(lowest < highest)[series]].sort_values(["series", "track", "at", "generator", "value"])
-    table = table.drop_duplicates(["series", "track", "at"], keep="last")
+    np.minimum.at(lowest, kin, values)
+    np.maximum.at(highest, kin, values)
+    table = table[(lowest < highest)[kin]].sort_values(["kin", "track", "at", "generator", "value"])
+    table = table.drop_duplicates(["kin", "track", "at"], keep="last")
     columns = [table[name].to_numpy() for name in ("series", "at", "value", "generator")]
-    for positions in table.groupby(["series", "track"]).indices.values():
+    for positions in table.groupby(["kin", "track"]).indices.values():
         if len(positions) > 1:
-            numbers, ats, track, generators = (column[positions] for column in columns)
-            one = _Track(timeline, measure, int(numbers[0]), ats, track, generators)
+            one = _Track(timeline, measure, *(column[positions] for column in columns))
             found.steps.extend(one.steps())
             if measure.worse in REGRESSIONS and (change := one.regression()):
                 found.standing.append(change)
@@ -104,11 +111,11 @@ def _follow(timeline: Timeline, measure: Measure, table: pd.DataFrame, found: Fi
 
 @dataclass(frozen=True)
 class _Track:
-    """One series' values of one measure, a revision each."""
+    """The values of one measure for a series and its kin, a revision each."""
 
     timeline: Timeline
     measure: Measure
-    series: int
+    series: np.ndarray
     ats: np.ndarray
     values: np.ndarray
     generators: np.ndarray
@@ -123,12 +130,11 @@ class _Track:
     def regression(self) -> Change | None:
         """The last value against the best since the baseline began."""
         measure, values = self.measure, self.values.copy()
-        start = self.timeline.accepted_from(self.series, measure.name, self.ats, values)
+        start = self.timeline.accepted_from(self.series[-1], measure.name, self.ats, values)
         for index in np.flatnonzero(np.diff(self.generators)) + 1:  # what stood before the new inputs still stands
-            if values[index - 1] > 0 and values[index] > 0:
-                values[:index] *= values[index] / values[index - 1]
-            else:
-                values[:index] = values[index]
+            seen = np.flatnonzero(self.generators[:index] == self.generators[index])
+            old, new = (values[seen[-1]], self.values[seen[-1]]) if len(seen) else (values[index - 1], values[index])
+            values[:index] = values[:index] * (new / old) if old > 0 and new > 0 else new
         if self.timeline.against_base:
             start = max([start, *(index for index in self._jumps() if self.ats[index] < self.timeline.last)])
         earlier = values[start:-1]
@@ -155,7 +161,7 @@ class _Track:
         measure, new, revisions = self.measure, float(self.values[shown]), self.timeline.revisions
         return Change(
             measure.worse if (new > old) != measure.more_is_better else measure.better,
-            self.series,
+            int(self.series[shown]),
             measure.name,
             measure.text(old),
             measure.text(new),

@@ -1,16 +1,17 @@
 """The verdict on one revision, from the state that its timeline is in."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from rudnn_conformance.history._text import counted
 from rudnn_conformance.history.analysis._failures import FAILURE, Course
 from rudnn_conformance.history.analysis._revisions import Revision
 from rudnn_conformance.history.analysis._state import RAN, State, state_of
-from rudnn_conformance.history.analysis._tables import History
+from rudnn_conformance.history.analysis._tables import History, RecordedRun
 from rudnn_conformance.history.analysis._timeline import IMPROVEMENTS, REGRESSIONS, Change, Timeline
 
 Mood = Literal["regressed", "incomplete", "failing", "unjudged", "well"]
@@ -73,7 +74,29 @@ def compare_with_base(
     """`earlier` ends in the base. The head is not blamed for the failures and the steps that the base has too."""
     key = (tuple(earlier), head)
     state = history.remember(key, lambda: State(Timeline(history, [*earlier, head], against_base=True)))
-    return compare_state(state, expected)
+    comparison = compare_state(state, expected)
+    if not earlier:
+        return comparison
+    own = state_of(history, head)
+    since = [course for course in own.failures if _is_since_base(course, comparison, expected)]
+    return replace(
+        comparison,
+        regressions=[*map(own.change_of, since), *comparison.regressions],
+        failures=[*since, *(one for one in comparison.failures if all(one.series != new.series for new in since))],
+    )
+
+
+def _is_since_base(course: Course, comparison: Comparison, expected: Expected) -> bool:
+    """Whether a failure that stands on the head's own line arose between the base and the head, and counts."""
+    timeline = comparison.state.timeline
+    if not course.checks.unlisted or any(course.revision.place == one.place for one in timeline.revisions):
+        return False
+    if any(
+        one.series == course.series and course.checks.unlisted <= one.checks.unlisted for one in comparison.failures
+    ):
+        return False
+    in_head = (timeline.rows_of(course.series)["at"] == timeline.last).any()
+    return bool(in_head) or (expected != "nothing" and course.run.header.command not in _OCCASIONAL)
 
 
 def compare_state(state: State, expected: Expected) -> Comparison:
@@ -81,7 +104,8 @@ def compare_state(state: State, expected: Expected) -> Comparison:
     rows, head = timeline.rows, timeline.head
     now = rows[rows["at"] == timeline.last].join(state.history.series, on="series")
     ran = now[now["outcome"].isin(RAN)]
-    shared = rows["at"][(rows["at"] < timeline.last) & rows["series"].isin(now["series"]) & rows["outcome"].isin(RAN)]
+    earlier = rows[(rows["at"] < timeline.last) & np.isin(timeline.kin, now["kin"])[rows["series"]]]
+    shared = earlier["at"][earlier["outcome"].isin(RAN)]
     base = timeline.revisions[shared.max()] if len(shared) else None
 
     standing = [change for change in state.regressions if _counts(state, change, set(now["series"]), expected)]
@@ -97,7 +121,7 @@ def compare_state(state: State, expected: Expected) -> Comparison:
     better += {(step.series, step.kind): step for step in steps}.values()
 
     notes = list(state.notes)
-    if base and (added := (~ran["series"].drop_duplicates().isin(rows["series"][rows["at"] < timeline.last])).sum()):
+    if base and (added := (~ran["kin"].drop_duplicates().isin(timeline.kin[earlier["series"]])).sum()):
         notes.append(f"{counted(int(added), 'series')} appeared.")
     if missing and not unreached:
         notes.append("If these runs are meant to be only a part of the base's, add --partial.")
@@ -133,15 +157,19 @@ def _counts(state: State, change: Change, in_head: set[int], expected: Expected)
     return change.kind == "new failure" or not timeline.against_base
 
 
-def _identities(rows: pd.DataFrame) -> pd.Series:
-    """One CPU can stand in for another, since CI hands them out by chance."""
-    return rows["command"] + rows["name"] + rows["evidence"] + rows["hardware"].where(rows["evidence"] == "gpu", "")
-
-
 def _unreached(now: pd.DataFrame) -> dict[int, int]:
     """The series that no run of the head got to, each with a run that was due to."""
-    left = now[~_identities(now).isin(_identities(now[now["outcome"] != "not_run"]))]
+    left = now[~now["kin"].isin(now["kin"][now["outcome"] != "not_run"])]
     return dict(zip(left["series"], left["run"], strict=True))
+
+
+def _runs_before(timeline: Timeline) -> Iterator[RecordedRun]:
+    """Those of the base, or else of the commit before and of the head's earlier rounds on uncommitted changes."""
+    for revision in reversed(timeline.revisions[:-1]):
+        if any(run.header.command not in _OCCASIONAL for run in revision.runs):
+            yield from revision.runs
+            if timeline.against_base or revision.commit != timeline.head.commit:
+                return
 
 
 def _missing(state: State, now: pd.DataFrame, unreached: dict[int, int], expected: Expected) -> Iterator[Change]:
@@ -156,20 +184,15 @@ def _missing(state: State, now: pd.DataFrame, unreached: dict[int, int], expecte
     )
     if commands <= set(_OCCASIONAL):
         return
-    earlier = (
-        one
-        for one in reversed(timeline.revisions[:-1])
-        if any(run.header.command not in _OCCASIONAL for run in one.runs)
-    )
     due = [
         run
-        for run in next((one.runs for one in earlier), ())
+        for run in _runs_before(timeline)
         if run.header.command not in _OCCASIONAL
         and (run.effort < _NIGHTLY or effort == _NIGHTLY)
         and (run.header.command not in commands or expected == "everything")
     ]
     before = history.results_in(due).join(history.series, on="series")
-    before = before[(before["outcome"] != "unsupported") & ~_identities(before).isin(_identities(now))]
+    before = before[(before["outcome"] != "unsupported") & ~before["kin"].isin(now["kin"])]
     follows_seed = before["drawn"] & (before["case"] != "")
     for series in before["series"][~follows_seed].unique():
         yield from state.vanishing(int(series), "absent", timeline.head)

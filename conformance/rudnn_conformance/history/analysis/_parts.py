@@ -118,7 +118,10 @@ class PartReader:
         table = pd.DataFrame(rows, columns=list(SeriesIdentity._fields)).astype({"length": float})
         table["name"] = [SeriesIdentity._make(row).name for row in rows]
         table["drawn"] = [row[3] == "" or row[3].startswith("drawn case ") for row in rows]  # its cases follow the seed
-        return table.astype({"drawn": bool})
+        # One CPU can stand in for another, since CI hands them out by chance. Series that differ only so are kin.
+        gpus = table["hardware"].where(table["evidence"] == "gpu", "")
+        table["kin"] = table.groupby(["command", "name", "evidence", gpus], sort=False).ngroup()
+        return table.astype({"drawn": bool, "kin": int})
 
     def _tabulate(
         self, header: Run, entries: list[dict[str, Any]]

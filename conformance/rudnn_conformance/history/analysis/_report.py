@@ -72,7 +72,7 @@ def accept_regressions(folders: list[Path], head: str | None, words: list[str], 
         for one in [*more, *state.standing_figures, *state.regressions, *comparison.regressions]
     }
     # A failure whose cases still fail belongs in a file of known failures.
-    current = {course.series for course in state.failures if course.revision == revision and not course.other_pass}
+    current = {course.series for course in state.failures if course.revision == revision}
     changes = [one for one in every.values() if one.measure != FAILURE or one.series not in current]
     rows = state.table_of(changes)
     texts = (rows["change"] + " " + rows["series"] + " " + rows["where"]).tolist() if changes else []

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import timedelta
 from functools import cached_property
 
 import numpy as np
@@ -15,10 +14,9 @@ from rudnn_conformance.history.analysis._parts import OUTCOMES, moment_of
 from rudnn_conformance.history.analysis._revisions import Revision, revisions_of
 from rudnn_conformance.history.analysis._speed import speed_findings
 from rudnn_conformance.history.analysis._tables import History, RecordedRun
-from rudnn_conformance.history.analysis._timeline import REGRESSIONS, Change, Findings, Timeline
+from rudnn_conformance.history.analysis._timeline import REGRESSIONS, TIME_TO_MERGE, Change, Findings, Timeline
 
-PRESENCE = "presence"  # as a measure
-_TIME_TO_MERGE = timedelta(days=30)  # an accepted commit may reach the trunk later, under another hash
+PRESENCE, SUPPORT = "presence", "support"  # as measures
 RAN = ("passed", "failed")
 
 
@@ -68,7 +66,7 @@ class State:
         figures = list({(change.series, change.kind): change for change in reversed(self.standing_figures)}.values())[
             ::-1
         ]
-        changes = [*map(self._failure, self.failures), *self._vanished(), *figures]
+        changes = [*map(self.change_of, self.failures), *self._vanished(), *figures]
         return sorted(changes, key=lambda change: REGRESSIONS.index(change.kind))
 
     @cached_property
@@ -120,11 +118,11 @@ class State:
                     result = [one for one in result if one.kind != "vanished" or one.series not in dropped]
         return result
 
-    def _is_let_go(self, series: int, last_ran: Revision) -> bool:
+    def _is_let_go(self, series: int, measure: str, last_ran: Revision) -> bool:
         """Whether it was accepted that the series no longer runs."""
-        for file, _ in self.timeline.acceptances(series, PRESENCE):
+        for file, _ in self.timeline.acceptances(series, measure):
             was_rewritten = file.commit and all(one.clean_commit != file.commit for one in self.timeline.revisions)
-            if last_ran.made <= moment_of(file.since) + _TIME_TO_MERGE * bool(was_rewritten):
+            if last_ran.made <= moment_of(file.since) + TIME_TO_MERGE * bool(was_rewritten):
                 return True
         return False
 
@@ -132,17 +130,23 @@ class State:
         self, series: int, now: str, first_after: Revision, run: RecordedRun | None = None
     ) -> Iterator[Change]:
         """The change for a series that has stopped running, if it ever ran."""
-        if series in self.last_ran.index:
-            row, details = self.last_ran.loc[series], self.history.details(run) if run else {}
-            last = self.timeline.revisions[row["at"]]
-            if not self._is_let_go(series, last):
+        if (kin := self.timeline.kin[series]) in self._kin_last_ran.index:
+            row = self.last_ran.loc[series] if series in self.last_ran.index else self._kin_last_ran.loc[kin]
+            last, measure = self.timeline.revisions[row["at"]], SUPPORT if now == "unsupported" else PRESENCE
+            if not self._is_let_go(series, measure, last):
+                details = self.history.details(run) if run else {}
                 reason = printable(details[series].reason) if series in details else ""
-                yield Change("vanished", series, PRESENCE, str(row["outcome"]), now, last, first_after, reason)
+                yield Change("vanished", series, measure, str(row["outcome"]), now, last, first_after, reason)
 
     @cached_property
     def last_ran(self) -> pd.DataFrame:
         rows = self.timeline.rows
         return rows.loc[list(newest_rows(rows[rows["outcome"].isin(RAN)]).values())].set_index("series")
+
+    @cached_property
+    def _kin_last_ran(self) -> pd.DataFrame:
+        rows = self.last_ran.sort_values("at")
+        return rows.assign(kin=self.timeline.kin[rows.index]).drop_duplicates("kin", keep="last").set_index("kin")
 
     @cached_property
     def _planned(self) -> pd.DataFrame:
@@ -171,20 +175,21 @@ class State:
         return gone
 
     def _vanished(self) -> Iterator[Change]:
-        """An absent series is reported until its command runs at another revision, and then counts as retired."""
+        """An absent series is reported until its command runs at another commit, and then counts as retired."""
         series, revisions = self.history.series, self.timeline.revisions
         for number, later in self._gone.items():
             follows_seed = series.at[number, "drawn"] and series.at[number, "case"]
             was_due = self._planned.at[number, "outcome"] != "unsupported" and series.at[number, "command"] != "faults"
-            if len(later) == 1 and was_due and not follows_seed:
+            if revisions[later[0]].commit == revisions[later[-1]].commit and was_due and not follows_seed:
                 yield from self.vanishing(number, "absent", revisions[later[0]])
         refused = self._planned[self._planned["outcome"] == "unsupported"]
-        for number in refused.index.intersection(self.last_ran.index).difference(list(self._gone)):
+        ran_at = self._kin_last_ran["at"].reindex(self.timeline.kin[refused.index]).set_axis(refused.index)
+        for number in refused.index[refused["at"] > ran_at].difference(list(self._gone)):
             rows = self.timeline.rows_of(number)
-            first = rows[(rows["outcome"] == "unsupported") & (rows["at"] > self.last_ran.at[number, "at"])].iloc[0]
+            first = rows[(rows["outcome"] == "unsupported") & (rows["at"] > ran_at[number])].iloc[0]
             yield from self.vanishing(number, "unsupported", revisions[first["at"]], self.history.runs[first["run"]])
 
-    def _failure(self, course: Course) -> Change:
+    def change_of(self, course: Course) -> Change:
         details = self.history.details(course.run)
         failures = details[course.series].failures if course.series in details else ()
         unlisted = [failure for failure in failures if failure.check in course.checks.unlisted] or failures

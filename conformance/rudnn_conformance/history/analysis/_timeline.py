@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +17,7 @@ from rudnn_conformance.history.analysis._tables import History, RecordedRun
 REGRESSIONS = ("new failure", "still failing", "vanished", "fewer cases", "less accurate", "slower", "new spills")
 IMPROVEMENTS = ("fixed", "more accurate", "faster", "fewer spills")
 
+TIME_TO_MERGE = timedelta(days=30)  # an accepted commit may reach the trunk later, under another hash
 _ACCEPTED_LEEWAY = 1.1
 
 
@@ -58,6 +60,7 @@ class Timeline:
         self.history, self.revisions, self.against_base = history, list(revisions), against_base
         self.runs = [run for revision in revisions for run in revision.runs]
         self.last = len(revisions) - 1
+        self.kin = history.series["kin"].to_numpy()
         self.at_of_run = np.full(len(history.runs), -1)
         for at, revision in enumerate(revisions):
             self.at_of_run[[run.number for run in revision.runs]] = at
@@ -78,7 +81,7 @@ class Timeline:
 
     def acceptances(self, series: int, measure: str) -> list[tuple[AcceptanceFile, Accepted]]:
         """Those made at the head or before it, so that a commit's verdict does not change with later ones."""
-        return self._accepted.get((series, measure), [])
+        return self._accepted.get((self.kin[series], measure), [])
 
     def accepted_from(self, series: int, measure: str, ats: np.ndarray, values: np.ndarray) -> int:
         """The index into one series' values at which its baseline starts afresh, or 0.
@@ -93,7 +96,8 @@ class Timeline:
             near &= values >= low / _ACCEPTED_LEEWAY
             revisions = [self.revisions[at] for at in ats]
             exact = [index for index, one in enumerate(revisions) if file.commit and one.clean_commit == file.commit]
-            later = [index for index, one in enumerate(revisions) if one.made >= since and near[index]]
+            merged = (index for index, one in enumerate(revisions) if since <= one.made <= since + TIME_TO_MERGE)
+            later = [index for index in merged if near[index]]
             # A series that did not run at the accepted commit was judged by its last value before that.
             stale = [index for index, one in enumerate(revisions) if one.made < since][-1:]
             start = max(start, (exact or [index for index in stale if near[index]] or later or [0])[0])
@@ -106,7 +110,7 @@ class Timeline:
     @cached_property
     def _accepted(self) -> dict[tuple[int, str], list[tuple[AcceptanceFile, Accepted]]]:
         names = self.history.series[["command", "name", "evidence", "hardware"]].itertuples(index=False, name=None)
-        numbers = {name: number for number, name in enumerate(names)}
+        numbers = dict(zip(names, self.kin, strict=True))
         found = defaultdict(list)
         for file in (file for file in self.history.accepted if moment_of(file.since) <= self.head.made):
             for entry in file.accepted:
