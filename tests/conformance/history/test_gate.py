@@ -252,6 +252,13 @@ def test_another_cpu_hides_no_regression(tmp_path, compare, accept, good, bad):
     assert compare().exit_code == 0
 
 
+def test_another_cpu_s_order_of_summation_is_no_regression(tmp_path, compare):
+    for number, rms in enumerate([1.16e-7, 1.68e-7]):
+        series = replace(erring(rms), evidence="interpreter", dtype="float32")
+        write_run(tmp_path, number, [series], hardware=f"CPU {number}")
+    assert compare().exit_code == 0
+
+
 def test_a_wider_precision_class_hides_no_lost_accuracy(tmp_path, compare):
     write_run(tmp_path, 0, [erring(1e-3)])
     write_run(tmp_path, 1, [erring(1e-2)], selection=("--precision relaxed",))

@@ -71,6 +71,9 @@ def figure_findings(timeline: Timeline) -> Findings:
     passed = (rows["outcome"] == "passed").to_numpy()
     rows = rows.assign(unsupported_share=rows["unsupported"] / (rows["cases"] + rows["unsupported"]))
     generators = np.array([run.header.generator for run in timeline.history.runs], float)
+    # Each CPU sums in its own order. That moves float32's errors by half, and hardly those of a rounded result.
+    rounded = timeline.history.series["dtype"].isin(["float16", "bfloat16"]).to_numpy()
+    kin_in_error = pd.factorize(np.where(rounded, timeline.kin, -1 - np.arange(len(rounded))))[0]
     found = Findings([], [], [])
     for measures, usable in ((ACCURACY, passed), (RESOURCES, True), (_COVERAGE, passed & checked)):
         for measure in measures:
@@ -78,7 +81,7 @@ def figure_findings(timeline: Timeline) -> Findings:
             table = rows.loc[usable & np.isfinite(values), ["series", "run", "at"]]
             runs = table["run"].to_numpy()
             table = table.assign(
-                kin=timeline.kin[table["series"]],
+                kin=(kin_in_error if measure in ACCURACY else timeline.kin)[table["series"]],
                 value=values[table.index],
                 track=timeline.codes(measure.alike)[runs],
                 generator=generators[runs] * (measure in ACCURACY),
