@@ -12,7 +12,7 @@ from pathlib import Path
 
 from playwright.sync_api import Page
 
-from dashboard_tools.browser import browsing, serving, settle
+from dashboard_tools.browser import browsing, serving, settle, wait_for_script
 from dashboard_tools.generated import bench_series, write_run
 
 
@@ -30,7 +30,7 @@ def change_filter(page: Page, label: str, option: str) -> None:
     choice.wait_for()
     with timed(f"filter: {label} = {option}", page):
         choice.click()
-        page.wait_for_selector('[data-testid="stApp"][data-test-script-state="running"]')
+        wait_for_script(page, "running")
 
 
 def measure(folder: Path) -> None:

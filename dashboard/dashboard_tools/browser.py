@@ -55,9 +55,15 @@ def browsing(height: int = 900) -> Iterator[Page]:
         browser.close()
 
 
+def wait_for_script(page: Page, state: str) -> None:
+    """This looks at every frame. A wait for a selector backs off to twice a second, which would spoil timings."""
+    selector = f'[data-testid="stApp"][data-test-script-state="{state}"]'
+    page.wait_for_function("selector => document.querySelector(selector) !== null", arg=selector)
+
+
 def settle(page: Page) -> None:
     """Wait until the page's script has run and everything is drawn."""
     page.wait_for_selector("h2")
-    page.wait_for_selector('[data-testid="stApp"][data-test-script-state="notRunning"]')
+    wait_for_script(page, "notRunning")
     page.wait_for_function("""!document.querySelector(
         '[data-testid="stSkeleton"], [data-testid="stVegaLiteChart"]:not(:has(.marks))')""")

@@ -18,6 +18,7 @@ _SETTINGS = {
     "client.toolbarMode": "minimal",
     "client.showErrorLinks": "false",
     "runner.magicEnabled": "false",
+    "runner.postScriptGC": "false",  # a full collection after each script holds up its last messages
     "theme.light.primaryColor": BLUE,
     "theme.dark.primaryColor": BLUE,
 }
