@@ -93,7 +93,8 @@ def paged_attention(
 
     An item that sees a page which the caches do not have gets NaN, as on a GPU. With `cu_seqlens_q`, the queries and
     the results are packed as in `varlen_attention`, and `max_seqlen_q` means nothing here either.
-    A float8 cache stands for its values times its scale exactly, and a scale that is not given is 1.
+    A float8 cache stands for its values times its scale exactly, and a scale that is not given is 1. Without
+    `cu_seqlens_q`, a scale may also be (B, Hkv).
     """
     if cu_seqlens_q is not None:
         options |= {"k_scale": k_scale, "v_scale": v_scale, "align": align}
@@ -102,7 +103,7 @@ def paged_attention(
     k, v = (_gathered(cache, block_table, exists) for cache in (k_cache, v_cache))
     if k_scale is not None or v_scale is not None:
         scales = [k.new_ones(()) if scale is None else scale.detach().double() for scale in (k_scale, v_scale)]
-        k, v = (keyed * scale.reshape(-1, 1, 1) for keyed, scale in zip((k, v), scales, strict=True))
+        k, v = (keyed * scale[..., None, None] for keyed, scale in zip((k, v), scales, strict=True))
         sizes = torch.cat([k.new_ones(1), *(scale.flatten().abs().nan_to_num(0, 0) for scale in scales)])
         options["cache_scale"] = float(sizes.max())
     results = attention(q, k, v, key_lengths=key_lengths, align=align, **options)

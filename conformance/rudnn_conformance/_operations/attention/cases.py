@@ -137,7 +137,7 @@ class VarlenCase(OptionsCase):
     # How the queries' lengths relate to the keys': "ragged" is not at all. Or "same", "longer keys", "reversed",
     # "some empty", "out of range", "disordered".
     sequences: str = "ragged"
-    lengths: str = ""  # or "equal", "at edges", "mostly one" or "some zero"
+    lengths: str = ""  # or "equal", "at edges", "mostly one", "some zero" or "equal on average"
     spare_tokens: int = 0  # after the last sequence
     max_seqlens: tuple[int, int] | None = None  # the hints; None is the longest lengths plus the spare tokens
 
@@ -149,7 +149,8 @@ class PagedCase(OptionsCase):
     # "in a wide table"; for rudnn's "out of range", "one missing" and "freed".
     pages: str = "shuffled"
     # With `ragged`, q is (tokens, H, D) and one item has `queries` queries. The others have any number from 1
-    # ("uneven"), have 1 ("decoding"), or include one with 0 ("some empty"). Bad offsets: "out of range", "disordered".
+    # ("uneven"), have 1 ("decoding"), include one with 0 ("some empty"), or make the numbers "equal on average".
+    # Bad offsets: "out of range", "disordered".
     ragged: str = ""
     spare_tokens: int = 0  # after the last item's queries
     max_seqlen_q: int | None = None  # the hint; None is the true number
@@ -159,7 +160,8 @@ class PagedCase(OptionsCase):
         return super().traits() - {"key_lengths=last full"}
 
     float8: str = ""  # the caches' format, "e4m3" or "e5m2"
-    # Or "one" for each cache, "k by head" or "v by head". For rudnn's function also "signed" and "none".
+    # Or "one" for each cache, "k by head" or "v by head". For rudnn's function also "signed" and "none",
+    # and for FlashAttention's signature "by item".
     cache_scales: str = "by head"
     cache_range: str = "full"  # or "subnormal", or V holds "every number"
     latent: bool = False  # v_cache is a view of k_cache's first channels

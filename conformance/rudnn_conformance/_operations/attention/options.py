@@ -114,6 +114,16 @@ def valid_key_lengths(trial: Trial, case: AttentionCase, values: Values, least: 
     return rounded_up(lengths, trial.settings.supports.length_multiple).clamp(max=case.keys).int()
 
 
+def equal_on_average(case: AttentionCase, most: int, may_be_empty: bool) -> Tensor:
+    """One item has `most` tokens, of which it took one from the next. So the total is that of equal lengths."""
+    lengths = torch.full((case.batch,), most)
+    if case.batch > 1 and most >= (2 if may_be_empty else 3):
+        lengths -= 1
+        lengths[case.seed % case.batch] += 1
+        lengths[(case.seed + 1) % case.batch] -= 1
+    return lengths
+
+
 def with_stale_keys(case: AttentionCase, k: Tensor, v: Tensor, stale: Tensor) -> tuple[Tensor, Tensor]:
     """What an earlier request left in a cache. It is finite, since a kernel may read it and give it a weight of 0."""
     return k.where(~stale, k * 64) if case.loud else k, v.where(~stale, _STALE_VALUE)

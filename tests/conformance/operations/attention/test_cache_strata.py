@@ -123,6 +123,21 @@ def test_flash_attention_gets_a_scale_for_each_item_and_head(scales):
     assert outcomes(flash_attn_with_kvcache, settings, [dataclasses.replace(FLOAT8, cache_scales=scales)]) == {"passed"}
 
 
+@pytest.mark.parametrize(("misread", "outcome"), [("", "passed"), ("k", "failed"), ("v", "failed")])
+def test_flash_attentions_scales_differ_from_item_to_item(misread, outcome):
+    def flash_attn_with_kvcache(q, k, v, *, cache_seqlens, block_table, k_descale, v_descale):
+        outs = []
+        for item in range(len(q)):
+            k_scale, v_scale = k_descale[0 if misread == "k" else item], v_descale[0 if misread == "v" else item]
+            queries, table, lengths = (each[item, None] for each in (q.transpose(1, 2), block_table, cache_seqlens))
+            outs.append(RIGHT(queries, k, v, table, lengths, k_scale=k_scale, v_scale=v_scale))
+        return torch.cat(outs).transpose(1, 2)
+
+    settings = settings_of(features=["float8_cache", "gqa"], signature="flash_attn", dtypes=["bfloat16"])
+    assert outcomes(flash_attn_with_kvcache, settings, drawn(settings, "scales: by item")) == {outcome}
+    assert not [each for each in PAGED.strata(settings_of(features=["float8_cache"])) if "by item" in each.name]
+
+
 @pytest.mark.kernels
 def test_rudnns_function_passes_as_anyones():
     settings = settings_of(features=["float8_cache", "ragged", "lse"], head_sizes=[16], dtypes=["float16"])

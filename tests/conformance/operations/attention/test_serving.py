@@ -144,6 +144,40 @@ def test_a_stratum_catches_its_fault_and_passes_the_sound_function(name, stratum
     assert not failures(key, subject.sound, settings, cases)
 
 
+@pytest.mark.parametrize("key", [PACKED, PAGED])
+@pytest.mark.parametrize("stratum", ["one query on average", "a few queries on average"])
+def test_the_number_of_tokens_does_not_tell_the_lengths(key, stratum):
+    def evened(starts):
+        each, rest = divmod(int(starts[-1]), len(starts) - 1)
+        assert not rest and (each == 1) == stratum.startswith("one")
+        return torch.arange(len(starts), dtype=torch.int32) * each
+
+    def shares_tokens_evenly(q, k, v, starts_or_table, *others, **options):
+        if key == PACKED:
+            return RIGHT[key](q, k, v, evened(starts_or_table), *others, **options)
+        options["cu_seqlens_q"] = evened(options["cu_seqlens_q"])
+        return RIGHT[key](q, k, v, starts_or_table, *others, **options)
+
+    features = ["causal", "cross", "ragged", "empty"]
+    settings = settings_of(features=features, empty_rows=False, gradients=False, align="lower_right")
+    cases = [case for _, case in drawn(key, settings, stratum)]
+    assert [each.check for each in failures(key, shares_tokens_evenly, settings, cases)] == ["bound"] * len(cases)
+    assert not failures(key, RIGHT[key], settings, cases)
+
+
+@pytest.mark.parametrize("key", [PACKED, PAGED])
+def test_a_call_has_more_than_256_sequences(key):
+    def stops_at_256(*arguments, **options):
+        out = RIGHT[key](*arguments, **options)
+        out[arguments[3][256] if key == PACKED else 256 :] = 0
+        return out
+
+    settings = settings_of(features=[])
+    cases = [case for _, case in drawn(key, settings, "260 sequences")]
+    assert failures(key, stops_at_256, settings, cases)
+    assert not failures(key, RIGHT[key], settings, cases)
+
+
 def test_the_verdict_names_what_was_declined_and_misses_no_paged_gradients():
     def without_sinks(q, k, *others, **options):
         if "sinks" in options or k.shape[1] == 4:

@@ -39,7 +39,10 @@ def option_mistakes(call: Call, *, may_realign: bool = False) -> Iterator[Mistak
             yield f"{name} is ignored.", call.with_options(**{name: None})
             yield f"The cache is divided by {name}, and not multiplied.", call.with_options(**{name: 1 / scale})
             if scale.numel() > 1:
-                yield f"Every head takes the first one's {name}.", call.with_options(**{name: scale[0]})
+                yield (
+                    f"Every {'item' if scale.ndim == 2 else 'head'} takes the first one's {name}.",
+                    call.with_options(**{name: scale[0]}),
+                )
     for family in (_scale, _serving, _lse):
         yield from family(call)
 

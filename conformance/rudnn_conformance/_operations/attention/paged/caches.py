@@ -32,6 +32,8 @@ def placed_caches(
         if case.float8:
             scale = _scale(name, case, values, held[0] if case.is_latent else keyed)
             cache = _in_float8(name, case, cache / scale.double().reshape(-1, 1))
+            if case.cache_scales == "by item":  # items may share pages, so the cache stays as it is
+                scale = scale * 0.5 ** ((torch.arange(case.batch)[:, None] + (name == "v")) % 3)
             if case.cache_scales != "none":
                 scales[f"{name}_scale"] = options.place_small(trial, case, f"{name}_scale", scale)
         if name == "v" and case.is_latent:
@@ -54,7 +56,7 @@ def _scale(name: str, case: PagedCase, values: Values, keyed: Tensor) -> Tensor:
         scale = scale.log2().ceil().exp2()
     if case.cache_scales == "signed":
         scale = scale * (heads % 2 * 2 - 1)
-    by_head = case.cache_scales in ("by head", "signed", f"{name} by head")
+    by_head = case.cache_scales in ("by head", "by item", "signed", f"{name} by head")
     return (scale if by_head else scale[0]).float()
 
 

@@ -45,7 +45,7 @@ def _check_with_own_conventions(case: PagedCase, trial: Trial) -> None:
     order[-1] = 0  # the last page lies furthest into the cache, so it is always read
     table = order.argsort()[:-2].reshape(case.batch, per_item)
     lengths = options.key_lengths(case, values, capacity if case.key_lengths == "out of range" else case.keys)
-    counts = query_counts(case, values)
+    counts = query_counts(trial, case)
     if case.ragged and case.key_lengths == "ragged":  # as in a server, the cache holds each query's own key
         lengths = lengths.maximum(counts.clamp(max=case.keys)).to(lengths.dtype)
     if case.pages == "shared":

@@ -131,10 +131,14 @@ def _ragged_specs(settings: RunSettings) -> Iterator[StratumSpec]:
         spec = base | StratumSpec(f"{name}, causal {causal}", {"ragged": ragged, "causal": causal}, needs)
         yield spec
         yield spec | StratumSpec("with other features", _SERVED | {"alibi": one("", "bh")})
+    # A launcher may take the number of tokens as a sign that every item decodes, or has as many queries as the others.
+    for name, queries, needs in (("one query", 2, ("empty",)), ("a few queries", between(3, 9), ())):
+        fields: Fields = {"ragged": "equal on average", "queries": queries, "causal": True}
+        yield base | StratumSpec(f"{name} on average", fields, needs)
     uneven = base | StratumSpec("uneven", {"ragged": "uneven", "causal": True})
     yield uneven | StratumSpec("new prompts beside cached ones", {"key_lengths": "far apart"})
     for group in (5, 7, 16, 20):  # a tile's rows are shared out among a group's heads
-        fields: Fields = {"group": group, "queries": between(5, 20), "keys": between(21, 40)}
+        fields = {"group": group, "queries": between(5, 20), "keys": between(21, 40)}
         yield replace(uneven, each_dtype=False) | StratumSpec(f"groups of {group}", fields, ("gqa",))
     small = {"queries": between(3, 12), "keys": between(20, 40), "key_heads": 2}
     for kind in ("transposed", "sliced", "strided", "broadcast", "misaligned"):
@@ -184,10 +188,13 @@ def _float8_specs(settings: RunSettings) -> Iterator[StratumSpec]:
             for kind in ("transposed", "sliced", "misaligned")
         ),
     )
+    # Only FlashAttention's scales have an axis for the items.
+    by_item = StratumSpec("scales: by item", {"cache_scales": "by item", "batch": 2})
+    itemised = [by_item, *(path | by_item for path in paths)] if settings.supports.signature else []
     for kind in ("e4m3", "e5m2"):
         base = StratumSpec(f"{kind} caches", step | {"float8": kind}, ("float8_cache",), HALF_TYPES)
         yield replace(base, each_dtype=True)
-        yield from (base | partner for partner in partners)
+        yield from (base | partner for partner in (*partners, *itemised))
 
 
 def _latent_specs(settings: RunSettings) -> Iterator[StratumSpec]:

@@ -40,7 +40,7 @@ def valid_call(trial: Trial, case: PagedCase, values: Values) -> AttentionCall:
     def place(name: str, tensor: Tensor, layout: Layout) -> Tensor:
         return trial.place(name, tensor, layout, writable=case.law == "overwrite")
 
-    counts = query_counts(case, trial.values)[values.uniform("items", (case.batch,)).argsort()]
+    counts = query_counts(trial, case)[values.uniform("items", (case.batch,)).argsort()]
     counts = rounded_up(counts, trial.settings.supports.length_multiple).clamp(max=case.queries)
     lengths = options.valid_key_lengths(trial, case, values, counts.clamp(min=1), case.page_size)
     shapes = options.operand_shapes(case, case.shape_of("bhq"), (case.batch, case.key_heads, case.keys))
@@ -68,11 +68,13 @@ def valid_call(trial: Trial, case: PagedCase, values: Values) -> AttentionCall:
     return _PagedCall(trial.model, arguments, given, for_model={"align": case.align}, results=options.results_of(case))
 
 
-def query_counts(case: PagedCase, values: Values) -> Tensor:
+def query_counts(trial: Trial, case: PagedCase) -> Tensor:
     if not case.ragged:
         return torch.full((case.batch,), case.queries)
+    if case.ragged == "equal on average":
+        return options.equal_on_average(case, case.queries, "empty" in trial.settings.supports.features)
     most = min(1, case.queries) if case.ragged == "decoding" else case.queries
-    counts = values.integers("query counts", (case.batch,), min(1, most), most)
+    counts = trial.values.integers("query counts", (case.batch,), min(1, most), most)
     if case.ragged == "some empty":
         counts[(case.seed + 1) % case.batch] = 0
     counts[case.seed % case.batch] = case.queries

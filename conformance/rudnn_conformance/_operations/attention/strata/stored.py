@@ -50,6 +50,8 @@ def _length_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     for batch in (17, 33, 70, 130):
         fields = thin | {"batch": batch, "queries": between(1, 3), "keys": between(4, 20), "causal": st.booleans()}
         yield StratumSpec(f"{batch} sequences", fields)
+    # A server's step often has 256 sequences, so a table or a search over them may end there.
+    yield StratumSpec("260 sequences", thin | {"batch": 260, "queries": one(1, 2), "keys": 6, "gradients": ()})
 
 
 def _layout_specs(key_rank: int) -> Iterator[StratumSpec]:

@@ -12,6 +12,7 @@ from torch import Tensor
 import rudnn
 import rudnn_reference
 from rudnn import runtime
+from rudnn_conformance._cases.supports import Supports
 from rudnn_conformance._cases.values import Values
 from rudnn_conformance._judging.call import Call
 from rudnn_conformance._operations.attention import dropout, flash_attn, options, tensors
@@ -36,7 +37,9 @@ class _VarlenCall(AttentionCall):
         return {"gqa": k.shape[1] < q.shape[1], "cross": not torch.equal(cu_q, cu_k), "empty": empty}
 
 
-def _lengths(case: VarlenCase, values: Values, name: str, most: int) -> Tensor:
+def _lengths(case: VarlenCase, values: Values, name: str, most: int, supports: Supports) -> Tensor:
+    if case.lengths == "equal on average":
+        return options.equal_on_average(case, most, "empty" in supports.features)
     lengths = values.integers(name, (case.batch,), min(1, most), most)
     if case.lengths == "equal":
         lengths[:] = most
@@ -52,16 +55,17 @@ def _lengths(case: VarlenCase, values: Values, name: str, most: int) -> Tensor:
     return lengths
 
 
-def _cumulative_lengths(case: VarlenCase, values: Values, unit: int) -> list[Tensor]:
+def _cumulative_lengths(case: VarlenCase, values: Values, supports: Supports) -> list[Tensor]:
     """Of the queries and of the keys."""
-    queries, keys = _lengths(case, values, "queries", case.queries), _lengths(case, values, "keys", case.keys)
+    queries, keys = (_lengths(case, values, name, getattr(case, name), supports) for name in ("queries", "keys"))
+    unit = supports.length_multiple
     queries = {"same": keys, "reversed": keys.flip(0)}.get(case.sequences, queries)
     keys = keys.maximum(queries) if case.sequences == "longer keys" else keys
     return [functional.pad(rounded_up(lengths, unit).cumsum(0), (1, 0)).int() for lengths in (queries, keys)]
 
 
 def _call(trial: Trial, case: VarlenCase, values: Values) -> Call:
-    cu_q, cu_k = _cumulative_lengths(case, values, trial.settings.supports.length_multiple)
+    cu_q, cu_k = _cumulative_lengths(case, values, trial.settings.supports)
     used_q, used_k = int(cu_q[-1]), int(cu_k[-1])
     shapes = options.operand_shapes(case, (case.heads, used_q), (case.key_heads, used_k))
     made = tensors.operands(case, values, shapes)

@@ -39,7 +39,8 @@ def _valid(case: VarlenCase, supports: Supports) -> VarlenCase:
     case = replace(case, align=supports.align if case.causal or case.window or case.alibi else "upper_left", loud=False)
     if "cross" not in supports.features or (case.batch == 1 and case.sequences == "reversed"):
         case = replace(case, sequences="same")
-    may_hide_rows = case.window or (case.causal and case.align == "lower_right") or case.lengths == "some zero"
+    may_lack_keys = case.lengths in ("some zero", "equal on average")
+    may_hide_rows = case.window or (case.causal and case.align == "lower_right") or may_lack_keys
     if may_hide_rows and not supports.empty_rows and case.sequences != "same":
         case = replace(case, sequences="longer keys")
     if case.sequences in ("same", "reversed"):
@@ -69,6 +70,11 @@ def _packing_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     yield StratumSpec("one query in each sequence", decoding, ("cross",), each_dtype=True)
     # Equal totals and equal longest lengths, though it is not self-attention.
     yield StratumSpec("the keys' lengths in reverse", varied | {"sequences": "reversed"}, ("cross",), each_dtype=True)
+    # A launcher may take the number of tokens as a sign that every sequence decodes, or is as long as the others.
+    for name, queries, needs in (("one query", 2, ("empty",)), ("a few queries", between(3, 9), ())):
+        averaged = varied | {"lengths": "equal on average", "queries": queries}
+        yield StratumSpec(f"{name} on average", averaged | {"sequences": "longer keys"}, ("cross", *needs))
+        yield StratumSpec(f"{name} on average, as many keys", averaged | {"keys": queries, "queries": SAME}, needs)
     fields = varied | {"sequences": "some empty", "batch": 6}
     yield StratumSpec("sequences without queries or keys", fields, ("cross", "empty", "empty_rows"), each_dtype=True)
     fields = sized | {"lengths": "some zero", "batch": 8, "alibi": "bh", "keys": between(17, 33), "queries": SAME}
