@@ -178,6 +178,50 @@ def test_a_call_has_more_than_256_sequences(key):
     assert not failures(key, RIGHT[key], settings, cases)
 
 
+@pytest.mark.parametrize("key", KEYS)
+@pytest.mark.parametrize(("feature", "keyword"), [("alibi", "alibi_slopes"), ("sinks", "sinks")])
+@pytest.mark.parametrize("stratum", ["padded groups", "large groups"])
+def test_a_head_is_found_in_a_group_that_fills_no_tile(key, feature, keyword, stratum):
+    def counts_the_padding(q, k, *others, **options):
+        heads = torch.arange(q.shape[1])
+        group = len(heads) // k.shape[2 if key == PAGED else 1]
+        padded = heads // group * 2 ** math.ceil(math.log2(group)) + heads % group
+        return RIGHT[key](q, k, *others, **options | {keyword: options[keyword][..., padded % len(heads)]})
+
+    settings = settings_of(features=["causal", "cross", "gqa", feature], align="lower_right")
+    cases = [case for _, case in drawn(key, settings, stratum)]
+    assert [each.check for each in failures(key, counts_the_padding, settings, cases)] == ["bound", "bound"]
+    assert not failures(key, RIGHT[key], settings, cases)
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_a_window_of_thousands_hides_some_keys(key):
+    def ignores_it(*arguments, window, **options):
+        return RIGHT[key](*arguments, **options)
+
+    settings = settings_of(features=["causal", "cross", "window"], align="lower_right")
+    cases = [case for _, case in drawn(key, settings, "window, of 4095")]
+    assert len(failures(key, ignores_it, settings, cases)) == 2
+    assert not failures(key, RIGHT[key], settings, cases)
+
+
+@pytest.mark.parametrize(("key", "stratum"), [(DENSE, "zero"), (PACKED, "without keys"), (PAGED, "zero")])
+def test_an_item_without_keys_has_its_sink_as_its_lse(key, stratum):
+    def leaves_early(*arguments, **options):
+        out, lse = RIGHT[key](*arguments, **options)
+        if key == PACKED:
+            lse[(arguments[4].diff() == 0).repeat_interleave(arguments[3].diff())] = -math.inf
+        else:
+            lse[(options["key_lengths"] if key == DENSE else arguments[4]) == 0] = -math.inf
+        return out, lse
+
+    features = ["cross", "empty", "key_lengths", "sinks", "lse"]
+    settings = settings_of(features=features, gradients=False, align="lower_right")
+    cases = [case for _, case in drawn(key, settings, f"{stratum}, with sinks")]
+    assert [each.output for each in failures(key, leaves_early, settings, cases)] == ["lse"]
+    assert not failures(key, RIGHT[key], settings, cases)
+
+
 def test_the_verdict_names_what_was_declined_and_misses_no_paged_gradients():
     def without_sinks(q, k, *others, **options):
         if "sinks" in options or k.shape[1] == 4:

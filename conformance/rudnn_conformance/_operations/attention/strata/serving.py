@@ -105,6 +105,12 @@ def _variants(feature: str, settings: RunSettings) -> Iterator[StratumSpec]:
         yield StratumSpec("rows that a mask hides", masked, ("hiding", "empty_rows"))
         for scores in ("all negative", "levels", "cliff"):
             yield StratumSpec(f"scores: {scores}", {"scores": scores, "keys": between(66, 140)})
+    if feature in ("alibi", "sinks", "lse"):
+        # A decoding kernel pads a group's heads to a tile, or shares them among tiles, and must still find each head.
+        for name, group in (("padded", one(3, 5, 6, 7)), ("large", one(17, 20, 24))):
+            for step, queries in (("decoding", 1), ("a few queries", between(2, 5))):
+                fields = _DECODING | {"group": group, "queries": queries, "causal": True}
+                yield StratumSpec(f"{name} groups, {step}", fields, ("cross", "gqa"))
     if feature == "window":
         yield from _window_variants()
     if feature == "softcap":
@@ -133,6 +139,7 @@ def _variants(feature: str, settings: RunSettings) -> Iterator[StratumSpec]:
         yield StratumSpec("fewer than the queries", others | {"key_lengths": "short"}, ("empty_rows",))
         empty = others | {"key_lengths": "some zero", "causal": st.booleans()}
         yield StratumSpec("some zero", empty, ("empty_rows", "empty"), each_dtype=True)
+        yield StratumSpec("some zero, with sinks", empty | {"sinks": "heavy"}, ("empty_rows", "empty", "sinks"))
 
 
 def _window_variants() -> Iterator[StratumSpec]:
@@ -154,6 +161,11 @@ def _window_variants() -> Iterator[StratumSpec]:
         yield StratumSpec(f"of {left}, a chunk", chunk, ("cross",))
     fields = _DECODING | {"window": one((511, 0), (1023, 0), (700, None)), "keys": between(1500, 1700), "causal": True}
     yield StratumSpec("long, decoding", fields | {"scores": "gentle"}, ("cross",), each_dtype=True)
+    for left in (1023, 4095):  # as models have them. The keys inside such a window are split among programs
+        for step, queries in (("decoding", 1), ("a few queries", between(2, 7))):
+            fields = _DECODING | {"window": (left, 0), "keys": between(left + 100, left + 300), "queries": queries}
+            fields |= {"causal": True, "scores": "gentle", "key_heads": 1}
+            yield StratumSpec(f"of {left}, {step}", fields, ("cross",))
     for scores in ("cliff", "all negative"):  # a row's first tiles are hidden wholly, or hold its highest scores
         fields = {"scores": scores, "queries": SAME, "keys": between(130, 150), **ALONE}
         yield StratumSpec(f"scores: {scores}", fields, each_dtype=True)
