@@ -47,7 +47,9 @@ def expected_features(
 
 
 def _ruled_out(features: Collection[str], supports: Supports) -> list[str]:
-    """What `always` and `length_multiple` keep from being sent."""
+    """What `always`, `length_multiple` and `max_queries` keep from being sent."""
     calls = [f"calls without {name}" for name in supports.always if name in features]
+    if most := supports.max_queries:
+        calls.append(f"items with more than {most} {'query' if most == 1 else 'queries'}")
     multiple = supports.length_multiple
     return calls + [f"lengths that are not multiples of {multiple}"] * (multiple > 1)

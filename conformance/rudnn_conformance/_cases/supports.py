@@ -58,6 +58,7 @@ class Supports:
     features: optional arguments and shapes, by the names in the manual.
     always: features that every call of an attention function must have. They need not be in `features` too.
     length_multiple: every number of queries or keys that an attention function gets is a multiple of this.
+    max_queries: the most queries that an item of a paged call may have, as 1 for a decoding kernel; None means any.
     gradients: whether results can be differentiated.
     layouts: kinds of memory layout, by the names in the manual. Contiguous tensors are always sent.
     align: where a causal mask, a window and ALiBi sit when Lq differs from Lk, "upper_left" or "lower_right".
@@ -82,6 +83,7 @@ class Supports:
     signature: str | None = None
     always: tuple[str, ...] = ()
     length_multiple: int = 1
+    max_queries: int | None = None
 
     def __init__(
         self,
@@ -98,6 +100,7 @@ class Supports:
         signature: str | None = None,
         always: Iterable[str] = (),
         length_multiple: int = 1,
+        max_queries: int | None = None,
     ) -> None:
         flags = {"gradients": True if gradients is None else gradients, "empty_rows": empty_rows, "tf32": tf32}
         for name, flag in flags.items():
@@ -110,10 +113,15 @@ class Supports:
             raise ValueError(
                 f"length_multiple got {length_multiple!r}; accepted is an integer from 1 to {LARGEST_MULTIPLE}"
             )
+        if max_queries is not None and (type(max_queries) is not int or max_queries < 1):
+            raise ValueError(f"max_queries got {max_queries!r}; accepted is an integer from 1 up, or None")
+        if max_queries and max_queries % length_multiple:
+            raise ValueError(f"max_queries got {max_queries}, which is no multiple of length_multiple")
         vars(self).update(
             flags,
             always=_chosen("always", [_ALIASES.get(name, name) for name in _listed(always)], ALWAYS),
             length_multiple=length_multiple,
+            max_queries=max_queries,
             dtypes=_chosen("dtypes", dtype_names, DTYPE_NAMES),
             head_sizes=None if head_sizes is None else _sizes("head_sizes", _listed(head_sizes), LARGEST_HEAD),
             page_sizes=None if page_sizes is None else _sizes("page_sizes", _listed(page_sizes), LARGEST_PAGE),
@@ -166,8 +174,8 @@ class Supports:
 
     @property
     def narrows_calls(self) -> bool:
-        """Whether it declares `always` or `length_multiple`."""
-        return bool(self.always) or self.length_multiple > 1
+        """Whether it declares `always`, `length_multiple` or `max_queries`."""
+        return bool(self.always or self.max_queries) or self.length_multiple > 1
 
     @property
     def explicit(self) -> frozenset[str]:

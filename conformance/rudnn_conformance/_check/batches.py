@@ -82,7 +82,8 @@ def draw_batches(suite: Suite, settings: RunSettings, deadline: float = math.inf
     """No case runs after the `deadline`, so from then on it draws only as many as the quick profile does."""
     if settings.supports.narrows_calls and not (isinstance(suite, Operation) and suite.fits_cases):
         raise ValueError(
-            f"always and length_multiple do not apply to {suite.name}; raise NotImplementedError for a call instead"
+            f"always, length_multiple and max_queries do not apply to {suite.name}; "
+            "raise NotImplementedError for a call instead"
         )
     batches: list[Batch] = []
     drawn: Counter[str] = Counter()

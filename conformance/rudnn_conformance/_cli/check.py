@@ -23,6 +23,7 @@ _WORKERS = "Worker processes. Default: up to 4 if emulating or interpreting all 
 _SIGNATURE = "Your attention function has the arguments and conventions of FlashAttention 2."
 _ALWAYS = f"Every call of your attention function must have these features: {', '.join(ALWAYS)}."
 _MULTIPLE = "Your attention function takes only lengths that are multiples of N."
+_MAX_QUERIES = "Your paged attention takes at most N queries for each item: 1 if it only decodes."
 _INPUTS = "Check on tensors from your model (safetensors)."
 _KNOWN = "Accept the failures that this file lists."
 _WRITE_KNOWN = "As --known, and then add this run's new failures to the file."
@@ -64,6 +65,7 @@ def check(
     features: Annotated[str | None, _declared(f"features, or none: {', '.join(FEATURES)}")] = None,
     always: Annotated[str | None, typer.Option(metavar="A,B", help=_ALWAYS)] = None,
     length_multiple: Annotated[int, typer.Option(metavar="N", help=_MULTIPLE)] = 1,
+    max_queries: Annotated[int | None, typer.Option(metavar="N", help=_MAX_QUERIES)] = None,
     layouts: Annotated[str | None, _declared(f"layouts: {', '.join(LAYOUTS)}")] = None,
     align: Annotated[str, typer.Option(help="Its causal mask: upper_left or lower_right.")] = "upper_left",
     gradients: Annotated[
@@ -96,7 +98,7 @@ def check(
     lists |= {"page_sizes": page_sizes, "always": always}
     with options.bad_arguments():
         declared: dict[str, Any] = {name: _split(text) for name, text in lists.items() if text is not None}
-        declared |= {"signature": signature, "length_multiple": length_multiple}
+        declared |= {"signature": signature, "length_multiple": length_multiple, "max_queries": max_queries}
         supports = Supports(**declared, align=align, gradients=gradients, empty_rows=empty_rows, tf32=tf32)
     _refuse_conflicts(suites or [], specs, inputs, supports)
     part = _parse_shard(shard)
@@ -209,7 +211,9 @@ def _refuse_conflicts(suites: list[str], specs: dict[str, str], inputs: Path | N
     if inputs and len(specs) > 1:
         raise CannotRunError("--inputs holds the tensors of one call, so it goes with one SPEC at most")
     if inputs and supports.narrows_calls:
-        raise CannotRunError("--always and --length-multiple shape drawn cases, so they do not go with --inputs")
+        raise CannotRunError(
+            "--always, --length-multiple and --max-queries shape drawn cases, so they do not go with --inputs"
+        )
     if supports != Supports(gradients=supports.gradients or not inputs) and not specs:
         raise CannotRunError(f"declaring what is supported needs a function: give it with {flags}")
 

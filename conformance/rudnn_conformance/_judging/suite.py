@@ -46,7 +46,7 @@ class Operation(Suite):
     features: names that `check` passes to `trial.sends`. The verdict names each that no checked case had.
     differentiable: False if the operation has no gradients, so that the verdict does not miss them.
     signatures: the values of `Supports.signature` in which `check` can call a function, beside its usual way.
-    fits_cases: whether `strata` and `check` keep to `Supports.always` and `Supports.length_multiple`.
+    fits_cases: whether `strata` and `check` keep to the `always`, `length_multiple` and `max_queries` of `Supports`.
     peers: other functions, by name, whose error is recorded beside yours in a tracked stratum.
     faults: wrong and correct functions, on which `rudnn faults` measures `strata` and `check`.
     more_faults: further sets of those, for functions with other declarations.

@@ -174,6 +174,8 @@ SCORES: dict[str, Regime] = {
     "huge": _huge,
 }
 RAW_SCORES = ("powers", "far powers", "past float16")  # these fix q·k itself, whatever the scale
+# In these, rows differ in kind, in a cycle of up to 24.
+BY_ROW = (*RAW_SCORES, "levels", "rising", "cliff", "huge", "a few rows look late", "a few rows look early")
 
 
 def value_rows(regime: str, name: str, case: AttentionCase, values: Values, shape: Shape) -> Tensor:

@@ -1,4 +1,4 @@
-"""`always` and `length_multiple`: every call keeps to them, a right function passes, and faults are still found."""
+"""`always`, `length_multiple` and `max_queries`: calls keep to them, a right function passes, and faults are found."""
 
 import dataclasses
 import functools
@@ -7,7 +7,7 @@ import json
 import pytest
 import torch
 
-from rudnn_conformance import Supports, _operations, check_attention, check_softmax
+from rudnn_conformance import Supports, _operations, check_attention, check_paged_attention, check_softmax
 from rudnn_conformance._cases.supports import SERVING_FEATURES
 from rudnn_conformance._check.batches import cost_of, drawn_cases
 from rudnn_conformance._check.case_file import document, read_case
@@ -51,6 +51,8 @@ def picky(key, supports, seen):
         features, lengths = features_and_lengths(key, arguments, options)
         assert features >= {*supports.always}, features
         assert not any(length % supports.length_multiple for length in lengths), lengths
+        if supports.max_queries:
+            assert max(lengths[: -len(arguments[4])]) <= supports.max_queries, lengths
         seen.update(lengths)
         return FORMS[key](CORE, *arguments, **options)
 
@@ -65,6 +67,8 @@ DECLARATIONS = [
     (DENSE, {"always": SERVING_FEATURES, "features": SHAPES, "empty_rows": False}),
     (PACKED, {"always": ["causal", "cross", "gqa", "sinks"], "length_multiple": 8, "features": SHAPES}),
     (PAGED, {"always": ["causal", "ragged", "window"], "length_multiple": 8, "features": SHAPES, "page_sizes": [3]}),
+    (PAGED, {"max_queries": 1, "features": [*SHAPES, "ragged", "window", "sinks", "lse"], "page_sizes": [16]}),
+    (PAGED, {"max_queries": 4, "length_multiple": 2, "features": [*SHAPES, "ragged"], "page_sizes": [16]}),
 ]
 
 
@@ -105,8 +109,23 @@ def test_a_failure_shrinks_within_the_declarations_and_the_verdict_names_them():
     assert "calls without causal, lengths that are not multiples of 32." in report.verdict()
 
 
+def test_a_decoding_kernel_meets_every_kind_of_row():
+    def starts_at_zero(q, k, v, table, lengths):
+        """Its running maximum does, so a row of low scores underflows."""
+        assert q.shape[2] == 1
+        out, lse = correct.paged(CORE, q, k, v, table, lengths, return_lse=True)
+        return out.masked_fill(lse[..., None] < -104, 0)
+
+    settings, operation = settings_of(features=[], max_queries=1, page_sizes=[16]), _operations.operation(PAGED)
+    cases = [case for case in drawn_cases(operation, settings) if case.scores == "levels"]
+    assert {judge(operation, case, settings, starts_at_zero).mismatch.check for case in cases} == {"bound"}
+    report = check_paged_attention(starts_at_zero, supports=settings.supports, fail_fast=True)
+    assert "items with more than 1 query" in report.verdict()
+
+
 def test_a_case_file_keeps_the_declarations(tmp_path):
-    settings, operation = settings_of(always=["causal", "window"], length_multiple=16), _operations.operation(PACKED)
+    settings = settings_of(always=["causal", "window"], length_multiple=16, max_queries=32)
+    operation = _operations.operation(PAGED)
     case, file = operation.case_type(), tmp_path / "case.json"
     file.write_text(json.dumps(document(SuiteRun(operation.name, settings, "a:b"), case)))
     assert read_case(str(file), "cpu")[0].settings.supports == settings.supports
@@ -148,6 +167,9 @@ def test_flash_attn_keeps_its_own_defaults():
         ({"always": ["sinks"], "signature": "flash_attn"}, "no way to send"),
         ({"always": ["key_lengths"], "signature": "flash_attn"}, "flash_attn_func has no way"),
         ({"always": ["ragged"]}, "dense attention has no way"),
+        ({"max_queries": 1}, "for a paged cache, not dense attention"),
+        ({"max_queries": 1, "length_multiple": 16}, "no multiple of length_multiple"),
+        *(({"max_queries": bad}, "an integer from 1 up") for bad in (0, -1, 1.0, "1", True)),
         *(({"length_multiple": bad}, "an integer from 1 to 1024") for bad in (0, -128, 1025, 1.5, "128", True)),
     ],
 )

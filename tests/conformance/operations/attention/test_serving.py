@@ -195,6 +195,19 @@ def test_a_head_is_found_in_a_group_that_fills_no_tile(key, feature, keyword, st
 
 
 @pytest.mark.parametrize("key", KEYS)
+def test_a_tile_of_heads_must_end_with_its_group(key):
+    def takes_whole_tiles(q, k, v, *others, **options):
+        heads, axis = torch.arange(q.shape[1]), 2 if key == PAGED else 1
+        owners = heads // 16 // math.ceil(len(heads) / k.shape[axis] / 16)
+        return RIGHT[key](q, k.index_select(axis, owners), v.index_select(axis, owners), *others, **options)
+
+    settings = settings_of(features=["cross", "gqa"], gradients=False)
+    cases = [case for _, case in drawn(key, settings, "two large groups")]
+    assert [each.check for each in failures(key, takes_whole_tiles, settings, cases)] == ["bound", "bound"]
+    assert not failures(key, RIGHT[key], settings, cases)
+
+
+@pytest.mark.parametrize("key", KEYS)
 def test_a_window_of_thousands_hides_some_keys(key):
     def ignores_it(*arguments, window, **options):
         return RIGHT[key](*arguments, **options)

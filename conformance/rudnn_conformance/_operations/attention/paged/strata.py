@@ -40,7 +40,7 @@ _SERVED = {"window": one(None, (20, 0)), "softcap": one(None, 1.0), "alibi": one
 
 
 def foreign_strata(settings: RunSettings) -> Iterator[Stratum]:
-    fitting.require_sendable(settings.supports, (*FEATURES, "key_lengths"), "attention on a paged cache")
+    fitting.require_sendable(settings.supports, (*FEATURES, "key_lengths"), "attention on a paged cache", paged=True)
     settings = among(FEATURES, settings, inherent=("cross", "key_lengths"))
     settings = replace(settings, supports=replace(settings.supports, gradients=False, align="lower_right"))
     sizes = settings.supports.page_sizes or _PAGE_SIZES
@@ -67,6 +67,7 @@ def _with_page_size(spec: StratumSpec, sizes: Sequence[int]) -> StratumSpec:
 
 def _valid(case: PagedCase, supports: Supports) -> PagedCase:
     case = fitting.with_whole_lengths(only_declared(case, supports), supports, vary=True)
+    case = fitting.with_few_queries(case, supports)
     case = _latent_if_too_wide(fitting.with_constant_features(case, supports), supports)
     if case.queries > case.keys and not (case.empty_rows and supports.empty_rows):
         case = replace(case, queries=case.keys)

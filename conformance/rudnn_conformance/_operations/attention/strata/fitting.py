@@ -1,4 +1,4 @@
-"""Fit a case to a subject that declares `always` or `length_multiple`."""
+"""Fit a case to a subject that declares `always`, `length_multiple` or `max_queries`."""
 
 import math
 from collections.abc import Collection
@@ -6,12 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 from rudnn_conformance._cases.supports import Supports
+from rudnn_conformance._operations.attention import regimes
 from rudnn_conformance._operations.attention.cases import AnyCase, AttentionCase, PagedCase
 
 _MOST_SCORES = 2**21  # in a case whose lengths have grown, as long as it has items or heads to spare
+_MOST_KEY_ELEMENTS = 2**20  # in a case that has heads in place of its queries
 
 
-def require_sendable(supports: Supports, features: Collection[str], function: str) -> None:
+def require_sendable(supports: Supports, features: Collection[str], function: str, *, paged: bool = False) -> None:
+    if supports.max_queries and not paged:
+        raise ValueError(
+            f"max_queries is for a paged cache, not {function}; raise NotImplementedError for a call instead"
+        )
     for name in supports.always:
         if name not in features:
             raise ValueError(f"always got {name!r}, which {function} has no way to take")
@@ -58,6 +64,17 @@ def with_whole_lengths(case: AnyCase, supports: Supports, *, vary: bool = False)
             fewer: dict[str, Any] = {name: max(2, count * most // scores)}
             case = replace(case, **fewer)
     return case
+
+
+def with_few_queries(case: AnyCase, supports: Supports) -> AnyCase:
+    """Heads stand in for the lost queries where rows differ in kind, or are samples of a statistic."""
+    if not supports.max_queries or case.queries <= supports.max_queries:
+        return case
+    rows = min(math.prod(case.shape_of("bhq")), 64 if case.statistical else 24 * (case.scores in regimes.BY_ROW))
+    case = replace(case, queries=supports.max_queries)
+    wanted = math.ceil(rows / max(1, case.batch * case.group * case.queries))
+    room = _MOST_KEY_ELEMENTS // max(1, case.batch * case.keys * case.head_size)
+    return replace(case, key_heads=max(case.key_heads, min(wanted, room)))
 
 
 def with_unequal_lengths(case: AnyCase, supports: Supports) -> AnyCase:

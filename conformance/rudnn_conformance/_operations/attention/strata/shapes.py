@@ -135,6 +135,10 @@ def head_and_rank_specs(settings: RunSettings) -> Iterator[StratumSpec]:
             fields = {"queries": queries, "keys": between(3, 12), "batch": 1, "group": group}
             fields |= {"key_heads": 2 if group < 17 else 1, "head_size": head_size_near(settings, 16)}
             yield StratumSpec(f"{group} heads in a group, {name}", fields, ("gqa", *needs), minor=True)
+    if settings.thorough:  # a group's last tile is part full, and the next group's heads lie right behind it
+        for name, queries, needs in (("one query", 1, ("cross",)), ("a few queries", between(2, 5), ())):
+            fields = {"queries": queries, "keys": between(3, 12), "batch": 1, "key_heads": 2, "group": one(33, 35)}
+            yield StratumSpec(f"two large groups, {name}", fields, ("gqa", *needs))
     grouped = short | {"key_heads": 2, "group": one(2, 3)}
     decoding = {"queries": 1, "keys": between(70, 140), "batch": 2, "mask": one("", "left padding")}
     for name, fields, needs in (
