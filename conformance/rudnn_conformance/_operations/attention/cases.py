@@ -137,7 +137,7 @@ class VarlenCase(OptionsCase):
     # How the queries' lengths relate to the keys': "ragged" is not at all. Or "same", "longer keys", "reversed",
     # "some empty", "out of range", "disordered".
     sequences: str = "ragged"
-    lengths: str = ""  # or "equal", "at edges", "mostly one", "some zero" or "equal on average"
+    lengths: str = ""  # or "equal", "at edges", "mostly one", "far apart", "some zero" or "equal on average"
     spare_tokens: int = 0  # after the last sequence
     max_seqlens: tuple[int, int] | None = None  # the hints; None is the longest lengths plus the spare tokens
 

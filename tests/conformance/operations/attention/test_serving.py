@@ -235,6 +235,54 @@ def test_an_item_without_keys_has_its_sink_as_its_lse(key, stratum):
     assert not failures(key, RIGHT[key], settings, cases)
 
 
+def sequence_lengths(key, arguments, options):
+    """(queries, keys) of each item."""
+    q, k, _, *rest = arguments
+    if key == PACKED:
+        return [*zip(rest[0].diff().tolist(), rest[1].diff().tolist(), strict=True)]
+    keys = rest[1] if key == PAGED else options.get("key_lengths", [k.shape[2]] * len(q))
+    queries = options["cu_seqlens_q"].diff() if "cu_seqlens_q" in options else [q.shape[2]] * len(q)
+    return [(int(count), int(length)) for count, length in zip(queries, keys, strict=True)]
+
+
+def decodes(lengths, fewest=1, most=math.inf):
+    return any(queries == 1 and fewest <= keys <= most for queries, keys in lengths)
+
+
+# What brings out each fault of a kernel that splits its rows, or has a path of its own for decoding items.
+TRIGGERS = {
+    "whole splits": lambda lengths, _: decodes(lengths, 1024, 1024),
+    "both sides of a split": lambda lengths, _: any(1024 < keys < 1023 + queries for queries, keys in lengths),
+    "beside long": lambda lengths, _: decodes(lengths, most=1) and decodes(lengths, 1025),
+    "with every feature": lambda lengths, options: (
+        decodes(lengths, 11) and max(lengths)[0] > 16 and "window" in options
+    ),
+    "long": lambda lengths, _: decodes(lengths, 1025) and max(lengths)[0] > 16,
+    "over their edge": lambda lengths, options: any(0 < keys % 128 <= options["window"][0] for _, keys in lengths),
+}
+
+
+@pytest.mark.parametrize(
+    ("key", "stratum"),
+    [
+        *((key, stratum) for key in KEYS for stratum in ("whole splits", "both sides of a split", "beside long")),
+        *((key, stratum) for key in (PACKED, PAGED) for stratum in ("with every feature", "long")),
+        (PAGED, "over their edge"),
+    ],
+)
+def test_a_fault_of_decoding_is_brought_out(key, stratum):
+    def faulty(*arguments, **options):
+        return RIGHT[key](*arguments, **options) * (
+            1 + TRIGGERS[stratum](sequence_lengths(key, arguments, options), options)
+        )
+
+    features = ["causal", "cross", "ragged", "key_lengths", "window"]
+    settings = settings_of(features=features, gradients=False, empty_rows=False, align="lower_right", page_sizes=[128])
+    cases = [case for _, case in drawn(key, settings, stratum)]
+    assert {each.check for each in failures(key, faulty, settings, cases)} == {"bound"}
+    assert not failures(key, RIGHT[key], settings, cases)
+
+
 def test_the_verdict_names_what_was_declined_and_misses_no_paged_gradients():
     def without_sinks(q, k, *others, **options):
         if "sinks" in options or k.shape[1] == 4:

@@ -13,7 +13,13 @@ from rudnn_conformance._operations.attention.cases import PagedCase
 from rudnn_conformance._operations.attention.strata import fitting
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled
 from rudnn_conformance._operations.attention.strata.declared import among, only_declared
-from rudnn_conformance._operations.attention.strata.fields import COUNTING, HALF_TYPES, head_size_near, one
+from rudnn_conformance._operations.attention.strata.fields import (
+    COUNTING,
+    EVERY_SERVED,
+    HALF_TYPES,
+    head_size_near,
+    one,
+)
 from rudnn_conformance._operations.attention.strata.shapes import BY_TOKEN
 from rudnn_conformance._operations.attention.strata.stored import stored_specs
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
@@ -96,6 +102,9 @@ def _page_specs(settings: RunSettings, sizes: Sequence[int]) -> Iterator[Stratum
         for name, queries in (("decoding", between(1, 2)), ("a few queries", between(3, 9))):
             window = {"window": st.tuples(between(size // 2 + 1, size + 20), st.just(0)), "queries": queries}
             yield StratumSpec(f"pages of {size}, a window, {name}", several | window, ("window",))
+        if size > 8:
+            behind = {"page_size": size, "keys": 2 * size + 2, "window": st.tuples(between(3, 7), st.just(0))}
+            yield StratumSpec(f"pages of {size}, a short window over their edge", step | behind, ("window",))
         # The last item fills a table that is no multiple of any tile, so a tile of keys reaches past its end.
         for count in (1, 3, 5):
             yield StratumSpec(f"{count} full pages of {size}", step | {"page_size": size, "keys": count * size})
@@ -132,6 +141,11 @@ def _ragged_specs(settings: RunSettings) -> Iterator[StratumSpec]:
         spec = base | StratumSpec(f"{name}, causal {causal}", {"ragged": ragged, "causal": causal}, needs)
         yield spec
         yield spec | StratumSpec("with other features", _SERVED | {"alibi": one("", "bh")})
+    # Decoding items may go to a kernel of their own, which needs every feature too, and may split a long cache.
+    beside = base | StratumSpec("a chunk beside decoding", {"ragged": "decoding", "causal": True})
+    yield beside | StratumSpec("with every feature", EVERY_SERVED)
+    long = {"batch": 2, "queries": between(17, 24), "keys": between(1100, 1300), "key_lengths": "full"}
+    yield replace(beside, each_dtype=False) | StratumSpec("from long caches", long)
     # A launcher may take the number of tokens as a sign that every item decodes, or has as many queries as the others.
     for name, queries, needs in (("one query", 2, ("empty",)), ("a few queries", between(3, 9), ())):
         fields: Fields = {"ragged": "equal on average", "queries": queries, "causal": True}
@@ -182,6 +196,7 @@ def _float8_specs(settings: RunSettings) -> Iterator[StratumSpec]:
         *(StratumSpec(f"{values} values", {"values": values}) for values in ("tiny", "largest")),
         *paths,
         *(path | served for path in paths),
+        *(path | StratumSpec("a window", {"window": (20, 0), "scores": "channels"}, ("window",)) for path in paths),
         StratumSpec("overwritten", {"law": "overwrite"}),
         *(StratumSpec(f"head size {size}", {"head_size": size, "key_heads": 2}) for size in sizes),
         *(

@@ -21,6 +21,7 @@ from rudnn_conformance.suite import RunSettings
 
 _FAMILIES = (
     shapes.length_specs,
+    shapes.split_specs,
     shapes.size_specs,
     hiding.causal_specs,
     hiding.mask_specs,

@@ -134,6 +134,12 @@ def _variants(feature: str, settings: RunSettings) -> Iterator[StratumSpec]:
         several = {"batch": 4, "key_heads": 1, "queries": between(2, 9), "keys": between(130, 200)}
         for regime, causal in product(("at edges", "last full", "far apart", "full"), (False, True)):
             yield StratumSpec(f"{regime}, causal {causal}", several | {"key_lengths": regime, "causal": causal})
+        # The splits are planned for the longest item, so most of a short one's have no key.
+        for queries in (1, 3):
+            apart = _DECODING | {"key_heads": 1, "queries": queries, "keys": between(1100, 1300), "causal": True}
+            yield StratumSpec(
+                f"short beside long, {queries} in a step", apart | {"key_lengths": "far apart"}, ("cross",)
+            )
         yield StratumSpec("high scores past them", {"loud": True}, each_dtype=True)
         others = {"causal": True, "lse": "returned", "sinks": one("", "heavy"), "batch": 3}
         yield StratumSpec("fewer than the queries", others | {"key_lengths": "short"}, ("empty_rows",))

@@ -75,6 +75,18 @@ def length_specs(settings: RunSettings) -> Iterator[StratumSpec]:
         yield StratumSpec("long and square", square, each_dtype=True)
 
 
+def split_specs(settings: RunSettings) -> Iterator[StratumSpec]:
+    """A decoding kernel splits a long row among programs, most often at multiples of 256 or 512 keys."""
+    if not settings.thorough:
+        return
+    step = ALONE | COUNTING | {"group": one(1, 2), "head_size": head_size_near(settings, 16), "gradients": ()}
+    for keys in (1024, 1536):
+        yield StratumSpec(f"one query, whole splits of {keys} keys", step | {"queries": 1, "keys": keys}, ("cross",))
+    # Aligned lower-right, the last split but one needs the mask too, and the first queries see nothing in the last.
+    fields = step | {"queries": between(4, 8), "keys": one(1025, 1026), "causal": True}
+    yield StratumSpec("a few queries on both sides of a split", fields, ("cross", "causal"))
+
+
 def _multiples_of_a_smaller_tile(settings: RunSettings) -> Iterator[StratumSpec]:
     """A kernel that drops its bounds checks on whole tiles may test for them with the wrong tile."""
     thin = {"head_size": head_size_near(settings, 16), **ALONE, **COUNTING}

@@ -13,6 +13,7 @@ from rudnn_conformance.suite import Layout, RunSettings
 from rudnn_conformance.suite.strategies import between
 
 _DENSE_FAMILIES = (
+    shapes.split_specs,
     shapes.size_specs,
     hiding.causal_specs,
     values.regime_specs,

@@ -47,6 +47,9 @@ def _lengths(case: VarlenCase, values: Values, name: str, most: int, supports: S
         lengths = ((lengths + 15) // 16 * 16 + (torch.arange(case.batch) + 1) % 3 - 1).clamp(max=most)
     if case.lengths == "mostly one" and (name == "queries" or case.sequences == "same"):
         lengths[torch.arange(case.batch) % 4 != 3] = min(1, most)
+    if case.lengths == "far apart":  # the sequence before the longest has one query and all the keys
+        lengths[:] = min(1, most)
+        lengths[(case.seed - (name == "keys")) % case.batch] = most
     if case.lengths == "some zero":  # the first, the last, and two in a row
         lengths[[0, case.batch // 2, (case.batch - 1) // 2, -1]] = 0
     lengths[case.seed % case.batch] = most

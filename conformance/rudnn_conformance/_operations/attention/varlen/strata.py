@@ -12,7 +12,7 @@ from rudnn_conformance._operations.attention.cases import VarlenCase
 from rudnn_conformance._operations.attention.strata import fitting
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled
 from rudnn_conformance._operations.attention.strata.declared import among, only_declared
-from rudnn_conformance._operations.attention.strata.fields import COUNTING, SAME, head_size_near, one
+from rudnn_conformance._operations.attention.strata.fields import COUNTING, EVERY_SERVED, SAME, head_size_near, one
 from rudnn_conformance._operations.attention.strata.stored import stored_specs
 from rudnn_conformance._operations.shared.stratum_specs import StratumSpec
 from rudnn_conformance.suite import RunSettings, Stratum
@@ -68,6 +68,12 @@ def _packing_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     yield StratumSpec("decoding beside prompts", varied | {"lengths": "mostly one", "batch": 6}, each_dtype=True)
     decoding = varied | {"queries": 1, "group": one(4, 2), "key_heads": 2, "gradients": ()}
     yield StratumSpec("one query in each sequence", decoding, ("cross",), each_dtype=True)
+    # Decoding sequences may go to a kernel of their own, which needs every feature too, and may split long keys.
+    beside = sized | {"lengths": "mostly one", "sequences": "longer keys", "causal": True}
+    yield StratumSpec("decoding beside a prompt, with every feature", beside | EVERY_SERVED, ("cross",))
+    long = beside | {"batch": 3, "keys": between(1100, 1300), "lengths": "far apart", "gradients": ()}
+    for name, queries in (("decoding", 1), ("decoding beside a prompt", between(17, 24))):
+        yield StratumSpec(f"{name}, short keys beside long", long | {"queries": queries}, ("cross",))
     # Equal totals and equal longest lengths, though it is not self-attention.
     yield StratumSpec("the keys' lengths in reverse", varied | {"sequences": "reversed"}, ("cross",), each_dtype=True)
     # A launcher may take the number of tokens as a sign that every sequence decodes, or is as long as the others.
