@@ -283,6 +283,11 @@ def test_a_fault_of_decoding_is_brought_out(key, stratum):
     assert not failures(key, RIGHT[key], settings, cases)
 
 
+def test_a_decode_step_in_a_padded_group_sees_its_keys_if_aligned_upper_left():
+    cases = drawn(DENSE, settings_of(features=["causal", "cross", "gqa", "alibi"]), "padded groups")
+    assert [case.causal for _, case in cases] == [False, False]
+
+
 def test_the_verdict_names_what_was_declined_and_misses_no_paged_gradients():
     def without_sinks(q, k, *others, **options):
         if "sinks" in options or k.shape[1] == 4:

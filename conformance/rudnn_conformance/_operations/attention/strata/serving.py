@@ -105,11 +105,12 @@ def _variants(feature: str, settings: RunSettings) -> Iterator[StratumSpec]:
         yield StratumSpec("rows that a mask hides", masked, ("hiding", "empty_rows"))
         for scores in ("all negative", "levels", "cliff"):
             yield StratumSpec(f"scores: {scores}", {"scores": scores, "keys": between(66, 140)})
+    at_the_end = settings.supports.align == "lower_right"  # or a causal step would see only the first keys
     if feature in ("alibi", "sinks", "lse"):
         # A decoding kernel pads a group's heads to a tile, or shares them among tiles, and must still find each head.
         for name, group in (("padded", one(3, 5, 6, 7)), ("large", one(17, 20, 24))):
             for step, queries in (("decoding", 1), ("a few queries", between(2, 5))):
-                fields = _DECODING | {"group": group, "queries": queries, "causal": True}
+                fields = _DECODING | {"group": group, "queries": queries, "causal": at_the_end}
                 yield StratumSpec(f"{name} groups, {step}", fields, ("cross", "gqa"))
     if feature == "window":
         yield from _window_variants()
@@ -136,7 +137,7 @@ def _variants(feature: str, settings: RunSettings) -> Iterator[StratumSpec]:
             yield StratumSpec(f"{regime}, causal {causal}", several | {"key_lengths": regime, "causal": causal})
         # The splits are planned for the longest item, so most of a short one's have no key.
         for queries in (1, 3):
-            apart = _DECODING | {"key_heads": 1, "queries": queries, "keys": between(1100, 1300), "causal": True}
+            apart = _DECODING | {"key_heads": 1, "queries": queries, "keys": between(1100, 1300), "causal": at_the_end}
             yield StratumSpec(
                 f"short beside long, {queries} in a step", apart | {"key_lengths": "far apart"}, ("cross",)
             )
