@@ -181,10 +181,11 @@ BY_ROW = (*RAW_SCORES, "levels", "rising", "cliff", "huge", "a few rows look lat
 def value_rows(regime: str, name: str, case: AttentionCase, values: Values, shape: Shape) -> Tensor:
     """V, or the upstream gradient."""
     *leading, rows, width = shape
-    if regime == "identity":
+    if regime in ("identity", "edges"):
         # Each output element then holds a few weights and nothing else. The factor tells heads and items apart.
         factors = 1 + torch.arange(math.prod(leading), dtype=torch.float64).reshape(*leading, 1, 1) % 13 / 4
-        return factors * (torch.arange(rows)[:, None] % width == torch.arange(width))
+        channels = torch.arange(rows) % width if regime == "identity" else _edge_channels(case, rows, width)
+        return factors * (channels[:, None] == torch.arange(width))
     if regime == "ones":
         return torch.ones(shape, dtype=torch.float64)
     normal = values.normal(name, shape)
@@ -198,6 +199,18 @@ def value_rows(regime: str, name: str, case: AttentionCase, values: Values, shap
         return (1 + values.uniform(name, shape)) * largest_value(case)
     exponents = {"normal": (0, 0), "large": (5, 40), "tiny": (-13, -70)}
     return normal * 2.0 ** exponents[regime][case.dtype != "float16"]
+
+
+def _edge_channels(case: AttentionCase, keys: int, width: int) -> Tensor:
+    """In a long row one key is lost among the many of its channel. So each of the last keys gets a channel to itself.
+
+    The other half of the channels go to the keys at which the last queries' window begins, or else to all other keys.
+    """
+    back, half = torch.arange(keys).flip(0), (width + 1) // 2
+    others = half + back % max(1, width - half)
+    if case.window and (left := case.window[0]) is not None:
+        others = others.where((left - 1 <= back) & (back < left - 1 + width - half), -1)
+    return back.where(back < half, others)
 
 
 def largest_value(case: AttentionCase) -> float:

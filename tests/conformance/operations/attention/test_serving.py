@@ -207,17 +207,6 @@ def test_a_tile_of_heads_must_end_with_its_group(key):
     assert not failures(key, RIGHT[key], settings, cases)
 
 
-@pytest.mark.parametrize("key", KEYS)
-def test_a_window_of_thousands_hides_some_keys(key):
-    def ignores_it(*arguments, window, **options):
-        return RIGHT[key](*arguments, **options)
-
-    settings = settings_of(features=["causal", "cross", "window"], align="lower_right")
-    cases = [case for _, case in drawn(key, settings, "window, of 4095")]
-    assert len(failures(key, ignores_it, settings, cases)) == 2
-    assert not failures(key, RIGHT[key], settings, cases)
-
-
 @pytest.mark.parametrize(("key", "stratum"), [(DENSE, "zero"), (PACKED, "without keys"), (PAGED, "zero")])
 def test_an_item_without_keys_has_its_sink_as_its_lse(key, stratum):
     def leaves_early(*arguments, **options):
@@ -286,6 +275,19 @@ def test_a_fault_of_decoding_is_brought_out(key, stratum):
 def test_a_decode_step_in_a_padded_group_sees_its_keys_if_aligned_upper_left():
     cases = drawn(DENSE, settings_of(features=["causal", "cross", "gqa", "alibi"]), "padded groups")
     assert [case.causal for _, case in cases] == [False, False]
+
+
+@pytest.mark.parametrize("key", KEYS)
+@pytest.mark.parametrize("window", [(4094, 0), (4096, 0), (4095, -1)])
+def test_one_key_in_thousands_shows_in_bfloat16(key, window):
+    def off_by_one(*arguments, **options):
+        return RIGHT[key](*arguments, **options | {"window": window})
+
+    supports = Supports(dtypes="bfloat16", head_sizes=[16], features=["causal", "cross", "window"], align="lower_right")
+    settings = RunSettings(foreign=True, precision="relaxed", supports=supports)
+    cases = [case for _, case in drawn(key, settings, "window, of 4095")]
+    assert [each.check for each in failures(key, off_by_one, settings, cases)] == ["bound", "bound"]
+    assert not failures(key, RIGHT[key], settings, cases)
 
 
 def test_the_verdict_names_what_was_declined_and_misses_no_paged_gradients():

@@ -145,7 +145,7 @@ def _ragged_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     beside = base | StratumSpec("a chunk beside decoding", {"ragged": "decoding", "causal": True})
     yield beside | StratumSpec("with every feature", EVERY_SERVED)
     long = {"batch": 2, "queries": between(17, 24), "keys": between(1100, 1300), "key_lengths": "full"}
-    yield replace(beside, each_dtype=False) | StratumSpec("from long caches", long)
+    yield replace(beside, each_dtype=False) | StratumSpec("from long caches", long | {"values": "edges"})
     # A launcher may take the number of tokens as a sign that every item decodes, or has as many queries as the others.
     for name, queries, needs in (("one query", 2, ("empty",)), ("a few queries", between(3, 9), ())):
         fields: Fields = {"ragged": "equal on average", "queries": queries, "causal": True}

@@ -171,7 +171,7 @@ def _window_variants() -> Iterator[StratumSpec]:
     for left in (1023, 4095):  # as models have them. The keys inside such a window are split among programs
         for step, queries in (("decoding", 1), ("a few queries", between(2, 7))):
             fields = _DECODING | {"window": (left, 0), "keys": between(left + 100, left + 300), "queries": queries}
-            fields |= {"causal": True, "scores": "gentle", "key_heads": 1}
+            fields |= {"causal": True, "scores": "gentle", "values": "edges", "batch": 1, "key_heads": 1}
             yield StratumSpec(f"of {left}, {step}", fields, ("cross",))
     for scores in ("cliff", "all negative"):  # a row's first tiles are hidden wholly, or hold its highest scores
         fields = {"scores": scores, "queries": SAME, "keys": between(130, 150), **ALONE}

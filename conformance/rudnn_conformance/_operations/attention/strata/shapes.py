@@ -80,8 +80,10 @@ def split_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     if not settings.thorough:
         return
     step = ALONE | COUNTING | {"group": one(1, 2), "head_size": head_size_near(settings, 16), "gradients": ()}
+    step |= {"values": "edges"}
     for keys in (1024, 1536):
         yield StratumSpec(f"one query, whole splits of {keys} keys", step | {"queries": 1, "keys": keys}, ("cross",))
+    yield StratumSpec("one query, splits with a remainder", step | {"queries": 1, "keys": one(1031, 2055)}, ("cross",))
     # Aligned lower-right, the last split but one needs the mask too, and the first queries see nothing in the last.
     fields = step | {"queries": between(4, 8), "keys": one(1025, 1026), "causal": True}
     yield StratumSpec("a few queries on both sides of a split", fields, ("cross", "causal"))

@@ -40,6 +40,8 @@ class _VarlenCall(AttentionCall):
 def _lengths(case: VarlenCase, values: Values, name: str, most: int, supports: Supports) -> Tensor:
     if case.lengths == "equal on average":
         return options.equal_on_average(case, most, "empty" in supports.features)
+    if case.lengths == "far apart":  # the first sequence has the most queries, and the last one the most keys
+        return torch.where(torch.arange(case.batch) == (case.batch - 1) * (name == "keys"), most, min(1, most))
     lengths = values.integers(name, (case.batch,), min(1, most), most)
     if case.lengths == "equal":
         lengths[:] = most
@@ -47,9 +49,6 @@ def _lengths(case: VarlenCase, values: Values, name: str, most: int, supports: S
         lengths = ((lengths + 15) // 16 * 16 + (torch.arange(case.batch) + 1) % 3 - 1).clamp(max=most)
     if case.lengths == "mostly one" and (name == "queries" or case.sequences == "same"):
         lengths[torch.arange(case.batch) % 4 != 3] = min(1, most)
-    if case.lengths == "far apart":  # the sequence before the longest has one query and all the keys
-        lengths[:] = min(1, most)
-        lengths[(case.seed - (name == "keys")) % case.batch] = most
     if case.lengths == "some zero":  # the first, the last, and two in a row
         lengths[[0, case.batch // 2, (case.batch - 1) // 2, -1]] = 0
     lengths[case.seed % case.batch] = most

@@ -73,7 +73,7 @@ def _packing_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     yield StratumSpec("decoding beside a prompt, with every feature", beside | EVERY_SERVED, ("cross",))
     long = beside | {"batch": 3, "keys": between(1100, 1300), "lengths": "far apart", "gradients": ()}
     for name, queries in (("decoding", 1), ("decoding beside a prompt", between(17, 24))):
-        yield StratumSpec(f"{name}, short keys beside long", long | {"queries": queries}, ("cross",))
+        yield StratumSpec(f"{name}, short keys beside long", long | {"queries": queries, "values": "edges"}, ("cross",))
     # Equal totals and equal longest lengths, though it is not self-attention.
     yield StratumSpec("the keys' lengths in reverse", varied | {"sequences": "reversed"}, ("cross",), each_dtype=True)
     # A launcher may take the number of tokens as a sign that every sequence decodes, or is as long as the others.
