@@ -278,7 +278,7 @@ def test_a_decode_step_in_a_padded_group_sees_its_keys_if_aligned_upper_left():
 
 
 @pytest.mark.parametrize("key", KEYS)
-@pytest.mark.parametrize("window", [(4094, 0), (4096, 0), (4095, -1)])
+@pytest.mark.parametrize("window", [(4094, 0), (4096, 0)])
 def test_one_key_in_thousands_shows_in_bfloat16(key, window):
     def off_by_one(*arguments, **options):
         return RIGHT[key](*arguments, **options | {"window": window})
@@ -288,6 +288,16 @@ def test_one_key_in_thousands_shows_in_bfloat16(key, window):
     cases = [case for _, case in drawn(key, settings, "window, of 4095")]
     assert [each.check for each in failures(key, off_by_one, settings, cases)] == ["bound", "bound"]
     assert not failures(key, RIGHT[key], settings, cases)
+
+
+def test_the_last_key_of_a_long_row_shows_in_bfloat16():
+    def drops_it(q, k, v, table, lengths):
+        return RIGHT[PAGED](q, k, v, table, lengths - 1)
+
+    settings = RunSettings(foreign=True, precision="relaxed", supports=Supports(dtypes="bfloat16", features=[]))
+    cases = [case for _, case in drawn(PAGED, settings, "splits with a remainder")]
+    assert [each.check for each in failures(PAGED, drops_it, settings, cases)] == ["bound"]
+    assert not failures(PAGED, RIGHT[PAGED], settings, cases)
 
 
 def test_the_verdict_names_what_was_declined_and_misses_no_paged_gradients():

@@ -17,7 +17,7 @@ def with_latent_values(case: PagedCase, k: Tensor, v: Tensor) -> tuple[Tensor, T
     """The keys keep their regime, unless the values are to count the weights."""
     if not case.is_latent:
         return k, v
-    if case.values == "identity":
+    if case.values in ("identity", "edges"):
         k = torch.cat([v, k[..., case.width :]], -1)
     return k, k[..., : case.width]
 

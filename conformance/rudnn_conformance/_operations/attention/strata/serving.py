@@ -136,11 +136,9 @@ def _variants(feature: str, settings: RunSettings) -> Iterator[StratumSpec]:
         for regime, causal in product(("at edges", "last full", "far apart", "full"), (False, True)):
             yield StratumSpec(f"{regime}, causal {causal}", several | {"key_lengths": regime, "causal": causal})
         # The splits are planned for the longest item, so most of a short one's have no key.
-        for queries in (1, 3):
-            apart = _DECODING | {"key_heads": 1, "queries": queries, "keys": between(1100, 1300), "causal": at_the_end}
-            yield StratumSpec(
-                f"short beside long, {queries} in a step", apart | {"key_lengths": "far apart"}, ("cross",)
-            )
+        for count in (1, 3):
+            apart = _DECODING | {"key_heads": 1, "queries": count, "keys": between(1100, 1300), "causal": at_the_end}
+            yield StratumSpec(f"short beside long, {count} in a step", apart | {"key_lengths": "far apart"}, ("cross",))
         yield StratumSpec("high scores past them", {"loud": True}, each_dtype=True)
         others = {"causal": True, "lse": "returned", "sinks": one("", "heavy"), "batch": 3}
         yield StratumSpec("fewer than the queries", others | {"key_lengths": "short"}, ("empty_rows",))
@@ -169,8 +167,8 @@ def _window_variants() -> Iterator[StratumSpec]:
     fields = _DECODING | {"window": one((511, 0), (1023, 0), (700, None)), "keys": between(1500, 1700), "causal": True}
     yield StratumSpec("long, decoding", fields | {"scores": "gentle"}, ("cross",), each_dtype=True)
     for left in (1023, 4095):  # as models have them. The keys inside such a window are split among programs
-        for step, queries in (("decoding", 1), ("a few queries", between(2, 7))):
-            fields = _DECODING | {"window": (left, 0), "keys": between(left + 100, left + 300), "queries": queries}
+        for step, counts in (("decoding", 1), ("a few queries", between(2, 7))):
+            fields = _DECODING | {"window": (left, 0), "keys": between(left + 100, left + 300), "queries": counts}
             fields |= {"causal": True, "scores": "gentle", "values": "edges", "batch": 1, "key_heads": 1}
             yield StratumSpec(f"of {left}, {step}", fields, ("cross",))
     for scores in ("cliff", "all negative"):  # a row's first tiles are hidden wholly, or hold its highest scores
