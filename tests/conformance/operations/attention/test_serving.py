@@ -189,7 +189,7 @@ def test_a_head_is_found_in_a_group_that_fills_no_tile(key, feature, keyword, st
         return RIGHT[key](q, k, *others, **options | {keyword: options[keyword][..., padded % len(heads)]})
 
     settings = settings_of(features=["causal", "cross", "gqa", feature], align="lower_right")
-    cases = [case for _, case in drawn(key, settings, stratum)]
+    cases = [case for _, case in drawn(key, settings, f"{feature}, {stratum}")]
     assert [each.check for each in failures(key, counts_the_padding, settings, cases)] == ["bound", "bound"]
     assert not failures(key, RIGHT[key], settings, cases)
 

@@ -108,9 +108,9 @@ def _variants(feature: str, settings: RunSettings) -> Iterator[StratumSpec]:
     at_the_end = settings.supports.align == "lower_right"  # or a causal step would see only the first keys
     if feature in ("alibi", "sinks", "lse"):
         # A decoding kernel pads a group's heads to a tile, or shares them among tiles, and must still find each head.
-        for name, group in (("padded", one(3, 5, 6, 7)), ("large", one(17, 20, 24))):
+        for name, groups in (("padded", one(3, 5, 6, 7)), ("large", one(17, 20, 24))):
             for step, queries in (("decoding", 1), ("a few queries", between(2, 5))):
-                fields = _DECODING | {"group": group, "queries": queries, "causal": at_the_end}
+                fields = _DECODING | {"group": groups, "queries": queries, "causal": at_the_end}
                 yield StratumSpec(f"{name} groups, {step}", fields, ("cross", "gqa"))
     if feature == "window":
         yield from _window_variants()
