@@ -83,7 +83,7 @@ def _packing_specs(settings: RunSettings) -> Iterator[StratumSpec]:
         yield StratumSpec(f"{name} on average, as many keys", averaged | {"keys": queries, "queries": SAME}, needs)
     fields = varied | {"sequences": "some empty", "batch": 6}
     yield StratumSpec("sequences without queries or keys", fields, ("cross", "empty", "empty_rows"), each_dtype=True)
-    fields |= {"sinks": "heavy", "lse": "returned"}  # a program that finds no keys must still count the sink
+    fields = fields | {"sinks": "heavy", "lse": "returned"}  # a program that finds no keys must still count the sink
     yield StratumSpec("sequences without keys, with sinks", fields, ("cross", "empty", "empty_rows", "sinks"))
     fields = sized | {"lengths": "some zero", "batch": 8, "alibi": "bh", "keys": between(17, 33), "queries": SAME}
     yield StratumSpec("slopes beside empty sequences", fields, ("alibi", "empty"))
