@@ -144,6 +144,162 @@ def test_a_stratum_catches_its_fault_and_passes_the_sound_function(name, stratum
     assert not failures(key, subject.sound, settings, cases)
 
 
+@pytest.mark.parametrize("key", [PACKED, PAGED])
+@pytest.mark.parametrize("stratum", ["one query on average", "a few queries on average"])
+def test_the_number_of_tokens_does_not_tell_the_lengths(key, stratum):
+    def evened(starts):
+        each, rest = divmod(int(starts[-1]), len(starts) - 1)
+        assert not rest and (each == 1) == stratum.startswith("one")
+        return torch.arange(len(starts), dtype=torch.int32) * each
+
+    def shares_tokens_evenly(q, k, v, starts_or_table, *others, **options):
+        if key == PACKED:
+            return RIGHT[key](q, k, v, evened(starts_or_table), *others, **options)
+        options["cu_seqlens_q"] = evened(options["cu_seqlens_q"])
+        return RIGHT[key](q, k, v, starts_or_table, *others, **options)
+
+    features = ["causal", "cross", "ragged", "empty"]
+    settings = settings_of(features=features, empty_rows=False, gradients=False, align="lower_right")
+    cases = [case for _, case in drawn(key, settings, stratum)]
+    assert [each.check for each in failures(key, shares_tokens_evenly, settings, cases)] == ["bound"] * len(cases)
+    assert not failures(key, RIGHT[key], settings, cases)
+
+
+@pytest.mark.parametrize("key", [PACKED, PAGED])
+def test_a_call_has_more_than_256_sequences(key):
+    def stops_at_256(*arguments, **options):
+        out = RIGHT[key](*arguments, **options)
+        out[arguments[3][256] if key == PACKED else 256 :] = 0
+        return out
+
+    settings = settings_of(features=[])
+    cases = [case for _, case in drawn(key, settings, "260 sequences")]
+    assert failures(key, stops_at_256, settings, cases)
+    assert not failures(key, RIGHT[key], settings, cases)
+
+
+@pytest.mark.parametrize("key", KEYS)
+@pytest.mark.parametrize(("feature", "keyword"), [("alibi", "alibi_slopes"), ("sinks", "sinks")])
+@pytest.mark.parametrize("stratum", ["padded groups", "large groups"])
+def test_a_head_is_found_in_a_group_that_fills_no_tile(key, feature, keyword, stratum):
+    def counts_the_padding(q, k, *others, **options):
+        heads = torch.arange(q.shape[1])
+        group = len(heads) // k.shape[2 if key == PAGED else 1]
+        padded = heads // group * 2 ** math.ceil(math.log2(group)) + heads % group
+        return RIGHT[key](q, k, *others, **options | {keyword: options[keyword][..., padded % len(heads)]})
+
+    settings = settings_of(features=["causal", "cross", "gqa", feature], align="lower_right")
+    cases = [case for _, case in drawn(key, settings, f"{feature}, {stratum}")]
+    assert [each.check for each in failures(key, counts_the_padding, settings, cases)] == ["bound", "bound"]
+    assert not failures(key, RIGHT[key], settings, cases)
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_a_tile_of_heads_must_end_with_its_group(key):
+    def takes_whole_tiles(q, k, v, *others, **options):
+        heads, axis = torch.arange(q.shape[1]), 2 if key == PAGED else 1
+        owners = heads // 16 // math.ceil(len(heads) / k.shape[axis] / 16)
+        return RIGHT[key](q, k.index_select(axis, owners), v.index_select(axis, owners), *others, **options)
+
+    settings = settings_of(features=["cross", "gqa"], gradients=False)
+    cases = [case for _, case in drawn(key, settings, "two large groups")]
+    assert [each.check for each in failures(key, takes_whole_tiles, settings, cases)] == ["bound", "bound"]
+    assert not failures(key, RIGHT[key], settings, cases)
+
+
+@pytest.mark.parametrize(("key", "stratum"), [(DENSE, "zero"), (PACKED, "without keys"), (PAGED, "zero")])
+def test_an_item_without_keys_has_its_sink_as_its_lse(key, stratum):
+    def leaves_early(*arguments, **options):
+        out, lse = RIGHT[key](*arguments, **options)
+        if key == PACKED:
+            lse[(arguments[4].diff() == 0).repeat_interleave(arguments[3].diff())] = -math.inf
+        else:
+            lse[(options["key_lengths"] if key == DENSE else arguments[4]) == 0] = -math.inf
+        return out, lse
+
+    features = ["cross", "empty", "key_lengths", "sinks", "lse"]
+    settings = settings_of(features=features, gradients=False, align="lower_right")
+    cases = [case for _, case in drawn(key, settings, f"{stratum}, with sinks")]
+    assert [each.output for each in failures(key, leaves_early, settings, cases)] == ["lse"]
+    assert not failures(key, RIGHT[key], settings, cases)
+
+
+def sequence_lengths(key, arguments, options):
+    """(queries, keys) of each item."""
+    q, k, _, *rest = arguments
+    if key == PACKED:
+        return [*zip(rest[0].diff().tolist(), rest[1].diff().tolist(), strict=True)]
+    keys = rest[1] if key == PAGED else options.get("key_lengths", [k.shape[2]] * len(q))
+    queries = options["cu_seqlens_q"].diff() if "cu_seqlens_q" in options else [q.shape[2]] * len(q)
+    return [(int(count), int(length)) for count, length in zip(queries, keys, strict=True)]
+
+
+def decodes(lengths, fewest=1, most=math.inf):
+    return any(queries == 1 and fewest <= keys <= most for queries, keys in lengths)
+
+
+# What brings out each fault of a kernel that splits its rows, or has a path of its own for decoding items.
+TRIGGERS = {
+    "whole splits": lambda lengths, _: decodes(lengths, 1024, 1024),
+    "both sides of a split": lambda lengths, _: any(1024 < keys < 1023 + queries for queries, keys in lengths),
+    "beside long": lambda lengths, _: decodes(lengths, most=1) and decodes(lengths, 1025),
+    "with every feature": lambda lengths, options: (
+        decodes(lengths, 11) and max(lengths)[0] > 16 and "window" in options
+    ),
+    "long": lambda lengths, _: decodes(lengths, 1025) and max(lengths)[0] > 16,
+    "over their edge": lambda lengths, options: any(0 < keys % 128 <= options["window"][0] for _, keys in lengths),
+}
+
+
+@pytest.mark.parametrize(
+    ("key", "stratum"),
+    [
+        *((key, stratum) for key in KEYS for stratum in ("whole splits", "both sides of a split", "beside long")),
+        *((key, stratum) for key in (PACKED, PAGED) for stratum in ("with every feature", "long")),
+        (PAGED, "over their edge"),
+    ],
+)
+def test_a_fault_of_decoding_is_brought_out(key, stratum):
+    def faulty(*arguments, **options):
+        return RIGHT[key](*arguments, **options) * (
+            1 + TRIGGERS[stratum](sequence_lengths(key, arguments, options), options)
+        )
+
+    features = ["causal", "cross", "ragged", "key_lengths", "window"]
+    settings = settings_of(features=features, gradients=False, empty_rows=False, align="lower_right", page_sizes=[128])
+    cases = [case for _, case in drawn(key, settings, stratum)]
+    assert {each.check for each in failures(key, faulty, settings, cases)} == {"bound"}
+    assert not failures(key, RIGHT[key], settings, cases)
+
+
+def test_a_decode_step_in_a_padded_group_sees_its_keys_if_aligned_upper_left():
+    cases = drawn(DENSE, settings_of(features=["causal", "cross", "gqa", "alibi"]), "padded groups")
+    assert [case.causal for _, case in cases] == [False, False]
+
+
+@pytest.mark.parametrize("key", KEYS)
+@pytest.mark.parametrize("window", [(4094, 0), (4096, 0)])
+def test_one_key_in_thousands_shows_in_bfloat16(key, window):
+    def off_by_one(*arguments, **options):
+        return RIGHT[key](*arguments, **options | {"window": window})
+
+    supports = Supports(dtypes="bfloat16", head_sizes=[16], features=["causal", "cross", "window"], align="lower_right")
+    settings = RunSettings(foreign=True, precision="relaxed", supports=supports)
+    cases = [case for _, case in drawn(key, settings, "window, of 4095")]
+    assert [each.check for each in failures(key, off_by_one, settings, cases)] == ["bound", "bound"]
+    assert not failures(key, RIGHT[key], settings, cases)
+
+
+def test_the_last_key_of_a_long_row_shows_in_bfloat16():
+    def drops_it(q, k, v, table, lengths):
+        return RIGHT[PAGED](q, k, v, table, lengths - 1)
+
+    settings = RunSettings(foreign=True, precision="relaxed", supports=Supports(dtypes="bfloat16", features=[]))
+    cases = [case for _, case in drawn(PAGED, settings, "splits with a remainder")]
+    assert [each.check for each in failures(PAGED, drops_it, settings, cases)] == ["bound"]
+    assert not failures(PAGED, RIGHT[PAGED], settings, cases)
+
+
 def test_the_verdict_names_what_was_declined_and_misses_no_paged_gradients():
     def without_sinks(q, k, *others, **options):
         if "sinks" in options or k.shape[1] == 4:

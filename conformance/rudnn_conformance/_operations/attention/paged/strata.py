@@ -13,7 +13,13 @@ from rudnn_conformance._operations.attention.cases import PagedCase
 from rudnn_conformance._operations.attention.strata import fitting
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled
 from rudnn_conformance._operations.attention.strata.declared import among, only_declared
-from rudnn_conformance._operations.attention.strata.fields import COUNTING, HALF_TYPES, head_size_near, one
+from rudnn_conformance._operations.attention.strata.fields import (
+    COUNTING,
+    EVERY_SERVED,
+    HALF_TYPES,
+    head_size_near,
+    one,
+)
 from rudnn_conformance._operations.attention.strata.shapes import BY_TOKEN
 from rudnn_conformance._operations.attention.strata.stored import stored_specs
 from rudnn_conformance._operations.shared.stratum_specs import Fields, StratumSpec
@@ -40,7 +46,7 @@ _SERVED = {"window": one(None, (20, 0)), "softcap": one(None, 1.0), "alibi": one
 
 
 def foreign_strata(settings: RunSettings) -> Iterator[Stratum]:
-    fitting.require_sendable(settings.supports, (*FEATURES, "key_lengths"), "attention on a paged cache")
+    fitting.require_sendable(settings.supports, (*FEATURES, "key_lengths"), "attention on a paged cache", paged=True)
     settings = among(FEATURES, settings, inherent=("cross", "key_lengths"))
     settings = replace(settings, supports=replace(settings.supports, gradients=False, align="lower_right"))
     sizes = settings.supports.page_sizes or _PAGE_SIZES
@@ -67,6 +73,7 @@ def _with_page_size(spec: StratumSpec, sizes: Sequence[int]) -> StratumSpec:
 
 def _valid(case: PagedCase, supports: Supports) -> PagedCase:
     case = fitting.with_whole_lengths(only_declared(case, supports), supports, vary=True)
+    case = fitting.with_few_queries(case, supports)
     case = _latent_if_too_wide(fitting.with_constant_features(case, supports), supports)
     if case.queries > case.keys and not (case.empty_rows and supports.empty_rows):
         case = replace(case, queries=case.keys)
@@ -95,6 +102,9 @@ def _page_specs(settings: RunSettings, sizes: Sequence[int]) -> Iterator[Stratum
         for name, queries in (("decoding", between(1, 2)), ("a few queries", between(3, 9))):
             window = {"window": st.tuples(between(size // 2 + 1, size + 20), st.just(0)), "queries": queries}
             yield StratumSpec(f"pages of {size}, a window, {name}", several | window, ("window",))
+        if size > 8:
+            behind = {"page_size": size, "keys": 2 * size + 2, "window": st.tuples(between(3, 7), st.just(0))}
+            yield StratumSpec(f"pages of {size}, a short window over their edge", step | behind, ("window",))
         # The last item fills a table that is no multiple of any tile, so a tile of keys reaches past its end.
         for count in (1, 3, 5):
             yield StratumSpec(f"{count} full pages of {size}", step | {"page_size": size, "keys": count * size})
@@ -131,10 +141,19 @@ def _ragged_specs(settings: RunSettings) -> Iterator[StratumSpec]:
         spec = base | StratumSpec(f"{name}, causal {causal}", {"ragged": ragged, "causal": causal}, needs)
         yield spec
         yield spec | StratumSpec("with other features", _SERVED | {"alibi": one("", "bh")})
+    # Decoding items may go to a kernel of their own, which needs every feature too, and may split a long cache.
+    beside = base | StratumSpec("a chunk beside decoding", {"ragged": "decoding", "causal": True})
+    yield beside | StratumSpec("with every feature", EVERY_SERVED)
+    long = {"batch": 2, "queries": between(17, 24), "keys": between(1100, 1300), "key_lengths": "full"}
+    yield replace(beside, each_dtype=False) | StratumSpec("from long caches", long | {"values": "edges"})
+    # A launcher may take the number of tokens as a sign that every item decodes, or has as many queries as the others.
+    for name, queries, needs in (("one query", 2, ("empty",)), ("a few queries", between(3, 9), ())):
+        fields: Fields = {"ragged": "equal on average", "queries": queries, "causal": True}
+        yield base | StratumSpec(f"{name} on average", fields, needs)
     uneven = base | StratumSpec("uneven", {"ragged": "uneven", "causal": True})
     yield uneven | StratumSpec("new prompts beside cached ones", {"key_lengths": "far apart"})
     for group in (5, 7, 16, 20):  # a tile's rows are shared out among a group's heads
-        fields: Fields = {"group": group, "queries": between(5, 20), "keys": between(21, 40)}
+        fields = {"group": group, "queries": between(5, 20), "keys": between(21, 40)}
         yield replace(uneven, each_dtype=False) | StratumSpec(f"groups of {group}", fields, ("gqa",))
     small = {"queries": between(3, 12), "keys": between(20, 40), "key_heads": 2}
     for kind in ("transposed", "sliced", "strided", "broadcast", "misaligned"):
@@ -177,6 +196,7 @@ def _float8_specs(settings: RunSettings) -> Iterator[StratumSpec]:
         *(StratumSpec(f"{values} values", {"values": values}) for values in ("tiny", "largest")),
         *paths,
         *(path | served for path in paths),
+        *(path | StratumSpec("a window", {"window": (20, 0), "scores": "channels"}, ("window",)) for path in paths),
         StratumSpec("overwritten", {"law": "overwrite"}),
         *(StratumSpec(f"head size {size}", {"head_size": size, "key_heads": 2}) for size in sizes),
         *(
@@ -184,10 +204,13 @@ def _float8_specs(settings: RunSettings) -> Iterator[StratumSpec]:
             for kind in ("transposed", "sliced", "misaligned")
         ),
     )
+    # Only FlashAttention's scales have an axis for the items.
+    by_item = StratumSpec("scales: by item", {"cache_scales": "by item", "batch": 2})
+    itemised = [by_item, *(path | by_item for path in paths)] if settings.supports.signature else []
     for kind in ("e4m3", "e5m2"):
         base = StratumSpec(f"{kind} caches", step | {"float8": kind}, ("float8_cache",), HALF_TYPES)
         yield replace(base, each_dtype=True)
-        yield from (base | partner for partner in partners)
+        yield from (base | partner for partner in (*partners, *itemised))
 
 
 def _latent_specs(settings: RunSettings) -> Iterator[StratumSpec]:

@@ -75,6 +75,20 @@ def length_specs(settings: RunSettings) -> Iterator[StratumSpec]:
         yield StratumSpec("long and square", square, each_dtype=True)
 
 
+def split_specs(settings: RunSettings) -> Iterator[StratumSpec]:
+    """A decoding kernel splits a long row among programs, most often at multiples of 256 or 512 keys."""
+    if not settings.thorough:
+        return
+    step = ALONE | COUNTING | {"group": one(1, 2), "head_size": head_size_near(settings, 16), "gradients": ()}
+    step |= {"values": "edges"}
+    for keys in (1024, 1536):
+        yield StratumSpec(f"one query, whole splits of {keys} keys", step | {"queries": 1, "keys": keys}, ("cross",))
+    yield StratumSpec("one query, splits with a remainder", step | {"queries": 1, "keys": one(1031, 2055)}, ("cross",))
+    # Aligned lower-right, the last split but one needs the mask too, and the first queries see nothing in the last.
+    fields = step | {"queries": between(4, 8), "keys": one(1025, 1026), "causal": True}
+    yield StratumSpec("a few queries on both sides of a split", fields, ("cross", "causal"))
+
+
 def _multiples_of_a_smaller_tile(settings: RunSettings) -> Iterator[StratumSpec]:
     """A kernel that drops its bounds checks on whole tiles may test for them with the wrong tile."""
     thin = {"head_size": head_size_near(settings, 16), **ALONE, **COUNTING}
@@ -135,6 +149,10 @@ def head_and_rank_specs(settings: RunSettings) -> Iterator[StratumSpec]:
             fields = {"queries": queries, "keys": between(3, 12), "batch": 1, "group": group}
             fields |= {"key_heads": 2 if group < 17 else 1, "head_size": head_size_near(settings, 16)}
             yield StratumSpec(f"{group} heads in a group, {name}", fields, ("gqa", *needs), minor=True)
+    if settings.thorough:  # a group's last tile is part full, and the next group's heads lie right behind it
+        for name, queries, needs in (("one query", 1, ("cross",)), ("a few queries", between(2, 5), ())):
+            fields = {"queries": queries, "keys": between(3, 12), "batch": 1, "key_heads": 2, "group": one(33, 35)}
+            yield StratumSpec(f"two large groups, {name}", fields, ("gqa", *needs))
     grouped = short | {"key_heads": 2, "group": one(2, 3)}
     decoding = {"queries": 1, "keys": between(70, 140), "batch": 2, "mask": one("", "left padding")}
     for name, fields, needs in (

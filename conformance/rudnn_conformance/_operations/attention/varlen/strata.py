@@ -12,7 +12,7 @@ from rudnn_conformance._operations.attention.cases import VarlenCase
 from rudnn_conformance._operations.attention.strata import fitting
 from rudnn_conformance._operations.attention.strata.building import attention_strata, settled
 from rudnn_conformance._operations.attention.strata.declared import among, only_declared
-from rudnn_conformance._operations.attention.strata.fields import COUNTING, SAME, head_size_near, one
+from rudnn_conformance._operations.attention.strata.fields import COUNTING, EVERY_SERVED, SAME, head_size_near, one
 from rudnn_conformance._operations.attention.strata.stored import stored_specs
 from rudnn_conformance._operations.shared.stratum_specs import StratumSpec
 from rudnn_conformance.suite import RunSettings, Stratum
@@ -39,7 +39,8 @@ def _valid(case: VarlenCase, supports: Supports) -> VarlenCase:
     case = replace(case, align=supports.align if case.causal or case.window or case.alibi else "upper_left", loud=False)
     if "cross" not in supports.features or (case.batch == 1 and case.sequences == "reversed"):
         case = replace(case, sequences="same")
-    may_hide_rows = case.window or (case.causal and case.align == "lower_right") or case.lengths == "some zero"
+    may_lack_keys = case.lengths in ("some zero", "equal on average")
+    may_hide_rows = case.window or (case.causal and case.align == "lower_right") or may_lack_keys
     if may_hide_rows and not supports.empty_rows and case.sequences != "same":
         case = replace(case, sequences="longer keys")
     if case.sequences in ("same", "reversed"):
@@ -67,10 +68,23 @@ def _packing_specs(settings: RunSettings) -> Iterator[StratumSpec]:
     yield StratumSpec("decoding beside prompts", varied | {"lengths": "mostly one", "batch": 6}, each_dtype=True)
     decoding = varied | {"queries": 1, "group": one(4, 2), "key_heads": 2, "gradients": ()}
     yield StratumSpec("one query in each sequence", decoding, ("cross",), each_dtype=True)
+    # Decoding sequences may go to a kernel of their own, which needs every feature too, and may split long keys.
+    beside = sized | {"lengths": "mostly one", "sequences": "longer keys", "causal": True}
+    yield StratumSpec("decoding beside a prompt, with every feature", beside | EVERY_SERVED, ("cross",))
+    long = beside | {"batch": 3, "keys": between(1100, 1300), "lengths": "far apart", "gradients": ()}
+    for name, queries in (("decoding", 1), ("decoding beside a prompt", between(17, 24))):
+        yield StratumSpec(f"{name}, short keys beside long", long | {"queries": queries, "values": "edges"}, ("cross",))
     # Equal totals and equal longest lengths, though it is not self-attention.
     yield StratumSpec("the keys' lengths in reverse", varied | {"sequences": "reversed"}, ("cross",), each_dtype=True)
+    # A launcher may take the number of tokens as a sign that every sequence decodes, or is as long as the others.
+    for name, queries, needs in (("one query", 2, ("empty",)), ("a few queries", between(3, 9), ())):
+        averaged = varied | {"lengths": "equal on average", "queries": queries}
+        yield StratumSpec(f"{name} on average", averaged | {"sequences": "longer keys"}, ("cross", *needs))
+        yield StratumSpec(f"{name} on average, as many keys", averaged | {"keys": queries, "queries": SAME}, needs)
     fields = varied | {"sequences": "some empty", "batch": 6}
     yield StratumSpec("sequences without queries or keys", fields, ("cross", "empty", "empty_rows"), each_dtype=True)
+    fields = fields | {"sinks": "heavy", "lse": "returned"}  # a program that finds no keys must still count the sink
+    yield StratumSpec("sequences without keys, with sinks", fields, ("cross", "empty", "empty_rows", "sinks"))
     fields = sized | {"lengths": "some zero", "batch": 8, "alibi": "bh", "keys": between(17, 33), "queries": SAME}
     yield StratumSpec("slopes beside empty sequences", fields, ("alibi", "empty"))
     for scores in ("cliff", "levels"):  # the highest scores lie in another sequence
