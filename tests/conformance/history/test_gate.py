@@ -148,6 +148,25 @@ def test_a_head_that_lacks_a_command_fails_unless_it_is_said_to_be_partial(tmp_p
     assert compare("main", "--partial").exit_code == compare("main", record).exit_code == 0
 
 
+@pytest.mark.parametrize(("kept", "name"), [([], "compile"), (["linear"], "attention")], ids=["command", "suite"])
+def test_what_vanished_as_a_whole_is_told_apart_by_its_target(tmp_path, compare, kept, name):
+    def compiled(suites):
+        return [
+            replace(spilling(0), suite=suite, case=case, target=target)
+            for suite in suites
+            for case in ("dense", "paged")
+            for target in ("sm_80", "sm_90")
+        ]
+
+    write_run(tmp_path, 0, compiled(["attention", "linear"]), "compile")
+    for number in (0, 1):
+        write_run(tmp_path, number, [PASSED])
+    if kept:
+        write_run(tmp_path, 1, compiled(kept), "compile")
+    shown = compare(commit_of(0), commit_of(1)).stdout
+    assert [shown.count(f"{name} · {target}") for target in ("sm_80", "sm_90")] == [1, 1]
+
+
 @pytest.mark.parametrize(
     ("extra", "status"),
     [

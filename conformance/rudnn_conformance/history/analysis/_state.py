@@ -10,7 +10,7 @@ import pandas as pd
 from rudnn_conformance.history._text import counted, printable
 from rudnn_conformance.history.analysis._failures import FAILURE, Course, Failures
 from rudnn_conformance.history.analysis._figures import figure_findings
-from rudnn_conformance.history.analysis._parts import OUTCOMES, moment_of
+from rudnn_conformance.history.analysis._parts import OUTCOMES, SeriesIdentity, moment_of
 from rudnn_conformance.history.analysis._revisions import Revision, revisions_of
 from rudnn_conformance.history.analysis._speed import speed_findings
 from rudnn_conformance.history.analysis._tables import History, RecordedRun
@@ -111,7 +111,9 @@ class State:
             remaining = set(left[columns].itertuples(index=False, name=None))
             for key, (first, *rest) in groups.items():
                 if rest and key not in remaining:
-                    name = " · ".join(key[2:]).removeprefix("rudnn · ") or key[0]
+                    subject, suite = key[2:] or ("rudnn", key[0])
+                    identity = SeriesIdentity._make(series.loc[first.series, list(SeriesIdentity._fields)])
+                    name = identity._replace(subject=subject, suite=suite, case="", length=None, dtype="").name
                     count = counted(1 + len(rest), "series")
                     result[result.index(first)] = replace(first, name=name, before=count, detail=f"the whole {whole}")
                     dropped = {one.series for one in rest}
