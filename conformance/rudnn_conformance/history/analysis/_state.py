@@ -111,9 +111,10 @@ class State:
             remaining = set(left[columns].itertuples(index=False, name=None))
             for key, (first, *rest) in groups.items():
                 if rest and key not in remaining:
-                    subject, suite = key[2:] or ("rudnn", key[0])
-                    identity = SeriesIdentity._make(series.loc[first.series, list(SeriesIdentity._fields)])
-                    name = identity._replace(subject=subject, suite=suite, case="", length=None, dtype="").name
+                    command, hardware, *subject_and_suite = key
+                    subject, suite = subject_and_suite or ("", command)
+                    evidence = str(series.at[first.series, "evidence"])
+                    name = SeriesIdentity(command, subject, suite, "", None, "", hardware, evidence).name
                     count = counted(1 + len(rest), "series")
                     result[result.index(first)] = replace(first, name=name, before=count, detail=f"the whole {whole}")
                     dropped = {one.series for one in rest}
