@@ -17,7 +17,8 @@ pytestmark = [pytest.mark.kernels, pytest.mark.skipif(not torch.version.cuda, re
 def test_replays_on_cuda_tensors(tmp_path):
     # Without torch's cache of memory, no two allocations have the same address.
     environment = os.environ | stand_in_environment(tmp_path) | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    line = [sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("on_stand_in.py")]
+    folder = Path(__file__).parent
+    line = [sys.executable, "-m", "pytest", "-q", "-o", f"pythonpath='{folder}'", folder / "on_stand_in.py"]
     result = subprocess.run(line, env=environment, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
 
