@@ -53,6 +53,7 @@ def test_in_a_browser_without_torch_or_triton(tmp_path, monkeypatch):
         settle(page)
         assert page.get_by_role("combobox", name="Suite").input_value() == "linear"
         page.get_by_text("The plotted figures").click()
+        settle(page)  # opening it runs the script again
         with page.expect_download() as download:
             page.get_by_test_id("stExpander").get_by_role("button", name="Download CSV").last.click()
         assert pd.read_csv(download.value.path())["commit subject"][0] == f"'{SUBJECT}"

@@ -12,6 +12,18 @@ import pytest
 RUDNN = [sys.executable, "-m", "rudnn_conformance"]
 
 
+def interruptible(command):
+    """Starts it as a terminal would. A shell's background job ignores Ctrl-C, and its children inherit that."""
+    return subprocess.Popen(
+        command,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
 def test_help_imports_nothing_heavy():
     result = subprocess.run([sys.executable, "-X", "importtime", *RUDNN[1:], "--help"], capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
@@ -28,8 +40,7 @@ def test_ctrl_c_keeps_what_was_found_and_leaves_no_process(folder, softmax_file,
             time.sleep(1000)
     """)
     command = [*RUDNN, "check", "--softmax", spec, "--device", "cpu", "--junit", "junit.xml"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, start_new_session=True, **pipes) as process:
+    with interruptible(command) as process:
         while not (folder / "stuck").is_symlink():
             assert process.poll() is None, process.communicate()
             time.sleep(0.1)
@@ -55,9 +66,8 @@ def test_ctrl_c_keeps_what_was_found_and_leaves_no_process(folder, softmax_file,
 
 
 def test_ctrl_c_keeps_what_the_workers_found(folder, records):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     command = [*RUDNN, "check", "components", "--device", "cpu", "-n", "2"]
-    with subprocess.Popen(command, start_new_session=True, **pipes) as process:
+    with interruptible(command) as process:
         while not any(series.cases for run in records() for series in run.series):
             assert process.poll() is None, process.communicate()
             time.sleep(0.1)
